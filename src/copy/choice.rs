@@ -1,0 +1,180 @@
+//! What is known about each engine in one direction, and which one that leaves.
+
+use std::fmt;
+
+use super::Cause;
+use crate::config::Engine;
+use crate::error::{Error, ErrorKind};
+
+/// The single-copy engines, the best first.
+pub(crate) const SINGLE_COPY: [Engine; 2] = [Engine::Xpmem, Engine::Cma];
+
+/// The engine that moves bytes between two processes' private memories, and why it is that one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EngineChoice {
+    engine: Engine,
+    reason: String,
+}
+
+impl EngineChoice {
+    pub(crate) fn new(engine: Engine, reason: impl fmt::Display) -> Self {
+        Self { engine, reason: reason.to_string() }
+    }
+
+    /// The engine.
+    pub fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    /// Why, for people to read. For each better engine it names the obstacle and the cure.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl fmt::Display for EngineChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.engine, self.reason)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    #[default]
+    Untried,
+    Works,
+    Refused(Cause),
+}
+
+impl Verdict {
+    fn code(self) -> u8 {
+        match self {
+            Self::Untried => 0,
+            Self::Works => 1,
+            Self::Refused(cause) => cause as u8,
+        }
+    }
+
+    fn from_code(code: u8) -> Self {
+        match code {
+            0 => Self::Untried,
+            1 => Self::Works,
+            _ => Self::Refused(Cause::from_code(code)),
+        }
+    }
+}
+
+/// What one process has found out about reaching the memory of another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Verdicts {
+    xpmem: Verdict,
+    cma: Verdict,
+}
+
+impl Verdicts {
+    pub(crate) fn to_bits(self) -> u32 {
+        u32::from_le_bytes([self.xpmem.code(), self.cma.code(), 0, 0])
+    }
+
+    /// Any bits decode, since a peer writes them.
+    #[inline]
+    pub(crate) fn from_bits(bits: u32) -> Self {
+        let [xpmem, cma, ..] = bits.to_le_bytes();
+        Self { xpmem: Verdict::from_code(xpmem), cma: Verdict::from_code(cma) }
+    }
+
+    #[inline]
+    pub(crate) fn of(self, engine: Engine) -> Verdict {
+        match engine {
+            Engine::Xpmem => self.xpmem,
+            Engine::Cma => self.cma,
+            Engine::Plain => Verdict::Works,
+        }
+    }
+
+    pub(crate) fn set(&mut self, engine: Engine, verdict: Verdict) {
+        match engine {
+            Engine::Xpmem => self.xpmem = verdict,
+            Engine::Cma => self.cma = verdict,
+            Engine::Plain => {}
+        }
+    }
+
+    /// The best single-copy engine that is allowed and not refused.
+    #[inline]
+    pub(crate) fn candidate(self, forced: Option<Engine>) -> Option<Engine> {
+        SINGLE_COPY.into_iter().find(|&engine| {
+            forced.is_none_or(|forced| forced == engine)
+                && !matches!(self.of(engine), Verdict::Refused(_))
+        })
+    }
+
+    /// The candidate, or else the plain copy, with the reason.
+    pub(crate) fn choice(self, forced: Option<Engine>) -> EngineChoice {
+        let engine = self.candidate(forced).unwrap_or(Engine::Plain);
+        let mut reasons = Vec::new();
+        if let Some(forced) = forced {
+            reasons.push(format!("the configuration forces {forced}"));
+        }
+        for better in SINGLE_COPY.into_iter().take_while(|&better| better != engine) {
+            if let Verdict::Refused(cause) = self.of(better)
+                && forced.is_none_or(|forced| forced == better)
+            {
+                reasons.push(format!("{better} is not available: {}", cause.text()));
+            }
+        }
+        match self.of(engine) {
+            _ if engine == Engine::Plain => {}
+            Verdict::Works => reasons.push(format!("{engine} has read the owner's memory")),
+            _ => reasons.push(format!("{engine} will be tried at its first use")),
+        }
+        EngineChoice::new(engine, reasons.join(". "))
+    }
+
+    /// The error for a forced engine that did not carry a transfer.
+    #[cold]
+    pub(crate) fn unavailable(self, engine: Engine) -> Error {
+        let cause = match self.of(engine) {
+            Verdict::Refused(cause) => cause.text(),
+            _ => "it cannot reach that range of memory; use ordinary memory, and keep it mapped",
+        };
+        let text = format_args!(
+            "the forced engine {engine} is not available: {cause}. \
+             Or force none, and the transfer falls back to the next engine"
+        );
+        Error::new(ErrorKind::Unavailable, text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bits_decode_to_something_that_round_trips() {
+        assert_eq!(Verdicts::default().to_bits(), 0);
+        for bits in (0..=0xffff).chain([u32::MAX]) {
+            let verdicts = Verdicts::from_bits(bits);
+            assert_eq!(Verdicts::from_bits(verdicts.to_bits()), verdicts);
+        }
+    }
+
+    #[test]
+    fn the_choice_explains_each_better_engine() {
+        let mut verdicts = Verdicts::default();
+        assert_eq!(verdicts.candidate(None), Some(Engine::Xpmem));
+        assert_eq!(verdicts.candidate(Some(Engine::Cma)), Some(Engine::Cma));
+        assert_eq!(verdicts.candidate(Some(Engine::Plain)), None);
+
+        verdicts.set(Engine::Xpmem, Verdict::Refused(Cause::NoDevice));
+        assert_eq!(verdicts.choice(None).engine(), Engine::Cma);
+        assert_eq!(verdicts.candidate(Some(Engine::Xpmem)), None);
+        assert!(verdicts.unavailable(Engine::Xpmem).to_string().contains("/dev/xpmem"));
+
+        verdicts.set(Engine::Cma, Verdict::Refused(Cause::Yama));
+        let choice = verdicts.choice(None);
+        assert_eq!(choice.engine(), Engine::Plain);
+        assert!(choice.reason().contains("/dev/xpmem") && choice.reason().contains("Yama"));
+        assert!(!verdicts.choice(Some(Engine::Cma)).reason().contains("/dev/xpmem"));
+    }
+}

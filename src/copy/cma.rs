@@ -1,0 +1,67 @@
+//! Cross Memory Attach: the kernel copies, for whoever has the right to ptrace the owner.
+
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
+
+use super::{Cause, Local, cma_calls};
+
+/// Well under the 0x7ffff000 bytes at which the kernel cuts a call short.
+const MOST_PER_CALL: usize = 1 << 30;
+
+/// Copies the start of a range, and returns how many bytes that was: at least one.
+///
+/// # Safety
+/// `local` must be valid for `len` bytes, which is not 0.
+pub(crate) unsafe fn copy_some(
+    pid: i32,
+    address: usize,
+    local: Local,
+    len: usize,
+) -> Result<usize, Cause> {
+    // SAFETY: the caller vouches for `local`.
+    match unsafe { call(pid, address, local, len.min(MOST_PER_CALL)) } {
+        Ok(0) => Err(Cause::Fault),
+        Ok(moved) => Ok(moved),
+        Err(error) => Err(diagnose(&error, pid, local)),
+    }
+}
+
+unsafe fn call(pid: i32, address: usize, local: Local, len: usize) -> io::Result<usize> {
+    // SAFETY: the caller vouches for `local`.
+    unsafe {
+        match local {
+            Local::Into(into) => cma_calls::read(pid, address, into, len),
+            Local::From(from) => cma_calls::write(pid, address, from, len),
+        }
+    }
+}
+
+#[cold]
+fn diagnose(error: &io::Error, pid: i32, local: Local) -> Cause {
+    match error.raw_os_error().unwrap_or(0) {
+        libc::EFAULT => Cause::Fault,
+        libc::ENOMEM => Cause::NoRoom,
+        libc::ENOSYS => Cause::NoSystemCall,
+        // The kernel itself lets a copy of nothing succeed before it looks at any right.
+        // SAFETY: no byte is touched.
+        _ if unsafe { call(pid, 0, local, 0) }.is_err() => Cause::Seccomp,
+        libc::ESRCH => Cause::Gone,
+        libc::EPERM | libc::EACCES => why_ptrace_is_denied(pid),
+        _ => Cause::Other,
+    }
+}
+
+fn why_ptrace_is_denied(pid: i32) -> Cause {
+    // The files of a process that is not dumpable belong to root.
+    let owner = |process: &str| fs::metadata(format!("/proc/{process}/mem")).map(|file| file.uid());
+    if let (Ok(theirs), Ok(ours)) = (owner(&pid.to_string()), owner("self"))
+        && theirs != ours
+    {
+        return Cause::PtraceDenied;
+    }
+    match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
+        Ok("1") => Cause::Yama,
+        Ok("2" | "3") => Cause::YamaStrict,
+        _ => Cause::PtraceDenied,
+    }
+}

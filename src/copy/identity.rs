@@ -1,0 +1,50 @@
+//! What a process tells its peers so that they can reach its private memory.
+//!
+//! A peer proves an engine by reading the secret at the address given. That shows both that it has
+//! the right, and that the pid or segment it uses really is this process.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Once, OnceLock};
+use std::time::Instant;
+
+use super::{PerProcess, xpmem};
+use crate::config::Engine;
+
+struct Own {
+    secret: u64,
+    segment: OnceLock<u64>,
+    ptrace_allowed: Once,
+}
+
+impl Default for Own {
+    fn default() -> Self {
+        // A forked child inherits the hasher's keys; the pid and the time set it apart.
+        let secret = RandomState::new().hash_one((std::process::id(), Instant::now())) | 1;
+        Self { secret, segment: OnceLock::new(), ptrace_allowed: Once::new() }
+    }
+}
+
+static OWN: PerProcess<Own> = PerProcess::new();
+
+/// The address of this process's secret, the secret, and its XPMEM segment or 0.
+pub(crate) fn own_identity(forced: Option<Engine>, allow_ptrace: bool) -> [u64; 3] {
+    let own = OWN.get();
+    if allow_ptrace {
+        // SAFETY: this prctl takes no pointer. Without Yama it fails, and is not needed.
+        let allow = || unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
+        own.ptrace_allowed.call_once(|| _ = allow());
+    }
+    let offer = || xpmem::offer_address_space().unwrap_or(0);
+    let segment = match forced {
+        Some(Engine::Xpmem) => *own.segment.get_or_init(offer),
+        // The driver does not honour a process's wish to keep its memory to itself, so we do.
+        None if own.segment.get() != Some(&0) && is_dumpable() => *own.segment.get_or_init(offer),
+        _ => 0,
+    };
+    [(&raw const own.secret).expose_provenance() as u64, own.secret, segment]
+}
+
+fn is_dumpable() -> bool {
+    // SAFETY: this prctl takes no pointer.
+    unsafe { libc::prctl(libc::PR_GET_DUMPABLE) == 1 }
+}

@@ -1,0 +1,52 @@
+//! Process-wide state that a forked child makes anew.
+
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Birth(u32);
+
+impl Birth {
+    pub(crate) fn now() -> Self {
+        Self(std::process::id())
+    }
+
+    pub(crate) fn is_forked(self) -> bool {
+        self.0 != std::process::id()
+    }
+}
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: sysconf has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// A lazy static that starts afresh after a fork. It takes no lock, since a lock that another
+/// thread held during the fork would stay locked in the child. Values are never freed.
+pub(crate) struct PerProcess<T>(AtomicPtr<(Birth, T)>);
+
+impl<T: Default + Sync> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub(crate) fn get(&'static self) -> &'static T {
+        loop {
+            // SYNC: per-process
+            let current = self.0.load(Acquire);
+            // SAFETY: a value that was published is never freed or moved.
+            if let Some((birth, value)) = unsafe { current.as_ref() }
+                && !birth.is_forked()
+            {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new((Birth::now(), T::default())));
+            // SYNC: per-process
+            if self.0.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
+                // SAFETY: another thread came first, so nobody has seen this box.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! XPMEM: a driver maps the owner's pages into this process, which then copies them itself.
+
+use std::io;
+use std::ops::Range;
+
+use super::{Birth, Cause};
+
+/// Offers all of this process's memory to processes of the same user.
+pub(super) fn offer_address_space() -> io::Result<u64> {
+    xpmem_sys::make(0, xpmem_sys::MAXADDR_SIZE, 0o600).map(|segment| segment as u64)
+}
+
+/// The right to attach parts of a peer's address space.
+pub(crate) struct Permit {
+    id: xpmem_sys::PermitId,
+    birth: Birth,
+}
+
+impl Permit {
+    pub(crate) fn get(segment: u64) -> Result<Self, Cause> {
+        xpmem_sys::open().map_err(|error| match error.raw_os_error().unwrap_or(0) {
+            libc::ENOENT | libc::ENODEV | libc::ENXIO => Cause::NoDevice,
+            libc::EACCES | libc::EPERM => Cause::DeviceDenied,
+            _ => diagnose(&error),
+        })?;
+        if segment == 0 {
+            return Err(Cause::NoSegment);
+        }
+        let id = xpmem_sys::get(segment as i64, xpmem_sys::RDWR).map_err(|e| diagnose(&e))?;
+        Ok(Self { id, birth: Birth::now() })
+    }
+
+    /// Maps page-aligned addresses of the peer. Only [`guard`](super::guard) may touch the
+    /// mapping, which lasts until it is detached or the permit is dropped.
+    pub(crate) fn attach(&self, range: Range<usize>) -> io::Result<usize> {
+        xpmem_sys::attach(self.id, range.start, range.len()).map(|start| start.expose_provenance())
+    }
+
+    /// # Safety
+    /// `mapping` came from `attach`, in this process, and is not used again.
+    pub(crate) unsafe fn detach(&self, mapping: usize) {
+        // SAFETY: as the caller promises. What a failure leaves mapped goes with the permit.
+        _ = unsafe { xpmem_sys::detach(mapping as *mut u8) };
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if !self.birth.is_forked() {
+            // SAFETY: mappings are used only while their permit lives.
+            _ = unsafe { xpmem_sys::release(self.id) };
+        }
+    }
+}
+
+fn diagnose(error: &io::Error) -> Cause {
+    match error.raw_os_error().unwrap_or(0) {
+        libc::EACCES => Cause::SegmentDenied,
+        libc::EPERM => Cause::DeviceDenied,
+        libc::ENOENT => Cause::Gone,
+        libc::ENOMEM | libc::EMFILE | libc::ENFILE => Cause::NoRoom,
+        _ => Cause::Other,
+    }
+}

@@ -1,0 +1,102 @@
+//! What a registration cache is told, and what it tells.
+
+/// How a [`RegistrationCache`](super::RegistrationCache) treats idle entries, and its limits.
+///
+/// The limits cover all that is registered, so also entries that were replaced or invalidated but
+/// are still held. Replacing an entry that is held or persistent needs room for both.
+#[derive(Clone, Copy, Debug)]
+pub struct CacheOptions {
+    pub(super) keep_idle: bool,
+    pub(super) max_entries: usize,
+    pub(super) max_bytes: usize,
+}
+
+impl CacheOptions {
+    /// No limits, and idle entries are not kept.
+    pub const fn new() -> Self {
+        Self { keep_idle: false, max_entries: usize::MAX, max_bytes: usize::MAX }
+    }
+
+    /// Keeps entries that nobody holds, for the next request. Their memory must then be
+    /// [invalidated](super::RegistrationCache::invalidate) before it is freed.
+    #[must_use]
+    pub const fn keep_idle(mut self, keep: bool) -> Self {
+        self.keep_idle = keep;
+        self
+    }
+
+    /// The most entries that may be registered at once.
+    #[must_use]
+    pub const fn max_entries(mut self, entries: usize) -> Self {
+        self.max_entries = entries;
+        self
+    }
+
+    /// The most bytes that may be registered at once, counted in whole pages for each entry.
+    #[must_use]
+    pub const fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = bytes;
+        self
+    }
+}
+
+impl Default for CacheOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The counters of a [`RegistrationCache`](super::RegistrationCache) at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CacheStats {
+    pub(super) entries: usize,
+    pub(super) bytes: usize,
+    pub(super) idle_entries: usize,
+    pub(super) idle_bytes: usize,
+    pub(super) hits: u64,
+    pub(super) misses: u64,
+    pub(super) registrations: u64,
+    pub(super) evictions: u64,
+}
+
+impl CacheStats {
+    /// The entries that are registered now.
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+
+    /// The bytes of those entries.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The entries that could be evicted: those that are neither held nor persistent.
+    pub fn idle_entries(&self) -> usize {
+        self.idle_entries
+    }
+
+    /// The bytes of the idle entries.
+    pub fn idle_bytes(&self) -> usize {
+        self.idle_bytes
+    }
+
+    /// How often an entry was found.
+    pub fn hits(&self) -> u64 {
+        self.hits
+    }
+
+    /// How often none was.
+    pub fn misses(&self) -> u64 {
+        self.misses
+    }
+
+    /// How often the registrar has registered a range.
+    pub fn registrations(&self) -> u64 {
+        self.registrations
+    }
+
+    /// How many idle entries were evicted: at a limit, on request, or after a refusal.
+    pub fn evictions(&self) -> u64 {
+        self.evictions
+    }
+}

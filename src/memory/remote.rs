@@ -1,0 +1,259 @@
+//! Another process's private memory, through the best single-copy engine that works.
+//!
+//! An engine is used only after it has read the peer's secret. When a copy fails, the next engine
+//! goes on from where it stopped. The failure may lie with that one range, so the engine is given
+//! up only if it is forbidden outright or can no longer read the secret.
+
+use std::io;
+use std::ops::Range;
+
+use super::cache::{CacheOptions, Registrar, RegistrationCache, Rights};
+use crate::config::Engine;
+use crate::copy::xpmem::Permit;
+use crate::copy::{Cause, Local, SINGLE_COPY, Verdict, Verdicts, cma, guard};
+
+/// XPMEM attaches aligned windows of this size. They cost only address space until touched, and
+/// one serves all buffers in it: it follows the owner's addresses through `munmap` and `mmap`.
+const WINDOW: usize = 64 << 20;
+/// Per peer, so that a thousand peers stay well within `vm.max_map_count`.
+const MOST_WINDOWS: usize = 16;
+
+impl Registrar for Permit {
+    /// Where the range is mapped in this process.
+    type Handle = usize;
+
+    fn register(&self, range: Range<usize>, _: Rights) -> io::Result<usize> {
+        self.attach(range)
+    }
+
+    fn deregister(&self, _: Range<usize>, mapping: usize) {
+        // SAFETY: the cache hands back each mapping once, when nobody holds it, and never in a
+        // forked child.
+        unsafe { self.detach(mapping) }
+    }
+}
+
+pub(crate) struct RemoteMemory {
+    /// `None` if the peer is not visible in our pid namespace.
+    pid: Option<i32>,
+    secret_address: u64,
+    secret: u64,
+    segment: u64,
+    verdicts: Verdicts,
+    attachments: Option<RegistrationCache<Permit>>,
+}
+
+impl RemoteMemory {
+    /// `identity` is what the peer got from `own_identity`.
+    pub(crate) fn new(pid: Option<u32>, identity: [u64; 3], forced: Option<Engine>) -> Self {
+        let [secret_address, secret, segment] = identity;
+        let pid = pid.and_then(|pid| i32::try_from(pid).ok()).filter(|&pid| pid != 0);
+        let mut verdicts = Verdicts::default();
+        for engine in SINGLE_COPY {
+            if forced.is_some_and(|forced| forced != engine) {
+                verdicts.set(engine, Verdict::Refused(Cause::Forced));
+            }
+        }
+        Self { pid, secret_address, secret, segment, verdicts, attachments: None }
+    }
+
+    /// Tries the engines in order, until one works.
+    pub(crate) fn probe(&mut self) -> Verdicts {
+        SINGLE_COPY.into_iter().any(|engine| self.works(engine));
+        self.verdicts
+    }
+
+    pub(crate) fn verdicts(&self) -> Verdicts {
+        self.verdicts
+    }
+
+    /// Reads the peer's memory, and returns the engine that finished, or `None` if none could.
+    /// The caller must check afterwards that the peer was still there.
+    ///
+    /// # Safety
+    /// `into` must be writable for `len` bytes. It need not be initialised.
+    pub(crate) unsafe fn read(
+        &mut self,
+        address: u64,
+        into: *mut u8,
+        len: usize,
+        only: Option<Engine>,
+    ) -> Option<Engine> {
+        // SAFETY: the caller vouches for `into`.
+        unsafe { self.transfer(address, Local::Into(into), len, only, &|| true) }
+    }
+
+    /// Writes to the peer's memory. After `None`, a part may have been written. A dead peer's pid
+    /// can name another process, so `alive` is asked before each write that goes by pid.
+    pub(crate) fn write(
+        &mut self,
+        address: u64,
+        from: &[u8],
+        alive: &dyn Fn() -> bool,
+    ) -> Option<Engine> {
+        // SAFETY: a slice is readable for its length.
+        unsafe { self.transfer(address, Local::From(from.as_ptr()), from.len(), None, alive) }
+    }
+
+    unsafe fn transfer(
+        &mut self,
+        address: u64,
+        local: Local,
+        len: usize,
+        only: Option<Engine>,
+        alive: &dyn Fn() -> bool,
+    ) -> Option<Engine> {
+        let address = checked_range(address, len)?;
+        let mut done = 0;
+        for engine in SINGLE_COPY {
+            if only.is_some_and(|only| only != engine) || !self.works(engine) {
+                continue;
+            }
+            let cause = loop {
+                if done == len {
+                    return Some(engine);
+                }
+                if engine == Engine::Cma && !alive() {
+                    return None;
+                }
+                // SAFETY: this is the rest of the range that the caller vouches for.
+                match unsafe {
+                    self.copy_some(engine, address + done, local.skip(done), len - done)
+                } {
+                    Ok(moved) => done += moved,
+                    Err(cause) => break cause,
+                }
+            };
+            let outcome = match cause {
+                Cause::Fault | Cause::NoRoom => self.read_secret(engine),
+                forbidden => Err(forbidden),
+            };
+            self.record(engine, outcome);
+        }
+        None
+    }
+
+    fn works(&mut self, engine: Engine) -> bool {
+        if self.verdicts.of(engine) == Verdict::Untried {
+            let outcome = self.read_secret(engine);
+            self.record(engine, outcome);
+        }
+        self.verdicts.of(engine) == Verdict::Works
+    }
+
+    fn record(&mut self, engine: Engine, outcome: Result<(), Cause>) {
+        if engine == Engine::Xpmem && outcome.is_err() {
+            self.attachments = None;
+        }
+        self.verdicts.set(engine, outcome.map_or_else(Verdict::Refused, |()| Verdict::Works));
+    }
+
+    #[cold]
+    fn read_secret(&mut self, engine: Engine) -> Result<(), Cause> {
+        let mut seen = !self.secret;
+        let address = checked_range(self.secret_address, 8).ok_or(Cause::WrongSecret)?;
+        // SAFETY: `seen` has 8 bytes.
+        unsafe { self.copy_some(engine, address, Local::Into((&raw mut seen).cast()), 8) }?;
+        if seen == self.secret { Ok(()) } else { Err(Cause::WrongSecret) }
+    }
+
+    /// Copies the start of a range that is not empty, and returns how many bytes that was.
+    unsafe fn copy_some(
+        &mut self,
+        engine: Engine,
+        address: usize,
+        local: Local,
+        len: usize,
+    ) -> Result<usize, Cause> {
+        if engine == Engine::Cma {
+            let pid = self.pid.ok_or(Cause::PidNamespace)?;
+            // SAFETY: the caller vouches for `local`.
+            return unsafe { cma::copy_some(pid, address, local, len) };
+        }
+        let attachments = self.attachments()?;
+        let len = len.min(WINDOW - address % WINDOW);
+        let rights = Rights::empty();
+        let attachment = match attachments.find(address, len, rights) {
+            Some(attachment) => attachment,
+            // A whole window fails at the top of the address space, and under a tight RLIMIT_AS.
+            None => (attachments.register(address - address % WINDOW, WINDOW, rights))
+                .or_else(|_| attachments.register(address, len, rights))
+                .map_err(|error| match error.kind() {
+                    crate::ErrorKind::LimitReached => Cause::NoRoom,
+                    _ => Cause::Fault,
+                })?,
+        };
+        let mapped = attachment.handle() + (address - attachment.range().start);
+        // SAFETY: the caller vouches for `local`, and the attachment covers the range.
+        unsafe { guard::copy(mapped, local, len) }.map(|()| len)
+    }
+
+    fn attachments(&mut self) -> Result<&RegistrationCache<Permit>, Cause> {
+        Ok(match &mut self.attachments {
+            Some(attachments) => attachments,
+            none => {
+                let options = CacheOptions::new().keep_idle(true).max_entries(MOST_WINDOWS);
+                none.insert(RegistrationCache::with_options(Permit::get(self.segment)?, options))
+            }
+        })
+    }
+}
+
+/// The start of a range that a peer named, unless the range wraps.
+fn checked_range(address: u64, len: usize) -> Option<usize> {
+    usize::try_from(address).ok().filter(|start| start.checked_add(len).is_some())
+}
+
+#[cfg(all(test, not(fastbox_loom)))]
+mod tests {
+    use super::*;
+    use crate::copy::own_identity;
+
+    fn this_process(forced: Option<Engine>) -> RemoteMemory {
+        RemoteMemory::new(Some(std::process::id()), own_identity(forced, false), forced)
+    }
+
+    fn read(memory: &mut RemoteMemory, address: u64, len: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        // SAFETY: the vector has `len` bytes.
+        unsafe { memory.read(address, bytes.as_mut_ptr(), len, None) }.map(|_| bytes)
+    }
+
+    #[test]
+    fn a_bad_address_fails_alone_and_the_engine_stays() {
+        let mut memory = this_process(None);
+        let before = memory.probe();
+        for address in [0, 8, 1 << 62, u64::MAX - 100, u64::MAX] {
+            assert_eq!(read(&mut memory, address, 64), None);
+            assert_eq!(memory.write(address, &[1; 64], &|| true), None);
+        }
+        assert_eq!(memory.verdicts().candidate(None), before.candidate(None));
+
+        let mut target = vec![0_u8; 100_000];
+        let address = target.as_mut_ptr().expose_provenance() as u64;
+        assert_eq!(memory.write(address, &[7; 100_000], &|| true), before.candidate(None));
+        assert_eq!(read(&mut memory, address, 100_000).unwrap(), [7; 100_000]);
+    }
+
+    #[test]
+    fn a_dead_peers_pid_is_not_written_to() {
+        let mut memory = this_process(Some(Engine::Cma));
+        let mut target = [0_u8; 8];
+        let address = target.as_mut_ptr().expose_provenance() as u64;
+        assert_eq!(memory.write(address, &[1; 8], &|| false), None);
+        assert_eq!(read(&mut memory, address, 8).unwrap(), [0; 8]);
+    }
+
+    #[test]
+    fn a_wrong_secret_or_a_hidden_pid_is_refused() {
+        let [address, secret, _] = own_identity(Some(Engine::Cma), false);
+        for (pid, secret, cause) in [
+            (Some(std::process::id()), !secret, Cause::WrongSecret),
+            (None, secret, Cause::PidNamespace),
+        ] {
+            let mut memory = RemoteMemory::new(pid, [address, secret, 0], None);
+            assert_eq!(read(&mut memory, address, 8), None);
+            assert_eq!(memory.verdicts().of(Engine::Cma), Verdict::Refused(cause));
+        }
+    }
+}
