@@ -1,20 +1,27 @@
 //! Messages and memory between processes on one Linux machine: zero-copy, with no daemon.
+// On another system the crate is empty, and the build script says why.
+#![cfg(target_os = "linux")]
+#![allow(dead_code, unused_imports)]
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("fastbox runs only on Linux, because it is built on memfd, epoll and Unix sockets.");
-
+mod channel;
 mod config;
-#[allow(dead_code, unused_imports)]
 mod copy;
 mod error;
 mod id;
-#[allow(dead_code)]
+mod link;
 mod memory;
+mod queue;
+mod sys;
+mod wire;
 
-pub use config::Engine;
+pub use channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
+pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;
 pub use error::{Error, ErrorKind, Result};
 pub use id::PeerId;
+pub use link::{Link, Listener, Receiver, Reservation, Sender};
+pub use memory::{Buf, BufMut, Pool, PoolStats};
 pub use memory::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };
+pub use sys::Credentials;

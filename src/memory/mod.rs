@@ -1,8 +1,12 @@
 //! Memory that peers share or reach.
 
 pub(crate) mod cache;
-pub(crate) mod remote;
+mod pool;
+mod remote;
 
 pub use cache::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };
+pub(crate) use pool::{Borrower, Chunk, Ticket, WeakPool, map_new_file};
+pub use pool::{Buf, BufMut, Pool, PoolStats};
+pub(crate) use remote::RemoteMemory;

@@ -1,0 +1,410 @@
+//! The receiving end of a channel.
+
+use std::mem::MaybeUninit;
+
+use super::assembly::{Assembly, Heap};
+use super::borrowing::{Borrowing, Terms};
+use super::{FORCED_ENGINES, Mailbox, Message, MessageRef, Preview, Stats, answer};
+use crate::config::{Engine, Options};
+use crate::copy::Verdicts;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::RemoteMemory;
+use crate::queue::{Consumer, Record};
+use crate::sys::cpu;
+use crate::sys::process::Birth;
+use crate::sys::sync::{Ordering, fence};
+use crate::wire::record::{INLINE, kind};
+use crate::wire::segment::{self, word};
+use crate::wire::split_words;
+
+/// A whole message that is next.
+pub(crate) enum Arrival {
+    /// It stays in the ring until it is read.
+    InPlace(Record),
+    Owned(Message),
+}
+
+/// A message that goes straight into the caller's buffer.
+#[derive(Default)]
+pub(crate) struct Direct {
+    /// Bytes filled and bytes in all, once the message has begun.
+    begun: Option<(usize, usize)>,
+}
+
+impl Direct {
+    pub(crate) fn has_begun(&self) -> bool {
+        self.begun.is_some()
+    }
+}
+
+/// The first record of a message.
+enum Head {
+    Data,
+    Loan,
+    Start { header_len: usize },
+    Rendezvous { address: u64, only: Option<Engine> },
+}
+
+pub(crate) struct Inbox {
+    queue: Consumer,
+    pub(crate) birth: Birth,
+    stats: Stats,
+    pub(crate) mailbox: Mailbox,
+    pub(crate) remote: RemoteMemory,
+    assembly: Option<(u8, Assembly)>,
+    borrowing: Borrowing,
+    answers: u64,
+    max_message: usize,
+    /// Why nothing more will arrive.
+    end: Option<Error>,
+}
+
+impl Inbox {
+    pub(crate) fn new(queue: Consumer, remote: RemoteMemory, options: &Options) -> Self {
+        Self {
+            birth: Birth::now(),
+            stats: Stats::default(),
+            mailbox: Mailbox::new(queue.wires.socket.clone()),
+            remote,
+            assembly: None,
+            borrowing: Borrowing::new(queue.wires.clone(), options),
+            answers: 0,
+            max_message: options.max_message,
+            end: None,
+            queue,
+        }
+    }
+
+    /// Whether the queue has a record. The caller has checked for a fork, here and below.
+    #[inline(always)]
+    pub(crate) fn has_record(&self) -> bool {
+        self.queue.has_record()
+    }
+
+    /// The next record, if it is a whole message.
+    #[inline(always)]
+    pub(crate) fn whole(&self) -> Option<Record> {
+        let header = self.queue.header();
+        if header.kind() == kind::DATA && self.end.is_none() { self.queue.checked(header) } else { None }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, len: usize) {
+        self.stats.messages_received += 1;
+        self.stats.bytes_received = self.stats.bytes_received.wrapping_add(len as u64);
+    }
+
+    #[inline(always)]
+    pub(crate) fn received(&self) -> u64 {
+        self.stats.messages_received
+    }
+
+    /// Receives a whole message as an owned one.
+    #[inline(always)]
+    pub(crate) fn own(&mut self, record: Record) -> Result<Message> {
+        if record.span.len > INLINE {
+            return self.own_long(record);
+        }
+        let message = Message::inline(record.header.tag(), record.span.len, self.queue.payload_words(record));
+        self.count(record.span.len);
+        self.queue.pass(record);
+        Ok(message)
+    }
+
+    fn own_long(&mut self, record: Record) -> Result<Message> {
+        let heap = Heap::copy_of(&[], self.queue.payload(record))?;
+        self.count(record.span.len);
+        self.queue.pass(record);
+        Ok(Message::on_heap(record.header.tag(), heap))
+    }
+
+    /// Receives a whole message in place. It counts as received even if `read` panics.
+    #[inline(always)]
+    pub(crate) fn read<R>(&mut self, record: Record, read: impl FnOnce(MessageRef<'_>) -> R) -> R {
+        self.count(record.span.len);
+        self.queue.step(record);
+        let result = read(MessageRef::new(record.header.tag(), self.queue.payload(record)));
+        self.queue.settle();
+        result
+    }
+
+    /// Receives a whole message into `buffer`, or leaves it if that is too small.
+    #[inline(always)]
+    pub(crate) fn copy(&mut self, record: Record, buffer: &mut [u8]) -> Result<usize> {
+        let len = record.span.len;
+        if len > buffer.len() {
+            return Err(Error::buffer_too_small(len, buffer.len()));
+        }
+        self.read(record, |message| copy_to(&message, buffer));
+        Ok(len)
+    }
+
+    /// Runs a step of receiving. Finding nothing at the end, or a broken rule, ends the channel.
+    fn step<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+        if let Some(end) = &self.end {
+            return Err(end.clone());
+        }
+        match step(self) {
+            Ok(None) => self.ending().map_or(Ok(None), |end| Err(self.finish(end))),
+            Err(error) if error.kind() == ErrorKind::Corrupt => Err(self.finish(error)),
+            other => other,
+        }
+    }
+
+    /// The socket comes first, then the goodbye, then the ring: what was sent before the end is
+    /// there by then.
+    fn ending(&self) -> Option<Error> {
+        let has_closed = self.queue.producer_has_closed();
+        let is_over = (has_closed || self.mailbox.has_hung_up) && !self.has_record();
+        is_over.then(|| if has_closed { ErrorKind::Closed } else { ErrorKind::PeerDied }.into())
+    }
+
+    /// Closes the channel, which reports `end` from now on.
+    pub(crate) fn finish(&mut self, end: Error) -> Error {
+        if self.end.is_none() {
+            self.assembly = None;
+            self.queue.close();
+            self.borrowing.close(&mut self.mailbox);
+        }
+        self.end.get_or_insert(end).clone()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
+    /// Whether the peer will send nothing more. Messages may still wait.
+    pub(crate) fn sender_is_gone(&self) -> bool {
+        self.has_ended() || self.mailbox.has_hung_up || self.queue.producer_has_closed()
+    }
+
+    /// Reads the socket. An error other than a limit ends the channel.
+    pub(crate) fn drain(&mut self) -> Result<()> {
+        let drained = self.mailbox.drain();
+        self.queue.answer_bell();
+        drained.map_err(|error| if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) })
+    }
+
+    /// Asks to be rung for the next record. Returns whether it is safe to sleep.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.queue.arm() && !self.sender_is_gone()
+    }
+
+    fn head(&mut self) -> Result<Option<(Record, Head, usize)>> {
+        let Some(record) = self.queue.peek()? else { return Ok(None) };
+        let payload = self.queue.payload(record);
+        let nonsense = || Error::corrupt("a record that makes no sense");
+        let (head, len) = match record.header.kind() {
+            kind::DATA => (Head::Data, payload.len()),
+            kind::LOAN => {
+                let terms = Terms::decode(payload)?;
+                (Head::Loan, terms.len.saturating_add(terms.header_len()))
+            }
+            kind::START => {
+                let ([header_len, body_len], _) = split_words(payload).ok_or_else(nonsense)?;
+                (Head::Start { header_len: header_len as usize }, header_len.saturating_add(body_len) as usize)
+            }
+            kind::RENDEZVOUS => {
+                let ([address, len, engine], _) = split_words(payload).ok_or_else(nonsense)?;
+                let only = *FORCED_ENGINES.get(engine as usize).ok_or_else(nonsense)?;
+                (Head::Rendezvous { address, only }, len as usize)
+            }
+            _ => return Err(nonsense()),
+        };
+        if len > self.max_message {
+            return Err(Error::corrupt("a message over the limit that it was told"));
+        }
+        Ok(Some((record, head, len)))
+    }
+
+    /// The next message, once it has begun to arrive.
+    pub(crate) fn preview(&mut self) -> Result<Option<Preview>> {
+        self.step(|this| match &this.assembly {
+            Some((tag, assembly)) => Ok(Some(Preview { tag: *tag, len: assembly.len() })),
+            None => Ok(this.head()?.map(|(record, _, len)| Preview { tag: record.header.tag(), len })),
+        })
+    }
+
+    /// The next message, once it is whole.
+    pub(crate) fn next(&mut self) -> Result<Option<Arrival>> {
+        self.step(Self::arrive)
+    }
+
+    fn arrive(&mut self) -> Result<Option<Arrival>> {
+        if self.assembly.is_none() {
+            let Some((record, head, len)) = self.head()? else { return Ok(None) };
+            let assembly = match head {
+                Head::Data => return Ok(Some(Arrival::InPlace(record))),
+                Head::Loan => return self.borrow(record).map(|message| Some(Arrival::Owned(message))),
+                Head::Start { header_len } => {
+                    let assembly = Assembly::new(header_len, len - header_len)?;
+                    self.queue.pass(record);
+                    assembly
+                }
+                Head::Rendezvous { address, only } => {
+                    let mut assembly = Assembly::new(0, len)?;
+                    if !self.pull(record, address, only, assembly.unfilled()) {
+                        return Ok(None);
+                    }
+                    // SAFETY: the pull wrote all of it.
+                    unsafe { assembly.assume_filled() };
+                    assembly
+                }
+            };
+            self.assembly = Some((record.header.tag(), assembly));
+        }
+        if let Some((_, assembly)) = &mut self.assembly {
+            take_fragments(&mut self.queue, assembly.missing(), |bytes| assembly.push(bytes))?;
+        }
+        let whole = self.assembly.take_if(|(_, assembly)| assembly.missing() == 0);
+        Ok(whole.map(|(tag, assembly)| {
+            self.count(assembly.len());
+            Arrival::Owned(Message::on_heap(tag, assembly.finish()))
+        }))
+    }
+
+    /// Goes on receiving into `buffer`. With `direct`, a long message is written there as it comes,
+    /// and the caller must go on until it is whole.
+    pub(crate) fn next_into(&mut self, buffer: &mut [u8], mut direct: Option<&mut Direct>) -> Result<Option<usize>> {
+        if direct.as_ref().is_none_or(|direct| !direct.has_begun()) {
+            let Some(Preview { len, .. }) = self.preview()? else { return Ok(None) };
+            if len > buffer.len() {
+                return Err(Error::buffer_too_small(len, buffer.len()));
+            }
+        }
+        self.step(|this| match direct.as_deref_mut() {
+            Some(direct) if this.assembly.is_none() => this.stream_into(buffer, direct),
+            _ => this.arrive_into(buffer),
+        })
+    }
+
+    fn arrive_into(&mut self, buffer: &mut [u8]) -> Result<Option<usize>> {
+        match self.arrive()? {
+            Some(Arrival::InPlace(record)) => self.copy(record, buffer).map(Some),
+            Some(Arrival::Owned(message)) => {
+                let (header, len) = (message.header(), message.header().len() + message.len());
+                let room = buffer.get_mut(..len).ok_or_else(changed)?;
+                copy_to(header, room);
+                copy_to(&message, &mut room[header.len()..]);
+                Ok(Some(len))
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn stream_into(&mut self, buffer: &mut [u8], direct: &mut Direct) -> Result<Option<usize>> {
+        let (filled, len) = match &mut direct.begun {
+            Some(begun) => begun,
+            None => match self.head()? {
+                Some((_, _, len)) if len > buffer.len() => return Err(changed()),
+                Some((record, Head::Start { .. }, len)) => {
+                    self.queue.pass(record);
+                    direct.begun.insert((0, len))
+                }
+                Some((record, Head::Rendezvous { address, only }, len)) => {
+                    // SAFETY: the pull writes only initialised bytes.
+                    let room = unsafe { &mut *(&raw mut buffer[..len] as *mut [MaybeUninit<u8>]) };
+                    if !self.pull(record, address, only, room) {
+                        return Ok(None);
+                    }
+                    direct.begun.insert((len, len))
+                }
+                _ => return self.arrive_into(buffer),
+            },
+        };
+        take_fragments(&mut self.queue, *len - *filled, |bytes| {
+            copy_to(bytes, &mut buffer[*filled..]);
+            *filled += bytes.len();
+        })?;
+        Ok((filled == len).then(|| {
+            self.count(*len);
+            *len
+        }))
+    }
+
+    fn borrow(&mut self, record: Record) -> Result<Message> {
+        let (terms, tag) = (Terms::decode(self.queue.payload(record))?, record.header.tag());
+        let may_hold = self.borrowing.may_hold(terms.len);
+        let (header, body) = self.borrowing.look(&terms, &mut self.mailbox)?;
+        let len = header.len() + body.len();
+        let message = if may_hold {
+            let header = (!header.is_empty()).then(|| Heap::copy_of(header, &[])).transpose()?;
+            Message::lent(tag, self.borrowing.take(&terms), header)
+        } else {
+            let copy = Heap::copy_of(header, body)?;
+            drop(self.borrowing.take(&terms));
+            Message::on_heap(tag, copy)
+        };
+        self.stats.loans_received += u64::from(may_hold);
+        self.count(len);
+        self.queue.step(record);
+        self.queue.report(word::LOANS_RECEIVED, self.borrowing.received);
+        Ok(message)
+    }
+
+    /// Copies a message out of the sender's memory, and answers. If that fails, fragments follow.
+    fn pull(&mut self, record: Record, address: u64, only: Option<Engine>, into: &mut [MaybeUninit<u8>]) -> bool {
+        // SAFETY: `into` is exclusive, and has that length.
+        let engine = unsafe { self.remote.read(address, into.as_mut_ptr().cast(), into.len(), only) };
+        // A sender that has left may have freed the bytes, or another process may have its pid.
+        fence(Ordering::SeqCst); // SYNC: pull
+        let is_pulled = engine.is_some() && !self.queue.producer_has_closed() && !self.mailbox.socket().has_hung_up();
+        self.publish_verdicts();
+        self.stats.single_copies_made += u64::from(is_pulled);
+        self.answers += answer::NEXT;
+        self.queue.step(record);
+        self.queue.report(word::ANSWER, self.answers + if is_pulled { answer::PULLED } else { answer::DECLINED });
+        is_pulled
+    }
+
+    /// Tries the engines on the peer's memory, and tells the peer.
+    pub(crate) fn probe(&mut self) -> Verdicts {
+        let verdicts = self.remote.probe();
+        self.publish_verdicts();
+        verdicts
+    }
+
+    fn publish_verdicts(&self) {
+        // Relaxed: an answer publishes them where it matters.
+        let bits = self.remote.verdicts().to_bits();
+        self.queue.wires.own.store(segment::VERDICTS, bits.into(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        Stats { wakeups_sent: self.queue.rings(), ..self.stats }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        if !self.birth.is_forked() {
+            self.finish(ErrorKind::Closed.into());
+        }
+    }
+}
+
+fn changed() -> Error {
+    Error::corrupt("a record that changed while it was read")
+}
+
+#[inline(always)]
+fn copy_to(bytes: &[u8], buffer: &mut [u8]) {
+    let room = &mut buffer[..bytes.len()];
+    // SAFETY: both have that length, and `room` is exclusive.
+    unsafe { cpu::copy(bytes.as_ptr(), room.as_mut_ptr(), bytes.len()) };
+}
+
+/// Passes on the fragments that are there, but little more than a FIFO's worth: others wait too.
+fn take_fragments(queue: &mut Consumer, missing: usize, mut take: impl FnMut(&[u8])) -> Result<()> {
+    let mut taken = 0;
+    while taken < missing.min(queue.capacity()) {
+        let Some(record) = queue.peek()? else { break };
+        if record.header.kind() != kind::FRAGMENT || !(1..=missing - taken).contains(&record.span.len) {
+            return Err(Error::corrupt("a fragment that does not belong to its message"));
+        }
+        take(queue.payload(record));
+        taken += record.span.len;
+        queue.pass(record);
+    }
+    Ok(())
+}

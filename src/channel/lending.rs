@@ -1,0 +1,116 @@
+//! The sender's side of loans: how many may be out, and which chunks the peer has mapped.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use crate::error::{Error, Result};
+use crate::memory::{Borrower, Buf, Chunk, Ticket, WeakPool};
+use crate::queue::Producer;
+use crate::sys::Sent;
+use crate::wire::notice::Notice;
+use crate::wire::segment::{CHUNK_SLOTS, LOAN_SLOTS, MOST_UNRECEIVED_LOANS, word};
+
+struct Known {
+    serial: u64,
+    chunk: Weak<Chunk>,
+    pool: WeakPool,
+    last_loan: u64,
+}
+
+pub(super) struct Lending {
+    borrower: Option<Arc<Borrower>>,
+    /// The serial of the last loan. The first is 1.
+    serial: u64,
+    /// The last loan in each slot.
+    slots: Vec<u64>,
+    next_slot: usize,
+    /// The lengths of the latest loans, which the peer is not known to have received.
+    unreceived: VecDeque<usize>,
+    unreceived_bytes: usize,
+    /// What the peer has in each of its chunk slots.
+    chunks: Vec<Known>,
+}
+
+impl Lending {
+    pub(super) fn new(queue: &Producer) -> Self {
+        Self {
+            borrower: Some(Borrower::new(queue.wires.clone())),
+            serial: 0,
+            slots: Vec::new(),
+            next_slot: 0,
+            unreceived: VecDeque::new(),
+            unreceived_bytes: 0,
+            chunks: Vec::new(),
+        }
+    }
+
+    /// A slot for a loan of `len` bytes, unless the peer is too far behind.
+    pub(super) fn admit(&mut self, queue: &Producer, len: usize, limit: usize) -> Result<Option<usize>> {
+        let fits = |this: &Self| {
+            this.unreceived.is_empty()
+                || this.unreceived.len() < MOST_UNRECEIVED_LOANS && this.unreceived_bytes.saturating_add(len) <= limit
+        };
+        if !fits(self) {
+            let behind = self.serial.wrapping_sub(queue.reported(word::LOANS_RECEIVED)) as usize;
+            let received = self.unreceived.len().checked_sub(behind);
+            let received = received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
+            self.unreceived_bytes -= self.unreceived.drain(..received).sum::<usize>();
+            if !fits(self) {
+                return Ok(None);
+            }
+        }
+        self.free_slot().map(Some)
+    }
+
+    /// Slots are used in turn, so that one look at the peer's line serves eight loans.
+    fn free_slot(&mut self) -> Result<usize> {
+        if self.slots.len() < LOAN_SLOTS {
+            return Ok(self.slots.len());
+        }
+        let is_free = |&slot: &usize| {
+            self.borrower.as_ref().is_some_and(|peer| peer.has_returned(Ticket { slot, serial: self.slots[slot] }))
+        };
+        let mut in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
+        in_turn.find(is_free).ok_or_else(|| Error::corrupt("no return for more loans than it may hold"))
+    }
+
+    /// Makes sure that the peer gets the buffer's chunk, and says into which slot it is to go.
+    pub(super) fn introduce(&mut self, queue: &Producer, buffer: &Buf) -> Result<Result<usize, Sent>> {
+        let chunk = buffer.chunk();
+        if let Some(slot) = self.chunks.iter().position(|known| known.serial == chunk.serial) {
+            return Ok(Ok(slot));
+        }
+        let descriptors: Vec<_> = [chunk.file.descriptor()].into_iter().chain(buffer.bell()).collect();
+        match queue.wires.socket.send(&Notice::Chunk(chunk.serial).encode(), &descriptors)? {
+            Sent::Done => {}
+            other => return Ok(Err(other)),
+        }
+        let known = Known { serial: chunk.serial, chunk: Arc::downgrade(chunk), pool: buffer.pool().downgrade(), last_loan: 0 };
+        let gone = self.chunks.iter().position(|known| known.chunk.strong_count() == 0);
+        let oldest = || (0..self.chunks.len()).min_by_key(|&slot| self.chunks[slot].last_loan);
+        let reused = gone.or_else(|| oldest().filter(|_| self.chunks.len() == CHUNK_SLOTS));
+        let slot = reused.unwrap_or(self.chunks.len());
+        self.chunks.splice(slot..self.chunks.len().min(slot + 1), [known]);
+        Ok(Ok(slot))
+    }
+
+    /// Books a loan whose record has been committed.
+    pub(super) fn record(&mut self, buffer: &Buf, chunk_slot: usize, slot: usize) {
+        self.serial += 1;
+        self.slots.resize(self.slots.len().max(slot + 1), 0);
+        self.slots[slot] = self.serial;
+        self.next_slot = slot + 1;
+        self.chunks[chunk_slot].last_loan = self.serial;
+        self.unreceived.push_back(buffer.size());
+        self.unreceived_bytes += buffer.size();
+        if let Some(borrower) = &self.borrower {
+            buffer.record_loan(borrower, Ticket { slot, serial: self.serial });
+        }
+    }
+
+    /// From here on, only pools that are owed something keep the socket and the segments.
+    pub(super) fn close(&mut self) {
+        self.borrower = None;
+        self.chunks.drain(..).for_each(|known| known.pool.sweep());
+    }
+}

@@ -1,0 +1,92 @@
+//! What arrives on a connection's socket: bells, descriptors, and in the end a hang-up.
+
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::sys::{Descriptor, Received, Socket};
+use crate::wire::notice::{self, Notice};
+use crate::wire::segment::LOAN_SLOTS;
+
+const NOTICES_AT_ONCE: usize = 64;
+/// Each waits for a record that a correct peer sends at once, and those are limited.
+const MOST_PARCELS: usize = LOAN_SLOTS + 64;
+
+pub(crate) struct Mailbox {
+    socket: Arc<Socket>,
+    parcels: Vec<(Notice, Vec<Descriptor>)>,
+    pub(crate) has_hung_up: bool,
+    pub(crate) uses_service_lane: bool,
+}
+
+impl Mailbox {
+    pub(crate) fn new(socket: Arc<Socket>) -> Self {
+        Self { socket, parcels: Vec::new(), has_hung_up: false, uses_service_lane: false }
+    }
+
+    pub(crate) fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    /// Reads what is there. A hang-up behind it may be left for the next call.
+    pub(crate) fn drain(&mut self) -> Result<()> {
+        let mut bytes = [0; NOTICES_AT_ONCE * notice::LEN];
+        // A peer that writes without end must not keep this side here.
+        for _ in 0..MOST_PARCELS {
+            match self.socket.receive(&mut bytes) {
+                Ok(Received::Bytes(len, descriptors)) => {
+                    let is_all = descriptors.is_empty() && len < bytes.len();
+                    self.sort(&bytes[..len], descriptors)?;
+                    if is_all {
+                        break;
+                    }
+                }
+                Ok(Received::Nothing) => break,
+                Ok(Received::HungUp) => {
+                    self.has_hung_up = true;
+                    break;
+                }
+                Err(error) => {
+                    self.has_hung_up |= self.socket.has_hung_up();
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Descriptors belong to the last notice of a read.
+    fn sort(&mut self, bytes: &[u8], mut descriptors: Vec<Descriptor>) -> Result<()> {
+        let (notices, []) = bytes.as_chunks() else { return Err(Error::corrupt("part of a notice")) };
+        for &bytes in notices.iter().rev() {
+            let descriptors = std::mem::take(&mut descriptors);
+            match (Notice::decode(bytes), descriptors.len()) {
+                (Some(Notice::Bell), 0) => {}
+                (Some(Notice::Service), 0) => self.uses_service_lane = true,
+                (Some(notice @ Notice::Chunk(_)), 1 | 2) | (Some(notice @ Notice::Region(_)), 1)
+                    if self.parcels.len() < MOST_PARCELS =>
+                {
+                    self.parcels.push((notice, descriptors));
+                }
+                _ => return Err(Error::corrupt("a notice that makes no sense")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens the descriptors that were sent ahead of a record. They stay if that fails.
+    pub(crate) fn open<T>(&mut self, notice: Notice, open: impl FnOnce(&mut Vec<Descriptor>) -> Result<T>) -> Result<T> {
+        let find = |this: &Self| this.parcels.iter().position(|(found, _)| *found == notice);
+        let drained = if find(self).is_none() { self.drain() } else { Ok(()) };
+        let Some(index) = find(self) else {
+            return Err(drained.err().unwrap_or_else(|| Error::corrupt("a record without its descriptor")));
+        };
+        let opened = open(&mut self.parcels[index].1)?;
+        self.parcels.remove(index);
+        Ok(opened)
+    }
+
+    /// Takes the bells of pools whose chunks no record has used yet.
+    pub(super) fn take_bells(&mut self) -> impl Iterator<Item = Descriptor> {
+        self.parcels.drain(..).filter_map(|(_, descriptors)| descriptors.into_iter().nth(1))
+    }
+}

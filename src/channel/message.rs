@@ -1,0 +1,183 @@
+//! What is received.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::assembly::Heap;
+use super::borrowing::Loan;
+use super::{Body, Parts};
+use crate::wire::record::INLINE;
+
+/// A received message, which derefs to its bytes. They are aligned to 8.
+///
+/// Any number of messages can be kept, for any time, without holding up the sender. Dropping one
+/// that was lent returns the buffer to its pool.
+pub struct Message {
+    tag: u8,
+    storage: Storage,
+}
+
+enum Storage {
+    /// As words, which the compiler can keep in registers.
+    Inline { len: u8, words: [u64; INLINE / 8] },
+    Heap(Heap),
+    Lent { loan: Loan, header: Option<Box<Heap>> },
+}
+
+impl Message {
+    /// `words` hold the `len` bytes, of which there are at most `INLINE`.
+    #[inline(always)]
+    pub(super) fn inline(tag: u8, len: usize, words: &[u64]) -> Self {
+        let words = std::array::from_fn(|i| words.get(i).copied().unwrap_or(0));
+        Self { tag, storage: Storage::Inline { len: len as u8, words } }
+    }
+
+    pub(super) fn on_heap(tag: u8, heap: Heap) -> Self {
+        Self { tag, storage: Storage::Heap(heap) }
+    }
+
+    pub(super) fn lent(tag: u8, loan: Loan, header: Option<Heap>) -> Self {
+        Self { tag, storage: Storage::Lent { loan, header: header.map(Box::new) } }
+    }
+
+    /// The tag that it was sent with, or 0.
+    #[inline]
+    pub fn tag(&self) -> u8 {
+        self.tag
+    }
+
+    /// The header that was sent with a [`Buf`](crate::Buf). Empty for other messages.
+    #[inline]
+    pub fn header(&self) -> &[u8] {
+        match &self.storage {
+            Storage::Inline { .. } => &[],
+            Storage::Heap(heap) => heap.header(),
+            Storage::Lent { header, .. } => header.as_deref().map_or(&[], Heap::header),
+        }
+    }
+
+    /// Whether the bytes are the sender's own buffer, and not a copy.
+    pub fn is_lent(&self) -> bool {
+        matches!(self.storage, Storage::Lent { .. })
+    }
+
+    #[inline]
+    pub(crate) fn as_message_ref(&self) -> MessageRef<'_> {
+        MessageRef { tag: self.tag, header: self.header(), body: self }
+    }
+}
+
+impl Deref for Message {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match &self.storage {
+            Storage::Inline { len, words } => &bytemuck::bytes_of(words)[..usize::from(*len)],
+            Storage::Heap(heap) => heap.body(),
+            Storage::Lent { loan, .. } => loan.bytes(),
+        }
+    }
+}
+
+/// A message that is read where it arrived. It derefs to its bytes, which are aligned to 8.
+#[derive(Clone, Copy)]
+pub struct MessageRef<'a> {
+    tag: u8,
+    header: &'a [u8],
+    body: &'a [u8],
+}
+
+impl<'a> MessageRef<'a> {
+    #[inline(always)]
+    pub(super) fn new(tag: u8, body: &'a [u8]) -> Self {
+        Self { tag, header: &[], body }
+    }
+
+    /// The tag that it was sent with, or 0.
+    #[inline]
+    pub fn tag(&self) -> u8 {
+        self.tag
+    }
+
+    /// The header that was sent with a [`Buf`](crate::Buf). Empty for other messages.
+    #[inline]
+    pub fn header(&self) -> &'a [u8] {
+        self.header
+    }
+
+    #[inline(always)]
+    pub(super) fn into_parts(self) -> Parts<'a> {
+        Parts { tag: self.tag, header: self.header, body: Body::Bytes(self.body) }
+    }
+}
+
+impl Deref for MessageRef<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.body
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsRef<[u8]> for MessageRef<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Message> for Vec<u8> {
+    fn from(message: Message) -> Self {
+        message.to_vec()
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_message_ref().fmt(f)
+    }
+}
+
+impl fmt::Debug for MessageRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 32;
+        let start = self.body[..self.body.len().min(SHOWN)].escape_ascii();
+        let more = if self.body.len() > SHOWN { "..." } else { "" };
+        f.debug_struct("Message")
+            .field("tag", &self.tag)
+            .field("len", &self.body.len())
+            .field("bytes", &format_args!("b\"{start}\"{more}"))
+            .finish()
+    }
+}
+
+/// The tag and the length of the next message, which has not been received yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Preview {
+    pub(super) tag: u8,
+    pub(super) len: usize,
+}
+
+impl Preview {
+    /// The tag that it was sent with, or 0.
+    pub fn tag(&self) -> u8 {
+        self.tag
+    }
+
+    /// Its bytes, with those of its header if it has one: what `recv_into` needs.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}

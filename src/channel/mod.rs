@@ -1,0 +1,44 @@
+//! Messages in one direction, over a queue. Nothing here blocks; links and endpoints do the waiting.
+//!
+//! | message | travels as |
+//! |---|---|
+//! | up to one fragment | one `DATA` record |
+//! | longer | `START` and `FRAGMENT`s, which both sides copy at once |
+//! | a pool's buffer | a `LOAN` |
+//! | longer than the FIFO, from a call that must not wait | a copy in a pool, and a `LOAN` |
+//! | for a single-copy engine | a `RENDEZVOUS`, and fragments after all if the receiver declines |
+//!
+//! All of them go through the one queue, and a sender finishes one before it starts the next. That
+//! is the order. No send is cancelled halfway: one that may fail makes sure of its room first.
+
+mod assembly;
+mod borrowing;
+mod inbox;
+mod lending;
+mod mailbox;
+mod message;
+mod outbox;
+mod payload;
+mod stats;
+mod transfer;
+
+pub(crate) use inbox::{Arrival, Direct, Inbox};
+pub(crate) use mailbox::Mailbox;
+pub use message::{Message, MessageRef, Preview};
+pub use outbox::Limits;
+pub(crate) use outbox::{Outbox, Place};
+pub(crate) use payload::{Body, Parts};
+pub use payload::Payload;
+pub use stats::Stats;
+pub(crate) use transfer::{Style, Transfer};
+
+/// How a receiver answers a rendezvous.
+mod answer {
+    pub(super) const PULLED: u64 = 1;
+    pub(super) const DECLINED: u64 = 2;
+    /// What one more rendezvous adds to the answer word.
+    pub(super) const NEXT: u64 = 4;
+}
+
+/// The engines that a rendezvous can name, by their number.
+const FORCED_ENGINES: [Option<crate::Engine>; 3] = [None, Some(crate::Engine::Xpmem), Some(crate::Engine::Cma)];

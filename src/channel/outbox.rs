@@ -1,0 +1,308 @@
+//! The sending end of a channel.
+
+use super::lending::Lending;
+use super::{Body, Parts, Stats};
+use crate::config::{Engine, Options};
+use crate::copy::{EngineChoice, Verdicts};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{BufMut, Pool};
+use crate::queue::{Producer, Watch};
+use crate::sys::process::Birth;
+use crate::sys::sync::{Ordering, fence};
+use crate::wire::record::{INLINE, Span, kind};
+use crate::wire::segment;
+
+/// Longer messages go in fragments, so that the receiver copies one while the sender copies the next.
+pub(super) const WHOLE: usize = 8 << 10;
+
+/// Where a reserved message is written.
+pub(crate) enum Place {
+    Ring(Span),
+    Pool(BufMut),
+}
+
+pub(crate) struct Outbox {
+    pub(super) queue: Producer,
+    pub(crate) birth: Birth,
+    watch: Watch,
+    /// The longest message that is one record.
+    pub(super) whole: usize,
+    pub(super) stats: Stats,
+    pub(super) max_message: usize,
+    pub(super) max_lent_bytes: usize,
+    pub(super) engine: Option<Engine>,
+    pub(super) single_copy_from: Option<usize>,
+    pub(super) lending: Lending,
+    /// For messages that must be taken whole and are longer than the FIFO. Only this peer sees it.
+    spill: Option<Pool>,
+    pub(super) has_spilled: bool,
+    pub(super) answers: u64,
+    /// The consumer's progress when the last send found no room.
+    stalled_at: Option<u64>,
+    /// The last send waits for room in the socket, which no event announces.
+    pub(super) must_retry: bool,
+    pub(super) has_hung_up: bool,
+    /// Why nothing more can be sent.
+    end: Option<Error>,
+}
+
+impl Outbox {
+    pub(crate) fn new(queue: Producer, max_message: usize, options: &Options) -> Self {
+        Self {
+            birth: Birth::now(),
+            watch: Watch::new(),
+            whole: WHOLE.min(queue.fifo_record()).min(max_message),
+            stats: Stats::default(),
+            max_message,
+            max_lent_bytes: options.max_lent_bytes,
+            engine: options.engine,
+            single_copy_from: options.single_copy_from,
+            lending: Lending::new(&queue),
+            spill: None,
+            has_spilled: false,
+            answers: 0,
+            stalled_at: None,
+            must_retry: false,
+            has_hung_up: false,
+            end: None,
+            queue,
+        }
+    }
+
+    /// Sends a short message if nothing stands in the way. Else it is for a `Transfer`.
+    #[inline(always)]
+    pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
+        let Body::Bytes(bytes) = parts.body else { return None };
+        if !parts.header.is_empty() || bytes.len() > self.whole || self.birth.is_forked() || self.watch.is_due() {
+            return None;
+        }
+        let span = self.queue.claim_at_once(bytes.len())?;
+        self.queue.write(span, 0, bytes);
+        Some(self.commit(span, parts.tag))
+    }
+
+    /// Commits a whole message.
+    #[inline(always)]
+    pub(crate) fn commit(&mut self, span: Span, tag: u8) -> Result<()> {
+        if let Err(end) = self.queue.commit(span, kind::DATA, tag) {
+            return Err(self.finish(end));
+        }
+        self.count(span.len);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&mut self, len: usize) {
+        self.stats.messages_sent += 1;
+        self.stats.bytes_sent = self.stats.bytes_sent.wrapping_add(len as u64);
+    }
+
+    /// Runs a step of sending, and remembers what to wait for if it finds no room.
+    pub(super) fn step<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+        self.birth.check()?;
+        (self.stalled_at, self.must_retry) = (None, false);
+        let mut attempt = || {
+            self.look()?;
+            if let found @ Some(_) = step(self)? {
+                return Ok(found);
+            }
+            // The progress is read first, so that none between the attempt and the sleep is missed.
+            self.stalled_at = Some(self.queue.progress());
+            let gone = self.receiver_gone();
+            step(self)?.map_or_else(|| gone.map_or(Ok(None), Err), |found| Ok(Some(found)))
+        };
+        attempt().map_err(|error| match error.kind() {
+            ErrorKind::Closed | ErrorKind::PeerDied | ErrorKind::Corrupt => self.finish(error),
+            _ => error,
+        })
+    }
+
+    fn look(&mut self) -> Result<()> {
+        if let Some(end) = &self.end {
+            return Err(end.clone());
+        }
+        if self.watch.is_due() && !self.has_hung_up {
+            let now = self.watch.restart();
+            if self.queue.wires.socket.has_hung_up() {
+                self.hang_up();
+            }
+            self.tidy(now)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn receiver_gone(&self) -> Option<Error> {
+        if self.queue.consumer_has_closed() {
+            return Some(ErrorKind::Closed.into());
+        }
+        self.has_hung_up.then(|| ErrorKind::PeerDied.into())
+    }
+
+    pub(crate) fn hang_up(&mut self) {
+        self.has_hung_up = true;
+        self.watch.trip();
+    }
+
+    /// Closes the channel, which reports `end` from now on.
+    #[cold]
+    pub(crate) fn finish(&mut self, end: Error) -> Error {
+        if self.end.is_none() {
+            self.watch.trip();
+            self.queue.close();
+            // The bytes of a rendezvous may be freed next.
+            fence(Ordering::SeqCst); // SYNC: pull
+            self.lending.close();
+            self.spill = None;
+        }
+        self.end.get_or_insert(end).clone()
+    }
+
+    /// Whether a send that found no room may find some now.
+    #[inline]
+    pub(crate) fn may_go_on(&self) -> bool {
+        self.stalled_at != Some(self.queue.progress()) || self.has_hung_up || self.queue.consumer_has_closed()
+    }
+
+    /// Asks to be rung for room. Returns whether it is safe to sleep.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.end.is_none() && !self.has_hung_up && self.stalled_at.is_some_and(|seen| self.queue.arm(seen))
+    }
+
+    pub(crate) fn must_retry(&self) -> bool {
+        self.must_retry
+    }
+
+    pub(super) fn check_length(&self, len: usize) -> Result<()> {
+        if len <= self.max_message {
+            return self.receiver_gone().map_or(Ok(()), Err);
+        }
+        Err(Error::new(
+            ErrorKind::TooLarge,
+            format_args!(
+                "a message of {len} bytes is over the receiver's limit of {}; \
+                 split it, or raise Config::max_message on the receiving side",
+                self.max_message
+            ),
+        ))
+    }
+
+    /// Room for a message of `len` bytes that the caller writes.
+    pub(crate) fn reserve(&mut self, len: usize) -> Result<Option<Place>> {
+        self.step(|this| {
+            this.check_length(len)?;
+            if len <= this.queue.fastbox_record() || len <= this.queue.largest_record() {
+                return Ok(this.queue.claim(len)?.map(Place::Ring));
+            }
+            Ok(this.spill(len)?.map(Place::Pool))
+        })
+    }
+
+    pub(crate) fn reserved(&self, span: Span) -> &[u8] {
+        self.queue.reserved(span)
+    }
+
+    pub(crate) fn reserved_mut(&mut self, span: Span) -> &mut [u8] {
+        self.queue.reserve(span)
+    }
+
+    pub(crate) fn shorten(&mut self, span: Span, len: usize) -> Span {
+        self.queue.shorten(span, len)
+    }
+
+    /// A buffer for a copy of a message, if it could be lent now. It stands in for the FIFO, so
+    /// not many more bytes may be on their way than that holds.
+    pub(super) fn spill(&mut self, len: usize) -> Result<Option<BufMut>> {
+        let limit = self.max_lent_bytes.min(2 * self.queue.capacity());
+        if self.lending.admit(&self.queue, len, limit)?.is_none() || self.queue.claim(INLINE)?.is_none() {
+            return Ok(None);
+        }
+        let pool = self.spill.take().map_or_else(Pool::new, Ok)?;
+        self.has_spilled = true;
+        self.spill.insert(pool).alloc(len).map(Some)
+    }
+
+    /// Gives back memory that a burst left behind.
+    pub(crate) fn tidy(&mut self, now: u64) -> Result<()> {
+        self.queue.tidy(now)?;
+        if !std::mem::take(&mut self.has_spilled) && !self.queue.is_untidy() {
+            self.spill.take_if(|pool| pool.stats().buffers() == 0);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_untidy(&self) -> bool {
+        self.end.is_none() && (self.queue.is_untidy() || self.spill.is_some())
+    }
+
+    /// What the receiver has found out about reading this process's memory.
+    pub(super) fn verdicts(&self) -> Verdicts {
+        Verdicts::from_bits(self.queue.wires.peer.load(segment::VERDICTS) as u32)
+    }
+
+    /// The engine for a message of `len` bytes in a send of this style.
+    pub(crate) fn engine_for(&self, len: usize, style: super::Style) -> Result<EngineChoice> {
+        self.birth.check()?;
+        Ok(match self.plain_because(len, style) {
+            Some(reason) => EngineChoice::new(Engine::Plain, reason),
+            None => self.verdicts().choice(self.engine),
+        })
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        let most = self.max_message;
+        Limits {
+            fastbox: self.queue.fastbox_record().min(self.whole),
+            in_place: self.whole,
+            fifo: self.fifo_message().min(most),
+            message: most,
+        }
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        Stats { wakeups_sent: self.queue.rings(), fifo_bytes: self.queue.fifo_in_use() as u64, ..self.stats }
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        if !self.birth.is_forked() {
+            self.finish(ErrorKind::Closed.into());
+        }
+    }
+}
+
+/// The longest message on each path to one peer, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    fastbox: usize,
+    in_place: usize,
+    fifo: usize,
+    message: usize,
+}
+
+impl Limits {
+    /// Shares one cache line with its record's header, and is received without an allocation.
+    pub fn inline(&self) -> usize {
+        INLINE.min(self.message)
+    }
+
+    /// Stays in the fastbox, on a quiet connection.
+    pub fn fastbox(&self) -> usize {
+        self.fastbox
+    }
+
+    /// Is one record, which the receiver can read in place. Longer ones go in fragments.
+    pub fn in_place(&self) -> usize {
+        self.in_place
+    }
+
+    /// Fits an empty FIFO, so that its send need not wait for the receiver.
+    pub fn fifo(&self) -> usize {
+        self.fifo
+    }
+
+    /// Is accepted at all.
+    pub fn message(&self) -> usize {
+        self.message
+    }
+}

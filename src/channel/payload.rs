@@ -1,0 +1,143 @@
+//! What can be sent.
+
+use std::io::IoSlice;
+
+use super::{Message, MessageRef};
+use crate::memory::Buf;
+
+/// Something that can be sent. It is borrowed, so it is still there if the send fails.
+///
+/// | payload | what the receiver gets |
+/// |---|---|
+/// | `&[u8]`, `&[u8; N]`, `&Vec<u8>`, `&str`, `&String` | a copy |
+/// | `&[IoSlice]`, `&[IoSlice; N]` | a copy of all the pieces, as one message |
+/// | [`&Message`](Message), [`MessageRef`] | a copy, with its tag and its header |
+/// | [`&Buf`](Buf) | the buffer itself, on loan |
+/// | `(&[u8], &Buf)`, `(&[u8; N], &Buf)` | the buffer, and a copy of the first as [`Message::header`] |
+/// | `(u8, payload)` | the payload, with this [`Message::tag`] in place of 0 |
+pub trait Payload: Copy + sealed::Sealed {}
+
+impl<T: Copy + sealed::Sealed> Payload for T {}
+
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    Bytes(&'a [u8]),
+    Pieces(&'a [IoSlice<'a>]),
+    Lent(&'a Buf),
+}
+
+#[derive(Clone, Copy)]
+pub struct Parts<'a> {
+    pub(crate) tag: u8,
+    pub(crate) header: &'a [u8],
+    pub(crate) body: Body<'a>,
+}
+
+impl<'a> Parts<'a> {
+    #[inline(always)]
+    pub(crate) fn of(payload: &'a impl Payload) -> Self {
+        payload.parts()
+    }
+
+    #[inline(always)]
+    pub(crate) fn plain(body: Body<'a>) -> Self {
+        Self { tag: 0, header: &[], body }
+    }
+
+    /// The length of header and body together.
+    pub(super) fn len(&self) -> usize {
+        let body = match self.body {
+            Body::Bytes(bytes) => bytes.len(),
+            Body::Pieces(pieces) => pieces.iter().fold(0, |sum: usize, piece| sum.saturating_add(piece.len())),
+            Body::Lent(buffer) => buffer.size(),
+        };
+        body.saturating_add(self.header.len())
+    }
+
+    fn piece(&self, index: usize) -> &'a [u8] {
+        match (index, self.body) {
+            (0, _) => self.header,
+            (_, Body::Bytes(bytes)) => bytes,
+            (_, Body::Pieces(pieces)) => &pieces[index - 1],
+            (_, Body::Lent(buffer)) => buffer,
+        }
+    }
+}
+
+/// A place in the bytes of header and body.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Gather {
+    piece: usize,
+    offset: usize,
+}
+
+impl Gather {
+    /// Passes the next `len` bytes to `write`, each run with its offset among them.
+    #[inline]
+    pub(super) fn next(&mut self, parts: &Parts<'_>, len: usize, mut write: impl FnMut(usize, &[u8])) {
+        let mut done = 0;
+        while done < len {
+            let rest = &parts.piece(self.piece)[self.offset..];
+            if rest.is_empty() {
+                *self = Self { piece: self.piece + 1, offset: 0 };
+                continue;
+            }
+            let run = &rest[..rest.len().min(len - done)];
+            write(done, run);
+            self.offset += run.len();
+            done += run.len();
+        }
+    }
+}
+
+mod sealed {
+    use super::Parts;
+
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be sent as a fastbox payload",
+        note = "send a reference, such as `&vec`, `&string` or `&buffer.freeze()`; a tag is a `u8`"
+    )]
+    pub trait Sealed {
+        fn parts(&self) -> Parts<'_>;
+    }
+
+    /// A payload that can be given a tag.
+    pub trait Untagged: Sealed {}
+}
+
+impl<T: sealed::Untagged> sealed::Sealed for (u8, T) {
+    #[inline(always)]
+    fn parts(&self) -> Parts<'_> {
+        Parts { tag: self.0, ..self.1.parts() }
+    }
+}
+
+macro_rules! payloads {
+    ($([$($generics:tt)*] $type:ty, |$this:ident| $parts:expr;)*) => {$(
+        impl<$($generics)*> sealed::Untagged for $type {}
+
+        impl<$($generics)*> sealed::Sealed for $type {
+            #[inline(always)]
+            fn parts(&self) -> Parts<'_> {
+                let $this = *self;
+                $parts
+            }
+        }
+    )*};
+}
+
+payloads! {
+    [] &[u8], |bytes| Parts::plain(Body::Bytes(bytes));
+    [const N: usize] &[u8; N], |bytes| Parts::plain(Body::Bytes(bytes));
+    [] &Vec<u8>, |bytes| Parts::plain(Body::Bytes(bytes));
+    [] &str, |text| Parts::plain(Body::Bytes(text.as_bytes()));
+    [] &String, |text| Parts::plain(Body::Bytes(text.as_bytes()));
+    [] &[IoSlice<'_>], |pieces| Parts::plain(Body::Pieces(pieces));
+    [const N: usize] &[IoSlice<'_>; N], |pieces| Parts::plain(Body::Pieces(pieces));
+    [] &Vec<IoSlice<'_>>, |pieces| Parts::plain(Body::Pieces(pieces));
+    [] &Buf, |buffer| Parts::plain(Body::Lent(buffer));
+    [] (&[u8], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
+    [const N: usize] (&[u8; N], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
+    [] &Message, |message| message.as_message_ref().into_parts();
+    [] MessageRef<'_>, |message| message.into_parts();
+}

@@ -1,0 +1,218 @@
+//! One message on its way out: the choice of its path, and its steps along it.
+
+use super::borrowing::LOAN_WORDS;
+use super::outbox::WHOLE;
+use super::payload::Gather;
+use super::{Body, FORCED_ENGINES, Outbox, Parts, answer};
+use crate::config::Engine;
+use crate::error::Result;
+use crate::memory::Buf;
+use crate::queue::Room;
+use crate::sys::Sent;
+use crate::wire::record::{INLINE, kind};
+use crate::wire::segment::word;
+
+const LONGEST_FRAGMENT: usize = 32 << 10;
+/// A buffer up to this length is copied: that costs less than lending it.
+const COPIED_BUFFER: usize = INLINE;
+
+/// What the caller of a send will put up with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// It may give up at any time, so nothing begins that cannot finish at once.
+    AllOrNothing,
+    /// It stays until the end.
+    Blocking,
+    /// It keeps the bytes until the end, but may be busy elsewhere.
+    Started,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Fresh,
+    Offered,
+    Declined,
+    Streaming { sent: usize },
+}
+
+pub(crate) struct Transfer {
+    style: Style,
+    stage: Stage,
+    gather: Gather,
+}
+
+impl Transfer {
+    pub(crate) fn new(style: Style) -> Self {
+        Self { style, stage: Stage::Fresh, gather: Gather::default() }
+    }
+
+    /// Whether the receiver has seen a part of it, so that it cannot be given up.
+    pub(crate) fn has_begun(&self) -> bool {
+        matches!(self.stage, Stage::Offered | Stage::Streaming { .. })
+    }
+}
+
+/// Short fragments let the receiver start early, and long ones cost less.
+fn fragment_for(len: usize) -> usize {
+    (len / 8).clamp(WHOLE / 2, LONGEST_FRAGMENT) & !63
+}
+
+impl Outbox {
+    /// Takes the transfer as far as it can go now, and returns whether it is done. Every call for
+    /// one transfer has the same parts.
+    pub(crate) fn advance(&mut self, parts: &Parts<'_>, transfer: &mut Transfer) -> Result<bool> {
+        let len = parts.len();
+        let done = self.step(|this| {
+            let is_done = match transfer.stage {
+                Stage::Fresh => this.begin(parts, len, transfer)?,
+                Stage::Offered => this.hear_answer(parts, len, transfer)?,
+                Stage::Declined | Stage::Streaming { .. } => this.stream(parts, len, transfer)?,
+            };
+            Ok(is_done.then_some(()))
+        })?;
+        Ok(done.map(|()| self.count(len)).is_some())
+    }
+
+    fn begin(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
+        self.check_length(len)?;
+        if let Body::Lent(buffer) = parts.body {
+            buffer.check_owner()?;
+            let is_worth_it = buffer.size() > COPIED_BUFFER || !parts.header.is_empty();
+            if is_worth_it && buffer.offset() % 8 == 0 && self.is_one_record(LOAN_WORDS * 8 + parts.header.len()) {
+                return self.lend(buffer, parts.tag, parts.header, 0);
+            }
+        }
+        if parts.header.is_empty() && len <= self.whole && self.is_one_record(len) {
+            let Some(span) = self.queue.claim(len)? else { return Ok(false) };
+            transfer.gather.next(parts, len, |at, bytes| self.queue.write(span, at, bytes));
+            return self.queue.commit(span, kind::DATA, parts.tag).map(|()| true);
+        }
+        if let (Body::Bytes(bytes), [], None) = (parts.body, parts.header, self.plain_because(len, transfer.style))
+            && (self.engine.is_some() || self.verdicts().candidate(None).is_some())
+        {
+            return self.offer(bytes, parts.tag, transfer);
+        }
+        if transfer.style == Style::AllOrNothing {
+            let piece = fragment_for(len).min(self.queue.largest_record());
+            match self.queue.room_for(len, piece)? {
+                Room::Now => {}
+                Room::Later => return Ok(false),
+                Room::Never => return self.copy_and_lend(parts, len),
+            }
+        }
+        self.stream(parts, len, transfer)
+    }
+
+    fn is_one_record(&mut self, len: usize) -> bool {
+        len <= self.queue.fastbox_record() || len <= self.queue.largest_record()
+    }
+
+    /// Why a message does not go by a single copy, even where one is possible.
+    pub(super) fn plain_because(&self, len: usize, style: Style) -> Option<&'static str> {
+        match (self.engine, self.single_copy_from, style) {
+            (Some(Engine::Plain), ..) => Some("the configuration forces it"),
+            (.., Style::AllOrNothing) => Some("a send that may give up cannot wait for the receiver to pull"),
+            _ if len <= self.whole => Some("the message is a single record"),
+            (_, Some(from), _) => (len < from).then_some("the message is shorter than single_copy_from"),
+            (Some(_), ..) => None,
+            (.., Style::Blocking) => Some("while the sender waits, both cores copying at once is the fastest"),
+            (.., Style::Started) => (len <= self.fifo_message()).then_some("the message fits the FIFO"),
+        }
+    }
+
+    /// The longest message that an empty FIFO surely takes whole.
+    pub(super) fn fifo_message(&self) -> usize {
+        let piece = fragment_for(self.queue.fifo_size() / 2).min(self.queue.fifo_record());
+        self.queue.fifo_capacity(piece).max(self.whole)
+    }
+
+    fn stream(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
+        let piece = fragment_for(len).min(self.queue.largest_record());
+        let mut sent = match transfer.stage {
+            Stage::Streaming { sent } => sent,
+            _ if self.put_words(kind::START, parts.tag, [parts.header.len(), len - parts.header.len()])? => 0,
+            _ => return Ok(false),
+        };
+        while sent < len {
+            transfer.stage = Stage::Streaming { sent };
+            let Some(span) = self.queue.claim(piece.min(len - sent))? else { return Ok(false) };
+            transfer.gather.next(parts, span.len, |at, bytes| self.queue.write(span, at, bytes));
+            self.queue.commit(span, kind::FRAGMENT, 0)?;
+            sent += span.len;
+        }
+        Ok(true)
+    }
+
+    fn put_words<const N: usize>(&mut self, kind: u8, tag: u8, words: [usize; N]) -> Result<bool> {
+        let Some(span) = self.queue.claim(N * 8)? else { return Ok(false) };
+        self.queue.write(span, 0, bytemuck::cast_slice(&words));
+        self.queue.commit(span, kind, tag).map(|()| true)
+    }
+
+    fn offer(&mut self, bytes: &[u8], tag: u8, transfer: &mut Transfer) -> Result<bool> {
+        let engine = FORCED_ENGINES.iter().position(|&engine| engine == self.engine).unwrap_or(0);
+        // The answer, and not the ring, tells whether a rendezvous arrived.
+        if self.put_words(kind::RENDEZVOUS, tag, [bytes.as_ptr().expose_provenance(), bytes.len(), engine])? {
+            self.answers += answer::NEXT;
+            transfer.stage = Stage::Offered;
+        }
+        Ok(false)
+    }
+
+    fn hear_answer(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
+        match self.queue.reported(word::ANSWER).wrapping_sub(self.answers) {
+            answer::PULLED => {
+                self.stats.single_copies_sent += 1;
+                Ok(true)
+            }
+            answer::DECLINED => {
+                transfer.stage = Stage::Declined;
+                match self.engine {
+                    Some(forced) => Err(self.verdicts().unavailable(forced)),
+                    None => self.stream(parts, len, transfer),
+                }
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn copy_and_lend(&mut self, parts: &Parts<'_>, len: usize) -> Result<bool> {
+        let header_len = parts.header.len();
+        let padded = header_len.next_multiple_of(8);
+        let Some(mut copy) = self.spill(len - header_len + padded)? else { return Ok(false) };
+        let mut gather = Gather::default();
+        for (start, len) in [(0, header_len), (padded, len - header_len)] {
+            gather.next(parts, len, |at, bytes| copy[start + at..][..bytes.len()].copy_from_slice(bytes));
+        }
+        self.lend(&copy.freeze().slice(padded..), parts.tag, &[], header_len)
+    }
+
+    fn lend(&mut self, buffer: &Buf, tag: u8, header: &[u8], header_in_chunk: usize) -> Result<bool> {
+        let Some(slot) = self.lending.admit(&self.queue, buffer.size(), self.max_lent_bytes)? else {
+            return Ok(false);
+        };
+        let Some(span) = self.queue.claim(LOAN_WORDS * 8 + header.len())? else { return Ok(false) };
+        // The descriptor goes out once the record is sure to follow.
+        let chunk_slot = match self.lending.introduce(&self.queue, buffer)? {
+            Ok(chunk_slot) => chunk_slot,
+            Err(Sent::HungUp) => {
+                self.hang_up();
+                return Ok(false);
+            }
+            Err(_) => {
+                self.must_retry = true;
+                return Ok(false);
+            }
+        };
+        let serial = buffer.chunk().serial as usize;
+        let words: [usize; LOAN_WORDS] = [serial, chunk_slot << 32 | slot, buffer.offset(), buffer.size(), header_in_chunk];
+        self.queue.write(span, 0, bytemuck::cast_slice(&words));
+        self.queue.write(span, LOAN_WORDS * 8, header);
+        // `buffer` keeps the memory until the ledger does. The ledger also ends a loan that the
+        // receiver closed before, so it is booked whatever the commit says.
+        let committed = self.queue.commit(span, kind::LOAN, tag);
+        self.lending.record(buffer, chunk_slot, slot);
+        self.stats.loans_sent += u64::from(committed.is_ok());
+        committed.map(|()| true)
+    }
+}

@@ -1,0 +1,107 @@
+//! The server's side of a name.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Link;
+use super::handshake::Host;
+use super::lobby::Lobby;
+use crate::config::Config;
+use crate::error::Result;
+use crate::sys::process::Birth;
+use crate::sys::sync::Mutex;
+use crate::sys::{Deadline, Poller, lock};
+
+/// Accepts [`Link`]s under a name.
+///
+/// A name of up to 99 bytes lives in the network namespace, and goes with the listener. A name with
+/// a `/` in it is a path, which works between containers that share the folder.
+///
+/// ```
+/// use fastbox::{Link, Listener};
+///
+/// let name = format!("greeter-{}", std::process::id());
+/// let listener = Listener::bind(&name)?;
+/// let client = std::thread::spawn(move || Link::connect(&name)?.send("hello"));
+/// assert_eq!(&*listener.accept()?.recv()?, b"hello");
+/// # client.join().unwrap()
+/// ```
+pub struct Listener {
+    lobby: Mutex<Lobby>,
+    poller: Arc<Poller>,
+    host: Host,
+    name: String,
+    birth: Birth,
+}
+
+impl Listener {
+    /// Takes `name`. That fails with `NameInUse` while another listener has it. A path that a dead
+    /// one left behind is taken over.
+    pub fn bind(name: &str) -> Result<Self> {
+        Self::bind_with(name, &Config::new())
+    }
+
+    /// [`bind`](Self::bind) with options, which apply to every link that is accepted.
+    pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
+        let (host, mut lobby) = (Host::for_links(config.resolve()?), Lobby::new()?);
+        lobby.open_door(name, &host)?;
+        let poller = lobby.poller().clone();
+        Ok(Self { lobby: Mutex::new(lobby), poller, host, name: name.to_owned(), birth: Birth::now() })
+    }
+
+    /// Waits for the next client.
+    ///
+    /// A client that is silent, dies or talks nonsense is passed over. One that is refused, as
+    /// another user or for its version, is an error. The listener works on after every error.
+    pub fn accept(&self) -> Result<Link> {
+        self.accept_by(Deadline::Never)
+    }
+
+    /// Like [`accept`](Self::accept), but it fails with `WouldBlock` if no client waits.
+    pub fn try_accept(&self) -> Result<Link> {
+        self.accept_by(Deadline::Now)
+    }
+
+    /// Like [`accept`](Self::accept), but it waits no longer than `timeout`.
+    pub fn accept_timeout(&self, timeout: Duration) -> Result<Link> {
+        self.accept_by(Deadline::after(timeout))
+    }
+
+    /// Whether it is now safe to sleep until the descriptor is readable. If not, try to accept.
+    pub fn arm(&self) -> bool {
+        !self.birth.is_forked() && !lock(&self.lobby).has_postponed()
+    }
+
+    fn accept_by(&self, deadline: Deadline) -> Result<Link> {
+        self.birth.check()?;
+        loop {
+            let mut lobby = lock(&self.lobby);
+            let visitor = match lobby.take_postponed() {
+                None => lobby.next(&self.host)?,
+                postponed => postponed,
+            };
+            if let Some(visitor) = visitor
+                && let Some(connection) = lobby.welcome(visitor, &self.host)?
+            {
+                return Link::new(connection, &self.host.options);
+            }
+            let must_retry = lobby.has_postponed();
+            drop(lobby);
+            deadline.check()?;
+            if must_retry {
+                crate::sys::process::sleep_until(deadline.or_retry());
+            } else {
+                self.poller.wait(deadline)?;
+            }
+        }
+    }
+}
+
+super::pollable!(Listener, |listener| listener.poller.descriptor());
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,251 @@
+//! A connection between two processes, and how two processes meet.
+
+pub(crate) mod handshake;
+mod listener;
+pub(crate) mod lobby;
+mod receiver;
+mod reservation;
+mod sender;
+mod wait;
+
+use std::fmt;
+use std::time::Duration;
+#[cfg(not(fastbox_loom))]
+use std::{os::unix::net::UnixStream, process::{Child, Command}};
+
+pub use listener::Listener;
+pub use receiver::Receiver;
+pub use reservation::Reservation;
+pub use sender::Sender;
+
+use crate::channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
+use crate::config::{Config, Options};
+use crate::copy::EngineChoice;
+use crate::error::Result;
+use crate::sys::{Credentials, Deadline, Socket};
+use handshake::{Connection, Host};
+
+/// A two-way connection to one other process.
+///
+/// Messages arrive once, whole and in order. Dropping a link closes it: the peer receives what was
+/// sent, and then [`Closed`](crate::ErrorKind::Closed).
+///
+/// ```
+/// use fastbox::Link;
+///
+/// let (mut left, mut right) = Link::pair()?;
+/// left.send("hello")?;
+/// assert_eq!(&*right.recv()?, b"hello");
+/// # Ok::<(), fastbox::Error>(())
+/// ```
+pub struct Link {
+    sender: Sender,
+    receiver: Receiver,
+}
+
+impl Link {
+    /// Connects to the [`Listener`] of this name, and returns once that has accepted.
+    ///
+    /// It fails at once with `NotFound` if nobody listens.
+    pub fn connect(name: &str) -> Result<Self> {
+        Self::connect_with(name, &Config::new())
+    }
+
+    /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
+    /// than `timeout` in all.
+    pub fn connect_timeout(name: &str, timeout: Duration) -> Result<Self> {
+        Self::connect_with(name, &Config::new().timeout(timeout))
+    }
+
+    /// [`connect`](Self::connect) with options.
+    pub fn connect_with(name: &str, config: &Config) -> Result<Self> {
+        let host = Host::for_links(config.resolve()?);
+        let deadline = Deadline::within(host.options.timeout);
+        let waits_for_name = host.options.timeout.is_some();
+        let socket = loop {
+            match handshake::dial(name, waits_for_name, deadline)? {
+                Some(socket) => break socket,
+                None => crate::sys::process::sleep_until(deadline.or_retry()),
+            }
+        };
+        Self::meet(socket, &host, deadline)
+    }
+
+    /// Two ends of one link, for threads and tests.
+    pub fn pair() -> Result<(Self, Self)> {
+        Self::pair_with(&Config::new())
+    }
+
+    /// [`pair`](Self::pair) with options, for both ends.
+    pub fn pair_with(config: &Config) -> Result<(Self, Self)> {
+        let host = Host::for_links(config.resolve()?);
+        let [one, other] = handshake::pair(&host)?;
+        Ok((Self::new(one, &host.options)?, Self::new(other, &host.options)?))
+    }
+
+    fn meet(socket: Socket, host: &Host, deadline: Deadline) -> Result<Self> {
+        Self::new(handshake::call(socket, host, deadline)?, &host.options)
+    }
+
+    fn new(connection: Connection, options: &Options) -> Result<Self> {
+        let (outbox, inbox) = connection.channels(options, None)?;
+        let credentials = connection.credentials;
+        Ok(Self {
+            sender: Sender::new(outbox, &connection.outgoing, credentials, options),
+            receiver: Receiver::new(inbox, credentials, options),
+        })
+    }
+
+    /// The two directions, each of which can go to a thread of its own and be dropped on its own.
+    pub fn split(self) -> (Sender, Receiver) {
+        (self.sender, self.receiver)
+    }
+
+    /// The two directions, borrowed.
+    pub fn halves(&mut self) -> (&mut Sender, &mut Receiver) {
+        (&mut self.sender, &mut self.receiver)
+    }
+
+    /// Who the peer is.
+    pub fn credentials(&self) -> Credentials {
+        self.sender.credentials()
+    }
+
+    /// The counters of both directions.
+    pub fn stats(&self) -> Stats {
+        self.sender.stats().plus(self.receiver.stats())
+    }
+}
+
+#[cfg(not(fastbox_loom))]
+impl Link {
+    /// Starts `command`, and returns once that has called [`from_parent`](Self::from_parent).
+    ///
+    /// If it ends without doing so, that is an error. After an error the child is killed and reaped.
+    pub fn spawn(command: Command) -> Result<(Self, Child)> {
+        Self::spawn_with(command, &Config::new())
+    }
+
+    /// [`spawn`](Self::spawn) with options, for this side.
+    pub fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
+        let host = Host::for_links(config.resolve()?);
+        let (socket, mut child) = crate::sys::child::spawn(command)?;
+        match Self::meet(socket, &host, Deadline::within(host.options.timeout)) {
+            Ok(link) => Ok((link, child)),
+            Err(error) => {
+                // It may have ended already.
+                let _ = child.kill();
+                let status = child.wait().map_or_else(|cause| cause.to_string(), |status| status.to_string());
+                Err(crate::Error::new(
+                    error.kind(),
+                    format_args!("the child ({status}) made no link with Link::from_parent: {error}"),
+                ))
+            }
+        }
+    }
+
+    /// The link to the process that started this one with [`spawn`](Self::spawn).
+    pub fn from_parent() -> Result<Self> {
+        Self::from_parent_with(&Config::new())
+    }
+
+    /// [`from_parent`](Self::from_parent) with options.
+    pub fn from_parent_with(config: &Config) -> Result<Self> {
+        let host = Host::for_links(config.resolve()?);
+        Self::meet(crate::sys::child::inherited()?, &host, Deadline::within(host.options.timeout))
+    }
+
+    /// Meets the peer over a socket, and returns once that has done the same with the other end.
+    ///
+    /// The socket is closed afterwards, so copies of it that a `fork` left around do no harm.
+    pub fn from_socket(socket: UnixStream) -> Result<Self> {
+        Self::from_socket_with(socket, &Config::new())
+    }
+
+    /// [`from_socket`](Self::from_socket) with options.
+    pub fn from_socket_with(socket: UnixStream, config: &Config) -> Result<Self> {
+        let host = Host::for_links(config.resolve()?);
+        Self::meet(Socket::from_user(socket.into())?, &host, Deadline::within(host.options.timeout))
+    }
+}
+
+/// Gives a link the methods of one of its halves.
+macro_rules! forward {
+    ($half:ident: $type:ident { $($name:ident$(<$generic:ident>)?($($argument:ident: $kind:ty),*) -> $result:ty;)* }) => {
+        impl Link {$(
+            #[doc = concat!("See [`", stringify!($type), "::", stringify!($name), "`].")]
+            #[inline(always)]
+            pub fn $name$(<$generic>)?(&mut self, $($argument: $kind),*) -> Result<$result> {
+                self.$half.$name($($argument),*)
+            }
+        )*}
+    };
+}
+
+forward!(sender: Sender {
+    send(payload: impl Payload) -> ();
+    try_send(payload: impl Payload) -> ();
+    send_timeout(payload: impl Payload, timeout: Duration) -> ();
+    reserve(len: usize) -> Reservation<'_>;
+    reserve_timeout(len: usize, timeout: Duration) -> Reservation<'_>;
+});
+
+forward!(receiver: Receiver {
+    recv() -> Message;
+    try_recv() -> Message;
+    recv_timeout(timeout: Duration) -> Message;
+    recv_into(buffer: &mut [u8]) -> usize;
+    recv_into_timeout(buffer: &mut [u8], timeout: Duration) -> usize;
+    recv_with<R>(read: impl FnOnce(MessageRef<'_>) -> R) -> R;
+    recv_with_timeout<R>(timeout: Duration, read: impl FnOnce(MessageRef<'_>) -> R) -> R;
+    peek() -> Preview;
+    peek_timeout(timeout: Duration) -> Preview;
+    pull_engine() -> EngineChoice;
+});
+
+impl Link {
+    /// See [`Sender::send_engine`].
+    pub fn send_engine(&self, len: usize) -> Result<EngineChoice> {
+        self.sender.send_engine(len)
+    }
+
+    /// See [`Sender::limits`].
+    pub fn limits(&self) -> Limits {
+        self.sender.limits()
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").field("peer", &self.credentials()).finish_non_exhaustive()
+    }
+}
+
+/// Implements `AsFd` and `AsRawFd` by way of an expression that gives a `Descriptor`.
+macro_rules! pollable {
+    ($type:ty, |$this:ident| $descriptor:expr) => {
+        #[cfg(not(fastbox_loom))]
+        impl std::os::fd::AsFd for $type {
+            /// For `poll` or `epoll`: wait until it is readable, but only after `arm` said so.
+            /// Never read it.
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.descriptor().as_fd()
+            }
+        }
+
+        #[cfg(not(fastbox_loom))]
+        impl std::os::fd::AsRawFd for $type {
+            fn as_raw_fd(&self) -> std::os::fd::RawFd {
+                std::os::fd::AsFd::as_fd(self).as_raw_fd()
+            }
+        }
+
+        impl $type {
+            pub(crate) fn descriptor(&self) -> &$crate::sys::Descriptor {
+                let $this = self;
+                $descriptor
+            }
+        }
+    };
+}
+pub(crate) use pollable;

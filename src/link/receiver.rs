@@ -1,0 +1,228 @@
+//! The receiving half of a link.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::wait::{Half, Waiter};
+use crate::channel::{Arrival, Direct, Inbox, Message, MessageRef, Preview, Stats};
+use crate::config::{Engine, Options};
+use crate::copy::EngineChoice;
+use crate::error::{ErrorKind, Result};
+use crate::queue::{Pace, Record, Watch};
+use crate::sys::{Credentials, Deadline, Socket};
+
+/// The receiving half of a [`Link`](super::Link). Dropping it closes this direction.
+///
+/// After the last message, every call fails with [`Closed`](ErrorKind::Closed) or
+/// [`PeerDied`](ErrorKind::PeerDied).
+pub struct Receiver {
+    inbox: Inbox,
+    waiter: Waiter,
+    pace: Pace,
+    watch: Watch,
+    engine: Option<Engine>,
+    credentials: Credentials,
+}
+
+impl Half for Inbox {
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.has_record()
+    }
+
+    fn arm(&mut self) -> bool {
+        Inbox::arm(self)
+    }
+
+    fn socket(&self) -> &Socket {
+        self.mailbox.socket()
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        match Inbox::drain(self) {
+            // Messages ahead of the descriptor that cannot be received still can.
+            Err(_) if self.has_record() || self.sender_is_gone() => Ok(()),
+            drained => drained,
+        }
+    }
+}
+
+impl Receiver {
+    pub(super) fn new(inbox: Inbox, credentials: Credentials, options: &Options) -> Self {
+        let (waiter, pace, watch) = (Waiter::new(options), Pace::default(), Watch::new());
+        Self { inbox, waiter, pace, watch, engine: options.engine, credentials }
+    }
+
+    /// Waits for the next message.
+    #[inline(always)]
+    pub fn recv(&mut self) -> Result<Message> {
+        self.recv_timeout(Duration::MAX)
+    }
+
+    /// The next message, or `WouldBlock` if it is not there yet.
+    #[inline(always)]
+    pub fn try_recv(&mut self) -> Result<Message> {
+        self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Waits for the next message, but no longer than `timeout`. What has arrived of a long message
+    /// by then is kept for the next call.
+    #[inline(always)]
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Message> {
+        match self.whole(timeout) {
+            Some(record) => self.inbox.own(record),
+            None => self.recv_slowly(timeout),
+        }
+    }
+
+    fn recv_slowly(&mut self, timeout: Duration) -> Result<Message> {
+        match self.poll(timeout, Inbox::next)? {
+            Arrival::InPlace(record) => self.inbox.own(record),
+            Arrival::Owned(message) => Ok(message),
+        }
+    }
+
+    /// Waits for the next message, copies it to the start of `buffer` and returns its length. A
+    /// long one goes there piece by piece, with no copy in between. A header comes before its body.
+    ///
+    /// If `buffer` is too small, the message stays, and [`Error::needed`](crate::Error::needed)
+    /// gives its length.
+    #[inline(always)]
+    pub fn recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.recv_into_timeout(buffer, Duration::MAX)
+    }
+
+    /// Like [`recv_into`](Self::recv_into), but it waits no longer than `timeout`, which may be
+    /// zero. So a long message is put together first, and then copied.
+    #[inline(always)]
+    pub fn recv_into_timeout(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<usize> {
+        match self.whole(timeout) {
+            Some(record) => self.inbox.copy(record, buffer),
+            None => self.recv_into_slowly(buffer, timeout),
+        }
+    }
+
+    fn recv_into_slowly(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<usize> {
+        let mut direct = (timeout == Duration::MAX).then(Direct::default);
+        let received = self.poll(timeout, |inbox| inbox.next_into(buffer, direct.as_mut()));
+        received.map_err(|error| if direct.is_some_and(|direct| direct.has_begun()) { self.inbox.finish(error) } else { error })
+    }
+
+    /// Waits for the next message, and lets `read` see it where it arrived.
+    ///
+    /// ```
+    /// # let (mut link, mut peer) = fastbox::Link::pair()?;
+    /// # peer.send(&[1, 2, 3])?;
+    /// let sum: u8 = link.recv_with(|message| message.iter().sum())?;
+    /// # assert_eq!(sum, 6);
+    /// # Ok::<(), fastbox::Error>(())
+    /// ```
+    #[inline(always)]
+    pub fn recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
+        self.recv_with_timeout(Duration::MAX, read)
+    }
+
+    /// Like [`recv_with`](Self::recv_with), but it waits no longer than `timeout`, which may be zero.
+    #[inline]
+    pub fn recv_with_timeout<R>(&mut self, timeout: Duration, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
+        let record = match self.whole(timeout) {
+            Some(record) => record,
+            None => match self.poll(timeout, Inbox::next)? {
+                Arrival::InPlace(record) => record,
+                Arrival::Owned(message) => return Ok(read(message.as_message_ref())),
+            },
+        };
+        Ok(self.inbox.read(record, read))
+    }
+
+    /// Waits until the next message has begun to arrive, and leaves it there.
+    pub fn peek(&mut self) -> Result<Preview> {
+        self.peek_timeout(Duration::MAX)
+    }
+
+    /// Like [`peek`](Self::peek), but it waits no longer than `timeout`, which may be zero.
+    pub fn peek_timeout(&mut self, timeout: Duration) -> Result<Preview> {
+        self.poll(timeout, Inbox::preview)
+    }
+
+    /// A short message that is there, or that comes in a moment.
+    #[inline(always)]
+    fn whole(&mut self, timeout: Duration) -> Option<Record> {
+        if self.inbox.birth.is_forked() {
+            return None;
+        }
+        if !self.inbox.has_record() && !timeout.is_zero() {
+            self.pace.caught_up(self.inbox.received(), &self.waiter.spinner);
+            self.waiter.spinner.eagerly(|| self.inbox.has_record());
+        }
+        self.inbox.whole()
+    }
+
+    fn poll<T>(&mut self, timeout: Duration, mut attempt: impl FnMut(&mut Inbox) -> Result<Option<T>>) -> Result<T> {
+        self.inbox.birth.check()?;
+        let mut deadline = None;
+        loop {
+            if let Some(found) = attempt(&mut self.inbox)? {
+                return Ok(found);
+            }
+            if self.watch.is_due() {
+                self.watch.restart();
+                self.inbox.mailbox.has_hung_up |= self.inbox.socket().has_hung_up();
+                Half::drain(&mut self.inbox)?;
+                continue;
+            }
+            let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
+            deadline.check()?;
+            self.waiter.wait(&mut self.inbox, deadline)?;
+        }
+    }
+
+    /// Asks the sender to make the descriptor readable with its next message. Returns whether it is
+    /// now safe to sleep on it. If not, receive first.
+    ///
+    /// ```
+    /// # use fastbox::ErrorKind;
+    /// # fn sleep_until_readable(_: &impl std::os::fd::AsFd) {}
+    /// # let (link, mut peer) = fastbox::Link::pair()?;
+    /// # let (_, mut receiver) = link.split();
+    /// # peer.send("hello")?;
+    /// let message = loop {
+    ///     match receiver.try_recv() {
+    ///         Err(error) if error.kind() == ErrorKind::WouldBlock => {
+    ///             if receiver.arm() {
+    ///                 sleep_until_readable(&receiver);
+    ///             }
+    ///         }
+    ///         other => break other?,
+    ///     }
+    /// };
+    /// # Ok::<(), fastbox::Error>(())
+    /// ```
+    pub fn arm(&mut self) -> bool {
+        !self.inbox.birth.is_forked() && self.inbox.drain().is_ok() && self.inbox.arm()
+    }
+
+    /// Tries the engines on the peer's memory, and returns the best that can read it, and why.
+    pub fn pull_engine(&mut self) -> Result<EngineChoice> {
+        self.inbox.birth.check()?;
+        Ok(self.inbox.probe().choice(self.engine))
+    }
+
+    /// Who the peer is.
+    pub fn credentials(&self) -> Credentials {
+        self.credentials
+    }
+
+    /// The counters of this direction.
+    pub fn stats(&self) -> Stats {
+        Stats { sleeps: self.waiter.sleeps, ..self.inbox.stats() }
+    }
+}
+
+super::pollable!(Receiver, |receiver| receiver.inbox.socket().descriptor());
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("peer", &self.credentials).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+//! A message that is written where the receiver will read it.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use super::Sender;
+use crate::channel::Place;
+use crate::error::Result;
+
+/// Room for one message, from [`Sender::reserve`]. It derefs to the bytes, which are not cleared.
+///
+/// Dropping it sends nothing.
+#[must_use = "nothing is sent without `commit`"]
+pub struct Reservation<'a> {
+    sender: &'a mut Sender,
+    place: Place,
+    len: usize,
+    tag: u8,
+}
+
+impl<'a> Reservation<'a> {
+    pub(super) fn new(sender: &'a mut Sender, place: Place) -> Self {
+        let len = match &place {
+            Place::Ring(span) => span.len,
+            Place::Pool(buffer) => buffer.len(),
+        };
+        Self { sender, place, len, tag: 0 }
+    }
+
+    /// Sets the tag, which is 0 otherwise.
+    pub fn set_tag(&mut self, tag: u8) {
+        self.tag = tag;
+    }
+
+    /// Keeps only the first `len` bytes, if there are more.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Sends the message.
+    pub fn commit(self) -> Result<()> {
+        let outbox = &mut self.sender.half.outbox;
+        outbox.birth.check()?;
+        match self.place {
+            Place::Ring(span) => {
+                let span = outbox.shorten(span, self.len);
+                outbox.commit(span, self.tag)
+            }
+            Place::Pool(buffer) => self.sender.send((self.tag, &buffer.freeze().slice(..self.len))),
+        }
+    }
+}
+
+impl Deref for Reservation<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.place {
+            Place::Ring(span) => &self.sender.half.outbox.reserved(*span)[..self.len],
+            Place::Pool(buffer) => &buffer[..self.len],
+        }
+    }
+}
+
+impl DerefMut for Reservation<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.place {
+            Place::Ring(span) => &mut self.sender.half.outbox.reserved_mut(*span)[..self.len],
+            Place::Pool(buffer) => &mut buffer[..self.len],
+        }
+    }
+}
+
+impl fmt::Debug for Reservation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation").field("tag", &self.tag).field("len", &self.len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! A pool's buffers: one that is being written, and one that is frozen.
+
+use std::fmt;
+use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
+use std::sync::Arc;
+
+use super::{Block, Borrower, Chunk, Pool, Ticket};
+use crate::error::Result;
+use crate::sys::{Descriptor, sync};
+
+/// A buffer of a [`Pool`] that only this handle can reach. [`freeze`](Self::freeze) it to send it.
+pub struct BufMut {
+    block: Block,
+    pool: Pool,
+    len: usize,
+    align: usize,
+}
+
+impl BufMut {
+    pub(super) fn new(block: Block, pool: Pool, len: usize, align: usize) -> Self {
+        Self { block, pool, len, align }
+    }
+
+    /// Ends the writing, so that the buffer can be lent.
+    pub fn freeze(self) -> Buf {
+        let start = self.block.extent.range.start;
+        Buf { block: sync::Arc::new(self.block), pool: self.pool, range: start..start + self.len }
+    }
+
+    /// Changes the length, and keeps the contents and the alignment. New bytes are not cleared.
+    ///
+    /// A buffer that cannot grow where it lies moves, which may wait like [`Pool::alloc`].
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        let size = self.pool.0.size_for(len)?;
+        let Block { extent, store } = &mut self.block;
+        match size.checked_sub(extent.range.len()) {
+            Some(0) => {}
+            None => store.change(|space| space.shrink(extent, extent.range.start + size)),
+            Some(more) if store.change(|space| space.extend(extent, more)) => {}
+            Some(_) => {
+                let mut larger = self.pool.alloc_aligned(len, self.align)?;
+                larger[..self.len].copy_from_slice(self);
+                *self = larger;
+            }
+        }
+        self.len = len;
+        Ok(())
+    }
+
+    pub(crate) fn chunk(&self) -> &Arc<Chunk> {
+        &self.block.extent.chunk
+    }
+}
+
+impl Deref for BufMut {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: only this handle writes the block.
+        unsafe { self.chunk().mapping.slice(self.block.extent.range.start, self.len) }
+    }
+}
+
+impl DerefMut for BufMut {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: only this handle reaches the block, and every earlier loan of it has ended.
+        unsafe { self.chunk().mapping.slice_mut(self.block.extent.range.start, self.len) }
+    }
+}
+
+/// A frozen buffer of a [`Pool`], or a part of one. Sending it lends it, to any number of peers.
+///
+/// Clones and slices share the memory, which goes back to the pool after the last of them and the
+/// last loan.
+#[derive(Clone)]
+pub struct Buf {
+    block: sync::Arc<Block>,
+    pool: Pool,
+    /// Within the chunk.
+    range: Range<usize>,
+}
+
+impl Buf {
+    /// A part of this buffer, without a copy. One that does not start at a multiple of 8 is copied
+    /// when it is sent.
+    ///
+    /// # Panics
+    /// If the range is out of bounds, as a slice would.
+    #[must_use]
+    #[track_caller]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
+        let bounds: (Bound<usize>, Bound<usize>) = (range.start_bound().cloned(), range.end_bound().cloned());
+        let part = &self[..][bounds];
+        let start = self.range.start + (part.as_ptr().addr() - self.as_ptr().addr());
+        Self { range: start..start + part.len(), ..self.clone() }
+    }
+
+    pub(crate) fn chunk(&self) -> &Arc<Chunk> {
+        &self.block.extent.chunk
+    }
+
+    pub(crate) fn offset(&self) -> usize {
+        self.range.start
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.range.len()
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn check_owner(&self) -> Result<()> {
+        self.block.store.birth.check()
+    }
+
+    /// What a borrower rings when it returns a loan to a pool that waits.
+    pub(crate) fn bell(&self) -> Option<&Descriptor> {
+        self.block.store.bell.as_ref().map(|(_, bell)| bell.descriptor())
+    }
+
+    /// Keeps the memory until the loan ends.
+    pub(crate) fn record_loan(&self, borrower: &Arc<Borrower>, ticket: Ticket) {
+        self.pool.0.record_loan(borrower, ticket, self.block.clone());
+    }
+}
+
+impl Deref for Buf {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: a frozen block is not written until its last handle is gone.
+        unsafe { self.chunk().mapping.slice(self.range.start, self.range.len()) }
+    }
+}
+
+impl From<BufMut> for Buf {
+    fn from(buffer: BufMut) -> Self {
+        buffer.freeze()
+    }
+}
+
+impl AsRef<[u8]> for Buf {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsRef<[u8]> for BufMut {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl AsMut<[u8]> for BufMut {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl fmt::Debug for Buf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buf").field("len", &self.range.len()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for BufMut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BufMut").field("len", &self.len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,306 @@
+//! Buffers in shared memory, which peers read where they were written.
+
+mod buffer;
+mod chunk;
+mod free_list;
+mod ledger;
+mod space;
+mod waiting;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use buffer::{Buf, BufMut};
+pub(crate) use chunk::{Chunk, ChunkHook, map_new_file};
+pub(crate) use ledger::{Borrower, Ticket};
+
+use crate::config::{Config, HugePages};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::ring;
+use crate::sys::process::Birth;
+use crate::sys::sync::{self, Condvar, Mutex};
+use crate::sys::{Deadline, Socket, lock, page_size};
+use crate::wire::LINE;
+use ledger::Ledger;
+use space::{Extent, Request, Space};
+
+/// A source of buffers that can be sent without a copy.
+///
+/// It grows as needed. A buffer comes back when its last holder, in any process, drops it or dies.
+/// A clone is another handle on the same pool, for any thread.
+///
+/// A peer that is lent one buffer can see the whole pool: keep a pool for each level of trust.
+///
+/// ```
+/// use fastbox::{Link, Pool};
+///
+/// let (mut camera, mut viewer) = Link::pair()?;
+/// let pool = Pool::new()?;
+/// let mut frame = pool.alloc(1 << 20)?;
+/// frame.fill(7);
+/// camera.send(&frame.freeze())?;
+/// assert_eq!(viewer.recv()?[12345], 7);
+/// # Ok::<(), fastbox::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pool(Arc<Shared>);
+
+/// Locks are taken in this order: `has_leader`, `ledgers`, the store's `space`.
+struct Shared {
+    ledgers: Mutex<Vec<Ledger>>,
+    store: Arc<Store>,
+    has_leader: Mutex<bool>,
+    leader_woke: Condvar,
+    limit: usize,
+    timeout: Option<Duration>,
+    pages: HugePages,
+    registrar: Option<ChunkHook>,
+}
+
+/// The part of a pool that its blocks refer to. It refers to no block, so there is no cycle.
+struct Store {
+    space: Mutex<Space>,
+    /// The end that a waiter listens on, and the end that is rung. Only a pool with a limit waits.
+    bell: Option<(Socket, Socket)>,
+    birth: Birth,
+}
+
+impl Store {
+    fn change<T>(&self, change: impl FnOnce(&mut Space) -> T) -> T {
+        let mut space = lock(&self.space);
+        let result = change(&mut space);
+        if let Some((_, bell)) = self.bell.as_ref().filter(|_| space.has_sleeper) {
+            space.has_sleeper = !ring(bell);
+        }
+        result
+    }
+}
+
+/// An extent that is free again when this is dropped.
+struct Block {
+    extent: Extent,
+    store: Arc<Store>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if !self.store.birth.is_forked() {
+            self.store.change(|space| space.free(&mut self.extent));
+        }
+    }
+}
+
+impl Pool {
+    /// A pool of normal pages with no limit. It takes no memory until it is used.
+    pub fn new() -> Result<Self> {
+        Self::new_with(&Config::new())
+    }
+
+    /// A pool that follows [`Config::pool_limit`], [`Config::huge_pages`] and [`Config::timeout`].
+    pub fn new_with(config: &Config) -> Result<Self> {
+        Self::registering(config, None)
+    }
+
+    pub(crate) fn registering(config: &Config, registrar: Option<ChunkHook>) -> Result<Self> {
+        let options = config.resolve()?;
+        chunk::check_huge_pages(options.huge_pages)?;
+        let limit = options.pool_limit.map_or(usize::MAX, |limit| limit.min(isize::MAX as usize).next_multiple_of(LINE));
+        let bell = options.pool_limit.map(|_| Socket::pair()).transpose()?;
+        let store = Store { space: Mutex::new(Space::new(limit)), bell, birth: Birth::now() };
+        Ok(Self(Arc::new(Shared {
+            ledgers: Mutex::new(Vec::new()),
+            store: Arc::new(store),
+            has_leader: Mutex::new(false),
+            leader_woke: Condvar::new(),
+            limit,
+            timeout: options.timeout,
+            pages: options.huge_pages,
+            registrar,
+        })))
+    }
+
+    /// A buffer of `len` bytes, aligned to 64. It is not cleared: it may hold this pool's old data.
+    ///
+    /// At the pool's limit, this waits until buffers come back.
+    pub fn alloc(&self, len: usize) -> Result<BufMut> {
+        self.alloc_aligned(len, LINE)
+    }
+
+    /// Like [`alloc`](Self::alloc), but at the limit it fails with `WouldBlock`.
+    pub fn try_alloc(&self, len: usize) -> Result<BufMut> {
+        self.alloc_timeout(len, Duration::ZERO)
+    }
+
+    /// Like [`alloc`](Self::alloc), but it waits no longer than `timeout`.
+    pub fn alloc_timeout(&self, len: usize, timeout: Duration) -> Result<BufMut> {
+        self.alloc_within(len, LINE, Some(timeout))
+    }
+
+    /// Like [`alloc`](Self::alloc), at a multiple of `align`, a power of two. For a borrower, the
+    /// alignment holds up to the page size.
+    pub fn alloc_aligned(&self, len: usize, align: usize) -> Result<BufMut> {
+        if !align.is_power_of_two() {
+            return Err(Error::invalid(format_args!("the alignment is {align}; use a power of two")));
+        }
+        self.alloc_within(len, align.max(LINE), self.0.timeout)
+    }
+
+    fn alloc_within(&self, len: usize, align: usize, timeout: Option<Duration>) -> Result<BufMut> {
+        let request = Request { size: self.0.size_for(len)?, align };
+        let extent = match self.0.find(request)? {
+            Some(extent) => extent,
+            None => self.0.wait_for(request, Deadline::within(timeout))?,
+        };
+        Ok(BufMut::new(Block { extent, store: self.0.store.clone() }, self.clone(), len, align))
+    }
+
+    /// Gives all memory that no buffer uses back to the system.
+    pub fn trim(&self) {
+        if !self.0.store.birth.is_forked() {
+            self.0.sweep_thoroughly();
+            lock(&self.0.store.space).trim();
+        }
+    }
+
+    /// What the pool holds now, after taking back what borrowers have finished with.
+    pub fn stats(&self) -> PoolStats {
+        if self.0.store.birth.is_forked() {
+            return PoolStats::default();
+        }
+        let loans = self.0.sweep_thoroughly();
+        PoolStats { loans, ..lock(&self.0.store.space).stats() }
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakPool {
+        WeakPool(Arc::downgrade(&self.0))
+    }
+}
+
+/// A handle that does not keep its pool.
+pub(crate) struct WeakPool(std::sync::Weak<Shared>);
+
+impl WeakPool {
+    /// Lets go of the sockets and segments of borrowers that owe nothing.
+    pub(crate) fn sweep(&self) {
+        if let Some(pool) = self.0.upgrade() {
+            pool.sweep_thoroughly();
+        }
+    }
+}
+
+impl Shared {
+    fn size_for(&self, len: usize) -> Result<usize> {
+        self.store.birth.check()?;
+        let most = self.limit.min(isize::MAX as usize);
+        match len.max(1).checked_next_multiple_of(LINE) {
+            Some(size) if size <= most => Ok(size),
+            _ => Err(Error::new(
+                ErrorKind::TooLarge,
+                format_args!(
+                    "a buffer of {len} bytes is over the pool's limit of {most}; \
+                     ask for less, or raise Config::pool_limit"
+                ),
+            )),
+        }
+    }
+
+    /// Finds room with the least effort that does it. `None` at the limit.
+    fn find(&self, request: Request) -> Result<Option<Extent>> {
+        let space = || lock(&self.store.space);
+        if let found @ Some(_) = space().cut(request) {
+            return Ok(found);
+        }
+        lock(&self.ledgers).iter_mut().for_each(Ledger::sweep);
+        if let found @ Some(_) = space().start_lap().cut(request) {
+            return Ok(found);
+        }
+        self.sweep_thoroughly();
+        let mut space = space();
+        let found = space.start_lap().cut(request);
+        if found.is_some() || !space.allows(request.size) {
+            return Ok(found);
+        }
+        // Those are too small, and a pool that met every size once must not keep them all.
+        space.drop_unused_chunks();
+        let needed = request.size.saturating_add(request.align.saturating_sub(page_size()));
+        let grow = |len| Chunk::new(len, self.pages, self.registrar.as_ref());
+        let len = space.next_chunk_len(needed);
+        space.add(grow(len).or_else(|error| if len > needed { grow(needed) } else { Err(error) })?);
+        Ok(space.cut(request))
+    }
+
+    /// Returns how many loans are left.
+    fn sweep_thoroughly(&self) -> usize {
+        let mut ledgers = lock(&self.ledgers);
+        ledgers.iter_mut().for_each(Ledger::sweep_thoroughly);
+        ledgers.retain(|ledger| ledger.len() > 0);
+        ledgers.iter().map(Ledger::len).sum()
+    }
+
+    fn record_loan(&self, borrower: &Arc<Borrower>, ticket: Ticket, block: sync::Arc<Block>) {
+        let mut ledgers = lock(&self.ledgers);
+        if let Some(ledger) = ledgers.iter_mut().find(|ledger| Arc::ptr_eq(&ledger.borrower, borrower)) {
+            return ledger.add(ticket, block);
+        }
+        // A ledger that alone keeps its borrower has outlived its link. Others may be used again.
+        ledgers.retain_mut(|ledger| {
+            Arc::strong_count(&ledger.borrower) > 1 || {
+                ledger.sweep_thoroughly();
+                ledger.len() > 0
+            }
+        });
+        ledgers.push_mut(Ledger::new(borrower.clone())).add(ticket, block);
+        // A sleeper has to watch this borrower too.
+        self.store.change(|_| ());
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").finish_non_exhaustive()
+    }
+}
+
+/// What a [`Pool`] holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PoolStats {
+    capacity: usize,
+    huge: usize,
+    chunks: usize,
+    in_use: usize,
+    buffers: usize,
+    loans: usize,
+}
+
+impl PoolStats {
+    /// Bytes mapped. Only those that were touched since the last trim are resident.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Bytes of the capacity that are in huge pages.
+    pub fn huge_page_bytes(&self) -> usize {
+        self.huge
+    }
+
+    /// Memory files, each of which takes one descriptor.
+    pub fn chunks(&self) -> usize {
+        self.chunks
+    }
+
+    /// Bytes in buffers that some process holds, each rounded up to 64.
+    pub fn in_use(&self) -> usize {
+        self.in_use
+    }
+
+    /// Buffers that some process holds.
+    pub fn buffers(&self) -> usize {
+        self.buffers
+    }
+
+    /// Loans that peers have not returned.
+    pub fn loans(&self) -> usize {
+        self.loans
+    }
+}

@@ -1,0 +1,195 @@
+//! The reading end of a queue.
+
+use std::sync::Arc;
+
+use super::grant::{Budget, Grant};
+use super::sleep::Sleep;
+use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
+use crate::error::{Error, Result};
+use crate::sys::sync::{Ordering, fence};
+use crate::wire::record::{Header, Span, kind};
+use crate::wire::segment::{Lane, word};
+
+/// More `WRAP`s and `MOVE`s in a row than a producer has reason to write.
+const MOST_DETOURS: usize = 16;
+
+/// A record whose bounds have been checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Record {
+    pub(crate) header: Header,
+    pub(crate) span: Span,
+}
+
+pub(crate) struct Consumer {
+    pub(crate) wires: Wires,
+    ring: Cursor,
+    /// The offset from which the position is due to be published.
+    publish_at: usize,
+    other: Cursor,
+    words: usize,
+    sleep: Sleep,
+    grant: Option<Grant>,
+}
+
+impl Consumer {
+    /// `lane` is the peer's. Without a budget, the segment grants every lease from the start.
+    pub(crate) fn new(wires: Wires, lane: &Lane, budget: Option<&Arc<Budget>>) -> Self {
+        let (ring, other) = (Cursor::new(lane, FASTBOX), Cursor::new(lane, FIFO));
+        let words = lane.words;
+        let mut consumer = Self {
+            wires,
+            ring,
+            publish_at: ring.at + batch(ring.size()),
+            other,
+            words,
+            sleep: Sleep::new(words + word::CONSUMER_SLEEP, words + word::PRODUCER_SLEEP),
+            grant: budget.map(|budget| Grant::new(budget.clone(), other.size())),
+        };
+        consumer.review_lease();
+        consumer
+    }
+
+    /// The next header, or zero. It promises nothing about its payload until it is [`checked`].
+    ///
+    /// [`checked`]: Self::checked
+    #[inline(always)]
+    pub(crate) fn header(&self) -> Header {
+        Header(self.wires.peer.load(self.ring.at))
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_record(&self) -> bool {
+        self.header().0 != 0
+    }
+
+    /// The record of a header that was just read, unless it leaves its ring.
+    #[inline(always)]
+    pub(crate) fn checked(&self, header: Header) -> Option<Record> {
+        fence(Ordering::Acquire); // SYNC: commit
+        let span = Span::new(self.ring.at, header.len());
+        (span.next + RESERVE <= self.ring.end).then_some(Record { header, span })
+    }
+
+    /// The next record, which stays until it is passed.
+    pub(crate) fn peek(&mut self) -> Result<Option<Record>> {
+        for _ in 0..MOST_DETOURS {
+            let header = self.header();
+            if header.0 == 0 {
+                return Ok(None);
+            }
+            let record = self.checked(header);
+            match header.kind() {
+                kind::WRAP => self.ring.wrap(),
+                kind::MOVE => {
+                    self.ring.pass_move();
+                    self.store_tail();
+                    std::mem::swap(&mut self.ring, &mut self.other);
+                }
+                _ if record.is_some() => return Ok(record),
+                _ => return Err(Error::corrupt("a record that is longer than its ring")),
+            }
+            self.publish();
+        }
+        Err(Error::corrupt("records that lead in a circle"))
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload(&self, record: Record) -> &[u8] {
+        // SAFETY: the producer leaves a record alone until the position after it is published,
+        // which needs `&mut self`.
+        unsafe { self.wires.peer.slice(record.span.payload, record.span.len) }
+    }
+
+    /// The payload and the padding after it, as words.
+    #[inline(always)]
+    pub(crate) fn payload_words(&self, record: Record) -> &[u64] {
+        let Span { payload, len, .. } = record.span;
+        // SAFETY: as in `payload`, since the padding is the record's too. Payloads are aligned.
+        unsafe {
+            let bytes = self.wires.peer.slice(payload, len.div_ceil(8) * 8);
+            std::slice::from_raw_parts(bytes.as_ptr().cast(), len.div_ceil(8))
+        }
+    }
+
+    /// Moves past a record, whose payload stays readable until the next [`settle`](Self::settle).
+    #[inline(always)]
+    pub(crate) fn step(&mut self, record: Record) {
+        self.ring.at = record.span.next;
+    }
+
+    #[inline(always)]
+    pub(crate) fn settle(&mut self) {
+        if self.ring.at >= self.publish_at {
+            self.publish();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pass(&mut self, record: Record) {
+        self.step(record);
+        self.settle();
+    }
+
+    fn store_tail(&self) {
+        let word = self.words + word::TAILS[self.ring.index];
+        self.wires.own.store(word, self.ring.position(), Ordering::Release); // SYNC: tail
+    }
+
+    /// Tells the producer how far this side has read, and wakes it if it waits.
+    #[inline(never)]
+    pub(crate) fn publish(&mut self) {
+        self.store_tail();
+        self.publish_at = self.ring.at + batch(self.ring.size());
+        self.review_lease();
+        self.sleep.wake_peer(&self.wires);
+    }
+
+    /// Stores one of this lane's words for the producer, and publishes.
+    pub(crate) fn report(&mut self, word: usize, value: u64) {
+        self.wires.own.store(self.words + word, value, Ordering::Release); // SYNC: report
+        self.publish();
+    }
+
+    fn review_lease(&mut self) -> bool {
+        let Some(grant) = &mut self.grant else { return false };
+        let Some(lease) = grant.review(self.wires.peer.load(self.words + word::LEASE)) else {
+            return false;
+        };
+        // Relaxed: a grant hands over no data.
+        self.wires.own.store(self.words + word::GRANT, lease, Ordering::Relaxed);
+        true
+    }
+
+    /// Grants or takes back the FIFO. The producer rings when it changes its lease.
+    pub(crate) fn answer_bell(&mut self) {
+        if self.review_lease() {
+            self.sleep.wake_peer(&self.wires);
+        }
+    }
+
+    /// Asks to be rung for the next record. Returns whether it is safe to sleep.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.settle();
+        self.sleep.announce(&self.wires);
+        !self.has_record()
+    }
+
+    #[inline]
+    pub(crate) fn producer_has_closed(&self) -> bool {
+        self.sleep.peer_has_closed(&self.wires)
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.store_tail();
+        self.sleep.close(&self.wires);
+    }
+
+    /// The most bytes that can wait in the queue.
+    pub(crate) fn capacity(&self) -> usize {
+        self.ring.size() + self.other.size()
+    }
+
+    pub(crate) fn rings(&self) -> u64 {
+        self.sleep.rings
+    }
+}

@@ -1,0 +1,115 @@
+//! A queue of records from one process to another: a fastbox and a FIFO.
+//!
+//! Both are rings in the producer's segment. The consumer writes only words of its own segment, so
+//! a side that dies at any instruction leaves nothing half done.
+//!
+//! **Commit.** The producer writes a payload, makes sure that the header after it is zero, and then
+//! stores the record's header (`SYNC: commit`). So the consumer, which polls one header, sees zero
+//! or a whole record, and never old payload.
+//!
+//! **Order.** There is one place to look next. A `WRAP` record sends the consumer to the start of
+//! the ring and a `MOVE` record to the other ring. Each ring keeps room for them, so a full fastbox
+//! can always say that the FIFO is next.
+//!
+//! **Space.** The consumer publishes how far it has read (`SYNC: tail`) once per batch. The producer
+//! reads that only when it runs out of the room that it knows of. No record is longer than a
+//! quarter of its ring and no batch than an eighth, so a drained ring always has room.
+//!
+//! **Grants.** An endpoint bounds the FIFO memory that its peers use towards it. A producer makes
+//! its lease odd to ask for its FIFO, and may use it once the consumer's grant has that value. It
+//! makes the lease even again when it has given the pages back.
+//!
+//! **Sleep** and **closing** are argued in [`sleep`].
+
+mod consumer;
+mod grant;
+mod pace;
+mod producer;
+mod sleep;
+mod spin;
+mod watch;
+
+use std::sync::Arc;
+
+pub(crate) use consumer::{Consumer, Record};
+pub(crate) use grant::Budget;
+pub(crate) use pace::Pace;
+pub(crate) use producer::{Producer, Room};
+pub(crate) use sleep::ring;
+pub(crate) use spin::Spinner;
+pub(crate) use watch::Watch;
+
+use crate::sys::sync::Ordering;
+use crate::sys::{Mapping, Socket};
+use crate::wire::record::STEP;
+use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
+
+/// One side's view of a connection.
+#[derive(Clone)]
+pub(crate) struct Wires {
+    pub(crate) own: Mapping,
+    pub(crate) peer: Mapping,
+    pub(crate) socket: Arc<Socket>,
+}
+
+const FASTBOX: usize = 0;
+const FIFO: usize = 1;
+
+/// What a ring keeps free after a record: a `MOVE`, and the header after that.
+const RESERVE: usize = 2 * STEP;
+
+fn batch(ring_size: usize) -> usize {
+    (ring_size / 8).min(32 << 10)
+}
+
+/// Sets up a lane's words before the segment goes to the peer.
+pub(crate) fn prepare_lane(own: &Mapping, lane: &Lane, grant_always: bool) {
+    // Relaxed: the hello publishes these.
+    for tail in word::TAILS {
+        own.store(lane.words + tail, FIRST_POSITION, Ordering::Relaxed);
+    }
+    if grant_always {
+        own.store(lane.words + word::GRANT, ALWAYS, Ordering::Relaxed);
+    }
+}
+
+/// A place in one ring.
+#[derive(Clone, Copy)]
+struct Cursor {
+    /// The offset of the next header in the segment.
+    at: usize,
+    start: usize,
+    end: usize,
+    /// The position of `start` in this lap.
+    lap: u64,
+    /// `FASTBOX` or `FIFO`.
+    index: usize,
+}
+
+impl Cursor {
+    fn new(lane: &Lane, index: usize) -> Self {
+        let ring = &lane.rings[index];
+        Self { at: ring.start, start: ring.start, end: ring.end, lap: FIRST_POSITION, index }
+    }
+
+    fn size(&self) -> usize {
+        self.end - self.start
+    }
+
+    fn position(&self) -> u64 {
+        self.lap.wrapping_add((self.at - self.start) as u64)
+    }
+
+    fn wrap(&mut self) {
+        self.lap = self.lap.wrapping_add(self.size() as u64);
+        self.at = self.start;
+    }
+
+    /// Steps over a `MOVE`, to where the ring goes on when it is next used.
+    fn pass_move(&mut self) {
+        self.at += STEP;
+        if self.at + RESERVE > self.end {
+            self.wrap();
+        }
+    }
+}

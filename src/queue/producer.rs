@@ -1,0 +1,409 @@
+//! The writing end of a queue.
+
+use super::sleep::{Sleep, ring};
+use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::sync::{Ordering, fence};
+use crate::wire::LINE;
+use crate::wire::record::{Header, OVERHEAD, Span, kind};
+use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
+
+/// Longer records go to the FIFO, whose lines the reader no longer holds when they come round.
+const FASTBOX_RECORD: usize = 512;
+const LARGEST_RECORD: usize = 64 << 10;
+/// How far beyond the next record headers are zeroed.
+const CLEAR_AHEAD: usize = if crate::sys::MODEL { LINE } else { 256 };
+/// The longest record whose like is prepared for.
+const LONGEST_PREPARED: usize = 4096;
+/// How long a FIFO goes without a long record before its pages are given back, in nanoseconds.
+const IDLE: u64 = 250_000_000;
+
+/// Whether a run of records fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Room {
+    Now,
+    Later,
+    Never,
+}
+
+/// A wrap wastes less than one record.
+fn room_needed(len: usize, piece: usize) -> usize {
+    len + piece + (len / piece + 4) * OVERHEAD
+}
+
+struct Ring {
+    cursor: Cursor,
+    /// The ring is known to be free from the cursor up to this offset.
+    limit: usize,
+    /// Every line that starts after the cursor and before this offset has a zero header.
+    clear: usize,
+    /// The consumer's position, as last read.
+    tail: u64,
+}
+
+impl Ring {
+    fn new(lane: &Lane, index: usize) -> Self {
+        let cursor = Cursor::new(lane, index);
+        Self { cursor, limit: cursor.end, clear: cursor.at + LINE, tail: FIRST_POSITION }
+    }
+
+    fn used(&self) -> usize {
+        self.cursor.position().wrapping_sub(self.tail) as usize
+    }
+
+    fn free(&self) -> usize {
+        self.cursor.size() - self.used()
+    }
+
+    fn set_limit(&mut self) {
+        self.limit = self.cursor.end.min(self.cursor.at + self.free());
+    }
+
+    fn refresh(&mut self, wires: &Wires, words: usize) -> Result<()> {
+        let tail = wires.peer.load(words + word::TAILS[self.cursor.index]);
+        fence(Ordering::Acquire); // SYNC: tail
+        if tail.wrapping_sub(self.tail) > self.used() as u64 {
+            return Err(Error::corrupt("a position outside its ring"));
+        }
+        self.tail = tail;
+        self.set_limit();
+        Ok(())
+    }
+
+    /// Zeroes the header at the cursor, before a detour leads the consumer there.
+    fn open(&mut self, wires: &Wires) {
+        // Relaxed: the detour's commit publishes it.
+        wires.own.store(self.cursor.at, 0, Ordering::Relaxed);
+        self.forget_clearing();
+        self.set_limit();
+    }
+
+    fn forget_clearing(&mut self) {
+        self.clear = (self.cursor.at + 1).next_multiple_of(LINE);
+    }
+
+    fn largest_record(&self) -> usize {
+        (self.cursor.size() / 4 / LINE * LINE).min(LARGEST_RECORD)
+    }
+}
+
+pub(crate) struct Producer {
+    pub(crate) wires: Wires,
+    ring: Ring,
+    /// The longest record that the present ring takes without a second thought.
+    at_ease: usize,
+    sleep: Sleep,
+    other: Ring,
+    words: usize,
+    lease: u64,
+    is_granted: bool,
+    fifo_has_pages: bool,
+    /// Whether the FIFO was needed since the last tidy, and when that was last so.
+    is_busy: bool,
+    busy_at: u64,
+}
+
+impl Producer {
+    pub(crate) fn new(wires: Wires, lane: &Lane) -> Self {
+        let (ring, words) = (Ring::new(lane, FASTBOX), lane.words);
+        Self {
+            wires,
+            at_ease: ring.largest_record().min(FASTBOX_RECORD),
+            ring,
+            sleep: Sleep::new(words + word::PRODUCER_SLEEP, words + word::CONSUMER_SLEEP),
+            other: Ring::new(lane, FIFO),
+            words,
+            lease: 0,
+            is_granted: false,
+            fifo_has_pages: false,
+            is_busy: false,
+            busy_at: 0,
+        }
+    }
+
+    fn in_fifo(&self) -> bool {
+        self.ring.cursor.index == FIFO
+    }
+
+    fn fifo(&self) -> &Ring {
+        if self.in_fifo() { &self.ring } else { &self.other }
+    }
+
+    pub(crate) fn fifo_size(&self) -> usize {
+        self.fifo().cursor.size()
+    }
+
+    /// The longest record that does not ask for the FIFO.
+    pub(crate) fn fastbox_record(&self) -> usize {
+        self.at_ease
+    }
+
+    /// The longest record, if the FIFO is granted.
+    pub(crate) fn fifo_record(&self) -> usize {
+        self.fifo().largest_record()
+    }
+
+    /// The longest record that can be claimed now. This asks for the FIFO.
+    pub(crate) fn largest_record(&mut self) -> usize {
+        if self.ask_for_fifo() { self.fifo_record() } else { self.ring.largest_record() }
+    }
+
+    /// Room for a record, if that needs no look at the consumer and no detour.
+    #[inline(always)]
+    pub(crate) fn claim_at_once(&mut self, len: usize) -> Option<Span> {
+        if len > self.at_ease {
+            if !self.in_fifo() {
+                return None;
+            }
+            self.is_busy = true;
+        }
+        self.fit(len)
+    }
+
+    #[inline(always)]
+    fn fit(&self, len: usize) -> Option<Span> {
+        let span = Span::new(self.ring.cursor.at, len);
+        (span.next + RESERVE <= self.ring.limit).then_some(span)
+    }
+
+    /// Room for a record of at most [`largest_record`](Self::largest_record) bytes, or `None`
+    /// until the consumer has read more. A claim that is not committed has no effect.
+    pub(crate) fn claim(&mut self, len: usize) -> Result<Option<Span>> {
+        if let Some(span) = self.claim_at_once(len) {
+            return Ok(Some(span));
+        }
+        self.ring.refresh(&self.wires, self.words)?;
+        let is_burst = self.ring.used() > self.ring.cursor.size() / 2;
+        if (len > self.at_ease || is_burst) && !self.enter_fifo()? && len > self.ring.largest_record() {
+            return Ok(None);
+        }
+        let Cursor { at, end, .. } = self.ring.cursor;
+        if Span::new(at, len).next + RESERVE > end && self.ring.free() >= end - at + RESERVE {
+            self.ring.cursor.wrap();
+            self.ring.open(&self.wires);
+            self.detour(at, kind::WRAP);
+        }
+        match self.fit(len) {
+            None if !self.in_fifo() && self.enter_fifo()? => self.claim(len),
+            span => Ok(span),
+        }
+    }
+
+    /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
+    pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Room> {
+        let needed = room_needed(len, piece);
+        self.ask_for_fifo();
+        let size = self.capacity();
+        if needed > size - batch(size) {
+            return Ok(Room::Never);
+        }
+        if self.is_granted && !self.enter_fifo()? {
+            return Ok(Room::Later);
+        }
+        if needed > self.ring.free() {
+            self.ring.refresh(&self.wires, self.words)?;
+        }
+        Ok(if needed > self.ring.free() { Room::Later } else { Room::Now })
+    }
+
+    /// A length for which [`room_for`](Self::room_for) in the FIFO is not `Never`.
+    pub(crate) fn fifo_capacity(&self, piece: usize) -> usize {
+        let room = self.fifo_size() - batch(self.fifo_size());
+        room.saturating_sub(room_needed(room, piece) - room + piece)
+    }
+
+    /// The size of the largest ring that is granted.
+    pub(crate) fn capacity(&self) -> usize {
+        if self.is_granted { self.fifo_size() } else { self.ring.cursor.size() }
+    }
+
+    fn ask_for_fifo(&mut self) -> bool {
+        if !self.is_granted {
+            self.is_granted = self.grant() == ALWAYS || self.grant() == self.lease | 1;
+            self.set_lease(self.lease | 1);
+        }
+        self.is_busy = true;
+        self.is_granted
+    }
+
+    fn grant(&self) -> u64 {
+        self.wires.peer.load(self.words + word::GRANT)
+    }
+
+    fn set_lease(&mut self, lease: u64) {
+        if self.lease != lease {
+            self.lease = lease;
+            // Relaxed: the bell publishes it.
+            self.wires.own.store(self.words + word::LEASE, lease, Ordering::Relaxed);
+            if !self.is_granted && self.grant() != ALWAYS {
+                ring(&self.wires.socket);
+            }
+        }
+    }
+
+    /// Returns whether records now go to the FIFO.
+    fn enter_fifo(&mut self) -> Result<bool> {
+        if self.ask_for_fifo() && !self.in_fifo() {
+            self.other.refresh(&self.wires, self.words)?;
+            if self.other.free() >= RESERVE {
+                self.fifo_has_pages = true;
+                self.change_rings();
+            }
+        }
+        Ok(self.in_fifo())
+    }
+
+    fn change_rings(&mut self) {
+        let at = self.ring.cursor.at;
+        self.ring.cursor.pass_move();
+        std::mem::swap(&mut self.ring, &mut self.other);
+        self.ring.open(&self.wires);
+        self.detour(at, kind::MOVE);
+    }
+
+    fn detour(&mut self, at: usize, kind: u8) {
+        self.wires.own.store(at, Header::new(kind, 0, 0).0, Ordering::Release); // SYNC: commit
+        // The room that is wanted next may come only once the consumer has passed this.
+        self.sleep.wake_peer(&self.wires);
+    }
+
+    /// Copies into a claimed record, from `offset` on.
+    #[inline(always)]
+    pub(crate) fn write(&mut self, span: Span, offset: usize, bytes: &[u8]) {
+        debug_assert!(offset + bytes.len() <= span.len);
+        // SAFETY: a claimed span is free, and the consumer does not read it before its commit.
+        unsafe { self.wires.own.write(span.payload + offset, bytes) };
+    }
+
+    /// The payload of a claimed record, for a caller that may never commit it.
+    pub(crate) fn reserve(&mut self, span: Span) -> &mut [u8] {
+        self.ring.forget_clearing();
+        // SAFETY: as in `write`, and the result borrows `self`.
+        unsafe { self.wires.own.slice_mut(span.payload, span.len) }
+    }
+
+    /// The same claim for fewer bytes, with what was written to them.
+    pub(crate) fn shorten(&mut self, span: Span, len: usize) -> Span {
+        let short = Span::new(self.ring.cursor.at, len.min(span.len));
+        let shift = span.payload - short.payload;
+        if shift > 0 {
+            self.reserve(Span { len: shift + short.len, ..short }).copy_within(shift.., 0);
+        }
+        short
+    }
+
+    /// The payload of a claimed record, as written so far.
+    pub(crate) fn reserved(&self, span: Span) -> &[u8] {
+        // SAFETY: only `&mut self` writes there.
+        unsafe { self.wires.own.slice(span.payload, span.len) }
+    }
+
+    /// Hands the last claim to the consumer. Fails if that has closed without reading it.
+    #[inline(always)]
+    pub(crate) fn commit(&mut self, span: Span, kind: u8, tag: u8) -> Result<()> {
+        let at = std::mem::replace(&mut self.ring.cursor.at, span.next);
+        if !span.next.is_multiple_of(LINE) || span.next >= self.ring.clear {
+            // Relaxed, here and in `clear_ahead`: a commit publishes the zero.
+            self.wires.own.store(span.next, 0, Ordering::Relaxed);
+        }
+        self.wires.own.store(at, Header::new(kind, tag, span.len).0, Ordering::Release); // SYNC: commit
+        if !self.sleep.wake_peer(&self.wires) {
+            return self.last_word();
+        }
+        self.clear_ahead(span.next - at);
+        Ok(())
+    }
+
+    /// Takes the lines that the next record will need now, when nobody waits for them.
+    #[inline(always)]
+    fn clear_ahead(&mut self, expected: usize) {
+        let ring = &mut self.ring;
+        let ahead = if expected <= LONGEST_PREPARED + OVERHEAD { expected + CLEAR_AHEAD } else { CLEAR_AHEAD };
+        let end = (ring.cursor.at + ahead).min(ring.limit - RESERVE);
+        let mut line = ring.clear.max((ring.cursor.at + LINE) & !(LINE - 1));
+        while line < end {
+            self.wires.own.store(line, 0, Ordering::Relaxed);
+            self.wires.own.prefetch_for_write(line + CLEAR_AHEAD);
+            line += LINE;
+        }
+        ring.clear = line;
+    }
+
+    /// The consumer has closed. It may have read the last record first.
+    #[cold]
+    fn last_word(&mut self) -> Result<()> {
+        let has_closed = self.consumer_has_closed();
+        self.ring.refresh(&self.wires, self.words)?;
+        if has_closed && self.ring.used() > 0 { Err(ErrorKind::Closed.into()) } else { Ok(()) }
+    }
+
+    /// One of the words that the consumer reports.
+    pub(crate) fn reported(&self, word: usize) -> u64 {
+        let value = self.wires.peer.load(self.words + word);
+        fence(Ordering::Acquire); // SYNC: report
+        value
+    }
+
+    /// A number that changes whenever the consumer does something that a producer may wait for.
+    #[inline]
+    pub(crate) fn progress(&self) -> u64 {
+        [word::TAILS[0], word::TAILS[1], word::GRANT, word::LOANS_RECEIVED, word::ANSWER]
+            .iter()
+            .fold(0, |sum, word| sum.wrapping_add(self.wires.peer.load(self.words + word)))
+    }
+
+    /// Asks to be rung for progress after `seen`. Returns whether it is safe to sleep.
+    pub(crate) fn arm(&mut self, seen: u64) -> bool {
+        self.sleep.announce(&self.wires);
+        self.progress() == seen && !self.consumer_has_closed()
+    }
+
+    pub(crate) fn consumer_has_closed(&self) -> bool {
+        self.sleep.peer_has_closed(&self.wires)
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.sleep.close(&self.wires);
+    }
+
+    /// Whether a later [`tidy`](Self::tidy) may have something to give back.
+    pub(crate) fn is_untidy(&self) -> bool {
+        self.lease % 2 == 1
+    }
+
+    /// Leaves a FIFO that has been idle, and gives its pages back once the consumer has left too.
+    pub(crate) fn tidy(&mut self, now: u64) -> Result<()> {
+        if std::mem::take(&mut self.is_busy) {
+            self.busy_at = now;
+        }
+        if !self.is_untidy() || now < self.busy_at + IDLE {
+            return Ok(());
+        }
+        self.ring.refresh(&self.wires, self.words)?;
+        self.other.refresh(&self.wires, self.words)?;
+        if self.other.used() > 0 {
+            return Ok(());
+        }
+        if !self.in_fifo() {
+            if std::mem::take(&mut self.fifo_has_pages) {
+                let fifo = self.other.cursor;
+                // SAFETY: the consumer has read all of the FIFO, and comes back only after a `MOVE`.
+                unsafe { self.wires.own.discard(fifo.start, fifo.size()) };
+            }
+            self.is_granted = false;
+            self.set_lease(self.lease + 1);
+        } else if self.ring.used() <= batch(self.ring.cursor.size()) {
+            self.change_rings();
+        }
+        Ok(())
+    }
+
+    /// Bytes of FIFO that may be resident.
+    pub(crate) fn fifo_in_use(&self) -> usize {
+        if self.fifo_has_pages { self.fifo_size() } else { 0 }
+    }
+
+    pub(crate) fn rings(&self) -> u64 {
+        self.sleep.rings
+    }
+}

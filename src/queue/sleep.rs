@@ -1,0 +1,80 @@
+//! Sleeping without losing a wake-up, and closing.
+//!
+//! A waiter stores a new epoch in its sleep word, fences, looks again, and sleeps on its socket.
+//! The other side does its work, fences, and reads the word (`SYNC: sleep`). One of the two fences
+//! comes first, so the waiter sees the work or the worker sees the epoch. The worker rings once per
+//! epoch, and the waiter never clears the word: while both are awake, neither writes its line.
+//!
+//! A side closes by storing `CLOSED` in its sleep word (`SYNC: goodbye`) and ringing. Whoever sees
+//! that also sees all that the side did before. A hang-up without it is a death.
+
+use super::Wires;
+use crate::sys::Socket;
+use crate::sys::sync::{Ordering, fence};
+use crate::wire::notice::Notice;
+use crate::wire::segment::CLOSED;
+
+/// Wakes whoever waits on the other end. Returns false if the kernel had no memory for that.
+pub(crate) fn ring(socket: &Socket) -> bool {
+    // A socket that is full is readable, and one that hung up has nobody to wake.
+    socket.send(&Notice::Bell.encode(), &[]).is_ok()
+}
+
+/// One side's sleep word, and what it knows of the other's.
+pub(super) struct Sleep {
+    own_word: usize,
+    peer_word: usize,
+    epoch: u64,
+    /// The peer's epoch that was last rung for. Never `CLOSED`.
+    rung: u64,
+    pub(super) rings: u64,
+}
+
+impl Sleep {
+    pub(super) fn new(own_word: usize, peer_word: usize) -> Self {
+        Self { own_word, peer_word, epoch: 0, rung: 0, rings: 0 }
+    }
+
+    /// Asks to be rung. The caller looks again before it sleeps.
+    pub(super) fn announce(&mut self, wires: &Wires) {
+        if self.epoch != CLOSED {
+            self.epoch += 1;
+            wires.own.store(self.own_word, self.epoch, Ordering::Relaxed);
+            fence(Ordering::SeqCst); // SYNC: sleep
+        }
+    }
+
+    /// Follows a piece of work. Returns false if the peer has closed.
+    #[inline(always)]
+    pub(super) fn wake_peer(&mut self, wires: &Wires) -> bool {
+        fence(Ordering::SeqCst); // SYNC: sleep
+        let epoch = wires.peer.load(self.peer_word);
+        epoch == self.rung || self.ring_for(epoch, wires)
+    }
+
+    #[cold]
+    fn ring_for(&mut self, epoch: u64, wires: &Wires) -> bool {
+        if epoch != CLOSED && ring(&wires.socket) {
+            self.rung = epoch;
+            self.rings += 1;
+        }
+        epoch != CLOSED
+    }
+
+    #[inline]
+    pub(super) fn peer_has_closed(&self, wires: &Wires) -> bool {
+        let closed = wires.peer.load(self.peer_word) == CLOSED;
+        if closed {
+            fence(Ordering::Acquire); // SYNC: goodbye
+        }
+        closed
+    }
+
+    pub(super) fn close(&mut self, wires: &Wires) {
+        if self.epoch != CLOSED {
+            self.epoch = CLOSED;
+            wires.own.store(self.own_word, CLOSED, Ordering::Release); // SYNC: goodbye
+            ring(&wires.socket);
+        }
+    }
+}

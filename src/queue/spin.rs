@@ -1,0 +1,122 @@
+//! What a wait does before it sleeps: spin, then give way to other threads, each only while it pays.
+
+use std::hint::spin_loop;
+use std::time::Duration;
+
+use crate::sys::{Deadline, MODEL, clock, nanos, process};
+
+/// Polls before the first look at the clock. They have no `pause`, which would delay the notice.
+const EAGER_POLLS: u32 = 512;
+/// How long to spin between two yields.
+const SPIN: u64 = 4_000;
+/// A yield that took longer let another thread run.
+const SWITCH: u64 = 900;
+/// A yield that took longer gave a whole time slice away, where a sleeper would have been woken.
+const SLICE: u64 = 1_000_000;
+const MOST_SKIPPED_SPINS: u32 = 128;
+const MOST_SKIPPED_YIELDS: u32 = 4096;
+
+/// Skips something that has failed for a number of turns, which doubles with each failure.
+#[derive(Default)]
+struct Backoff {
+    skips: u32,
+    length: u32,
+}
+
+impl Backoff {
+    fn take_turn(&mut self) -> bool {
+        let is_on = self.skips == 0;
+        self.skips = self.skips.saturating_sub(1);
+        is_on
+    }
+
+    fn fail(&mut self, longest: u32) {
+        self.length = (2 * self.length + 1).min(longest);
+        self.skips = self.length;
+    }
+}
+
+pub(crate) struct Spinner {
+    longest: u64,
+    /// How long the next wait stays awake.
+    patience: u64,
+    spinning: Backoff,
+    yielding: Backoff,
+    gave_up_at: u64,
+}
+
+impl Spinner {
+    pub(crate) fn new(longest: Duration) -> Self {
+        let longest = if MODEL { 0 } else { nanos(longest) };
+        let (spinning, yielding) = Default::default();
+        Self { longest, patience: longest, spinning, yielding, gave_up_at: 0 }
+    }
+
+    /// Whether waits have lately ended only once another thread had this core.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.spinning.skips > 0
+    }
+
+    /// Polls `ready` for a moment. This is all that most waits need.
+    #[inline(always)]
+    pub(crate) fn eagerly(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+        if self.longest == 0 || self.is_crowded() {
+            return false;
+        }
+        for _ in 0..EAGER_POLLS {
+            if ready() {
+                self.spinning.length = 0;
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Polls `ready` until it holds, or until it is time to sleep.
+    pub(crate) fn patiently(&mut self, deadline: Deadline, mut ready: impl FnMut() -> bool) -> bool {
+        if self.longest == 0 {
+            return false;
+        }
+        let mut now = clock::now();
+        let end = deadline.min(Deadline::At(now.saturating_add(self.patience)));
+        let (spins, yields) = (self.spinning.take_turn(), self.yielding.take_turn());
+        loop {
+            let spin_until = if spins { now + SPIN } else { now };
+            while now < spin_until {
+                for _ in 0..16 {
+                    if ready() {
+                        self.spinning.length = 0;
+                        return true;
+                    }
+                    spin_loop();
+                }
+                now = clock::now();
+            }
+            if !yields || Deadline::At(now) >= end {
+                self.gave_up_at = now;
+                return false;
+            }
+            process::yield_now();
+            let before = std::mem::replace(&mut now, clock::now());
+            if now - before > SLICE {
+                self.yielding.fail(MOST_SKIPPED_YIELDS);
+            } else {
+                self.yielding.length -= self.yielding.length.div_ceil(16);
+            }
+            if ready() {
+                if spins && now - before > SWITCH {
+                    self.spinning.fail(MOST_SKIPPED_SPINS);
+                }
+                return true;
+            }
+        }
+    }
+
+    /// Learns from the sleep that followed a fruitless spin: a short one was not worth its cost.
+    pub(crate) fn woke(&mut self) {
+        if self.longest > 0 {
+            let was_short = clock::now() - self.gave_up_at < self.longest.saturating_mul(2);
+            self.patience = if was_short { self.longest } else { (self.patience / 2).max(1) };
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Names: binding them, and connecting to them.
+
+use std::fs::{self, File, Permissions};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+
+use super::process::{self, Birth};
+use super::{Descriptor, Socket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Deadline, Dialed};
+
+/// Keeps fastbox's abstract names apart from other programs'.
+const PREFIX: &str = "fastbox/";
+const LONGEST_ADDRESS: usize = 107;
+const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
+/// The folder's lock is held for a few system calls, unless its holder is stopped or a stranger.
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+
+fn is_path(name: &str) -> bool {
+    name.contains('/')
+}
+
+fn address(name: &str) -> Result<UnixAddr> {
+    let (what, limit) =
+        if is_path(name) { ("path", LONGEST_ADDRESS) } else { ("name", LONGEST_ADDRESS - PREFIX.len()) };
+    if name.is_empty() || name.len() > limit {
+        let len = name.len();
+        return Err(Error::invalid(format_args!(
+            "the {what} {name:?} has {len} bytes; use one of 1 to {limit} bytes"
+        )));
+    }
+    let address = if is_path(name) {
+        UnixAddr::new(name)
+    } else {
+        UnixAddr::new_abstract(format!("{PREFIX}{name}").as_bytes())
+    };
+    address.map_err(|_| Error::invalid(format_args!("the path {name:?} has a NUL byte; remove it")))
+}
+
+fn new_socket() -> Result<Descriptor> {
+    Descriptor::open(|| socket::socket(AddressFamily::Unix, SockType::Stream, FLAGS, None))
+        .map_err(|cause| Error::os("make a socket", cause))
+}
+
+/// Connects to `name` without blocking.
+pub(crate) fn dial(name: &str) -> Result<Dialed> {
+    let (address, descriptor) = (address(name)?, new_socket()?);
+    match socket::connect(descriptor.as_fd().as_raw_fd(), &address) {
+        Ok(()) => Ok(Dialed::Connected(Socket::new(descriptor))),
+        Err(Errno::EAGAIN | Errno::EINTR) => Ok(Dialed::Busy),
+        Err(Errno::ECONNREFUSED | Errno::ENOENT) => Ok(Dialed::Nobody),
+        Err(cause) => Err(Error::os(format_args!("connect to {name:?}"), cause)),
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ListeningSocket {
+    // Dropped first: while the socket listens, no other server takes the path over.
+    _file: Option<SocketFile>,
+    descriptor: Descriptor,
+}
+
+impl ListeningSocket {
+    /// With `for_others`, a path gets a mode that lets other users reach the handshake.
+    pub(crate) fn bind(name: &str, for_others: bool) -> Result<Self> {
+        let (address, descriptor) = (address(name)?, new_socket()?);
+        let bind = || socket::bind(descriptor.as_fd().as_raw_fd(), &address);
+        // Between its bind and its listen a server looks dead, so both happen under the lock.
+        let lock = if is_path(name) { lock_folder(Path::new(name))? } else { None };
+        let mut bound = bind();
+        if bound == Err(Errno::EADDRINUSE) && lock.is_some() && is_abandoned(name)? {
+            fs::remove_file(name)
+                .map_err(|cause| Error::os(format_args!("remove the old socket {name:?}"), cause))?;
+            bound = bind();
+        }
+        let failed = |cause| Error::os(format_args!("listen on {name:?}"), cause);
+        match bound {
+            Err(Errno::EADDRINUSE) => Err(Error::new(
+                ErrorKind::NameInUse,
+                format_args!("{name:?} is taken; stop the server that has it, or choose another name"),
+            )),
+            bound => bound.map_err(failed),
+        }?;
+        let file = is_path(name).then(|| SocketFile::new(name, for_others)).transpose()?;
+        socket::listen(&descriptor, Backlog::MAXALLOWABLE).map_err(failed)?;
+        Ok(Self { _file: file, descriptor })
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
+    }
+
+    pub(crate) fn accept(&self) -> Result<Option<Socket>> {
+        let accepted = Descriptor::open(|| {
+            let fd = socket::accept4(self.descriptor.as_fd().as_raw_fd(), FLAGS)?;
+            // SAFETY: `accept4` has just made this descriptor.
+            Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+        });
+        match accepted {
+            Ok(descriptor) => Ok(Some(Socket::new(descriptor))),
+            Err(Errno::EAGAIN | Errno::EINTR | Errno::ECONNABORTED) => Ok(None),
+            Err(cause) => Err(Error::os("accept a connection", cause)),
+        }
+    }
+}
+
+/// Whether `path` is a socket whose server is gone.
+fn is_abandoned(path: &str) -> Result<bool> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.file_type().is_socket() => Ok(matches!(dial(path)?, Dialed::Nobody)),
+        Ok(_) => Err(Error::new(
+            ErrorKind::NameInUse,
+            format_args!("{path:?} exists and is not a socket; remove it, or choose another path"),
+        )),
+        Err(_) => Ok(false),
+    }
+}
+
+/// Locks the folder of `path` until the result is dropped. `None` if it cannot be locked.
+fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
+    let folder = path.parent().unwrap_or(path);
+    let Ok(lock) = Descriptor::open(|| File::open(folder).map(OwnedFd::from)) else {
+        return Ok(None);
+    };
+    let deadline = Deadline::after(LOCK_PATIENCE);
+    loop {
+        // SAFETY: `flock` takes no pointer.
+        let locked = unsafe { libc::flock(lock.as_fd().as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
+        match Errno::result(locked) {
+            Ok(_) => return Ok(Some(lock)),
+            Err(Errno::EWOULDBLOCK) if deadline.has_passed() => {
+                return Err(Error::new(
+                    ErrorKind::TimedOut,
+                    format_args!("another process keeps {folder:?} locked; use another folder"),
+                ));
+            }
+            Err(Errno::EWOULDBLOCK) => process::sleep_until(deadline.or_retry()),
+            Err(_) => return Ok(None),
+        }
+    }
+}
+
+/// A socket's entry in the file system, removed when its server ends in good order.
+#[derive(Debug)]
+struct SocketFile {
+    path: PathBuf,
+    inode: (u64, u64),
+    birth: Birth,
+}
+
+impl SocketFile {
+    fn new(name: &str, for_others: bool) -> Result<Self> {
+        let make = || -> std::io::Result<Self> {
+            let path = std::path::absolute(name)?;
+            let file = Self { inode: inode(&path)?, path, birth: Birth::now() };
+            if for_others {
+                fs::set_permissions(name, Permissions::from_mode(0o666))?;
+            }
+            Ok(file)
+        };
+        make().map_err(|cause| Error::os(format_args!("set up the socket {name:?}"), cause))
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if !self.birth.is_forked() && inode(&self.path).is_ok_and(|found| found == self.inode) {
+            // A file that stays is taken over by the next bind.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn inode(path: &Path) -> std::io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
+}

@@ -1,0 +1,219 @@
+//! Sealed memory files, and their mappings.
+
+use std::ffi::CStr;
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{self, MapFlags, ProtFlags};
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::cpu;
+use super::descriptor::{Descriptor, ForkLock};
+use super::process::Birth;
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: `sysconf` takes no pointer, and always knows the page size.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The sizes of huge page that the kernel offers, smallest first.
+pub(crate) fn huge_page_sizes() -> Vec<usize> {
+    let folders = std::fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
+    let size = |folder: std::fs::DirEntry| {
+        let name = folder.file_name();
+        let kibibytes = name.to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?;
+        kibibytes.parse::<usize>().ok()?.checked_mul(1024)
+    };
+    let mut sizes: Vec<usize> = folders.filter_map(size).collect();
+    sizes.sort_unstable();
+    sizes
+}
+
+/// A nameless file in memory that nobody can shrink, so that no access to it can fault.
+#[derive(Debug)]
+pub(crate) struct SharedFile {
+    descriptor: Descriptor,
+    len: usize,
+}
+
+impl SharedFile {
+    /// `len` is a multiple of the page size: that of `huge_page`, if given.
+    pub(crate) fn create(name: &CStr, len: usize, huge_page: Option<usize>) -> Result<Self> {
+        let failed = |cause| Error::os(format_args!("make {len} bytes of shared memory"), cause);
+        // Past this limit `ftruncate` would kill the process.
+        if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit < len as libc::rlim_t) {
+            return Err(failed(Errno::EFBIG));
+        }
+        let huge = huge_page.map_or(0, |size| libc::MFD_HUGETLB | size.ilog2() << libc::MFD_HUGE_SHIFT);
+        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | MFdFlags::from_bits_retain(huge);
+        let descriptor = Descriptor::open(|| memfd_create(name, flags)).map_err(failed)?;
+        let size = libc::off_t::try_from(len).map_err(|_| failed(Errno::ENOMEM))?;
+        nix::unistd::ftruncate(&descriptor, size).map_err(failed)?;
+        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+        fcntl(&descriptor, FcntlArg::F_ADD_SEALS(seals)).map_err(failed)?;
+        Ok(Self { descriptor, len })
+    }
+
+    /// Maps a file that a peer sent. The descriptor is not needed afterwards.
+    pub(crate) fn map_from_peer(descriptor: &Descriptor, is_writable: bool) -> Result<Mapping> {
+        // The seal comes first: only then is the size final.
+        let seals = fcntl(descriptor, FcntlArg::F_GET_SEALS).unwrap_or(0);
+        let len = nix::sys::stat::fstat(descriptor).map_or(0, |status| status.st_size);
+        match usize::try_from(len) {
+            Ok(len @ 8..) if seals & libc::F_SEAL_SHRINK != 0 => {
+                Self::map(descriptor, len, is_writable).map_err(|error| match error.kind() {
+                    ErrorKind::LimitReached => error,
+                    _ => Error::corrupt("memory that cannot be mapped"),
+                })
+            }
+            _ => Err(Error::corrupt("memory that is empty or not sealed")),
+        }
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
+    }
+
+    pub(crate) fn map_writable(&self) -> Result<Mapping> {
+        Self::map(&self.descriptor, self.len, true)
+    }
+
+    fn map(descriptor: &Descriptor, len: usize, is_writable: bool) -> Result<Mapping> {
+        let mut protection = ProtFlags::PROT_READ;
+        protection.set(ProtFlags::PROT_WRITE, is_writable);
+        let failed = |cause| Error::os(format_args!("map {len} bytes of shared memory"), cause);
+        let size = NonZeroUsize::new(len).ok_or_else(|| failed(Errno::EINVAL))?;
+        let birth = Birth::now();
+        let _no_fork = ForkLock::take();
+        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
+        let base = unsafe { mman::mmap(None, size, protection, MapFlags::MAP_SHARED, descriptor, 0) }
+            .map_err(failed)?
+            .cast();
+        let mapping = Mapping { base, len, owner: Arc::new(Owner { base, len, birth }) };
+        mapping.advise(0, len, libc::MADV_DONTFORK).map_err(failed)?;
+        Ok(mapping)
+    }
+}
+
+struct Owner {
+    base: NonNull<u8>,
+    len: usize,
+    birth: Birth,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        // A forked child has no such mapping, and may have put another at its address.
+        if !self.birth.is_forked() {
+            // SAFETY: the last handle is gone, and every borrow of the memory borrows a handle.
+            unsafe { libc::munmap(self.base.as_ptr().cast(), self.len) };
+        }
+    }
+}
+
+/// A handle on mapped memory, reached by offset. An offset out of bounds is a bug, and panics.
+#[derive(Clone)]
+pub(crate) struct Mapping {
+    base: NonNull<u8>,
+    len: usize,
+    owner: Arc<Owner>,
+}
+
+// SAFETY: a mapping belongs to no thread. Its safe methods are atomic.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+// SAFETY: it only unmaps, which any thread may do.
+unsafe impl Send for Owner {}
+// SAFETY: it has no methods.
+unsafe impl Sync for Owner {}
+
+impl Mapping {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The address of the `len` bytes at `offset`.
+    #[inline(always)]
+    pub(crate) fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset <= self.len && len <= self.len - offset);
+        // SAFETY: just checked.
+        unsafe { self.base.as_ptr().add(offset) }
+    }
+
+    #[inline(always)]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        debug_assert!(offset.is_multiple_of(8));
+        // Every mapping has at least one word. Rounding down costs less than a second check.
+        assert!(offset <= self.len - 8);
+        // SAFETY: the word is aligned and in bounds, and lives as long as this handle.
+        unsafe { AtomicU64::from_ptr(self.base.as_ptr().add(offset & !7).cast()) }
+    }
+
+    /// A relaxed load, the only kind that Rust allows on a read-only mapping.
+    #[inline(always)]
+    pub(crate) fn load(&self, offset: usize) -> u64 {
+        self.word(offset).load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
+        self.word(offset).store(value, ordering);
+    }
+
+    /// # Safety
+    /// The mapping is writable, and nobody else reads or writes the range meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the range is in bounds and, by the contract, exclusive, so it is not `bytes`.
+        unsafe { cpu::copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) };
+    }
+
+    /// # Safety
+    /// Nobody writes the range while the result lives.
+    #[inline(always)]
+    pub(crate) unsafe fn slice(&self, offset: usize, len: usize) -> &[u8] {
+        // SAFETY: the range is in bounds, and by the contract it does not change.
+        unsafe { std::slice::from_raw_parts(self.at(offset, len), len) }
+    }
+
+    /// # Safety
+    /// The mapping is writable, and nobody else reads or writes the range while the result lives.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub(crate) unsafe fn slice_mut(&self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: the range is in bounds and exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
+    }
+
+    /// Asks the processor to take the line at `offset` from other cores, ready for a write.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_write(&self, offset: usize) {
+        cpu::prefetch_for_write(self.base.as_ptr().wrapping_add(offset));
+    }
+
+    /// Gives the whole pages within the range back to the system. They read as zero afterwards.
+    ///
+    /// # Safety
+    /// As for [`write`](Self::write). Huge pages must not be touched again: that can fault.
+    pub(crate) unsafe fn discard(&self, offset: usize, len: usize) {
+        let page = page_size();
+        let (start, end) = (offset.next_multiple_of(page), (offset + len) / page * page);
+        if start < end && !self.owner.birth.is_forked() {
+            // Locked pages refuse, and just stay.
+            let _ = self.advise(start, end - start, libc::MADV_REMOVE);
+        }
+    }
+
+    fn advise(&self, offset: usize, len: usize, advice: libc::c_int) -> Result<(), Errno> {
+        // SAFETY: the range is within this mapping, and only `discard` changes its contents.
+        Errno::result(unsafe { libc::madvise(self.at(offset, len).cast(), len, advice) }).map(drop)
+    }
+}

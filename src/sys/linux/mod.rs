@@ -1,0 +1,25 @@
+//! The real machine.
+
+pub(crate) mod child;
+pub(crate) mod clock;
+pub(crate) mod cpu;
+mod descriptor;
+mod listener;
+mod memory;
+mod poller;
+pub(crate) mod process;
+mod socket;
+
+pub(crate) use descriptor::Descriptor;
+pub(crate) use listener::{ListeningSocket, dial};
+pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size};
+pub(crate) use poller::Poller;
+pub(crate) use socket::Socket;
+
+/// Whether this is the model, in which nothing spins and no timer runs.
+pub(crate) const MODEL: bool = false;
+
+pub(crate) mod sync {
+    pub(crate) use std::sync::atomic::{AtomicUsize, Ordering, fence};
+    pub(crate) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+}

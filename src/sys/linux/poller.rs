@@ -1,0 +1,98 @@
+//! Sleeping on descriptors.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags};
+
+use super::Descriptor;
+use crate::error::{Error, Result};
+use crate::sys::{Deadline, Ready};
+
+const EVENTS_AT_ONCE: usize = 64;
+
+/// A set of descriptors, each with a token. It is readable when one of them is.
+#[derive(Debug)]
+pub(crate) struct Poller(Descriptor);
+
+impl Poller {
+    pub(crate) fn new() -> Result<Self> {
+        Descriptor::open(|| Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map(|epoll| epoll.0))
+            .map(Self)
+            .map_err(|cause| Error::os("make an epoll instance", cause))
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        &self.0
+    }
+
+    /// Reports `token` for as long as `descriptor` is readable.
+    pub(crate) fn add(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
+        self.control(libc::EPOLL_CTL_ADD, descriptor, libc::EPOLLIN, token)
+    }
+
+    /// Reports `token` once each time that something arrives at `descriptor`.
+    pub(crate) fn add_edge(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
+        self.control(libc::EPOLL_CTL_ADD, descriptor, libc::EPOLLIN | libc::EPOLLRDHUP | libc::EPOLLET, token)
+    }
+
+    pub(crate) fn remove(&self, descriptor: &Descriptor) {
+        // It fails only for a descriptor that is not in the set, which is the goal.
+        let _ = self.control(libc::EPOLL_CTL_DEL, descriptor, 0, 0);
+    }
+
+    fn control(&self, op: i32, descriptor: &Descriptor, events: i32, token: u64) -> Result<()> {
+        let mut event = libc::epoll_event { events: events as u32, u64: token };
+        let (set, fd) = (self.0.as_fd().as_raw_fd(), descriptor.as_fd().as_raw_fd());
+        // SAFETY: the kernel only reads `event`.
+        Errno::result(unsafe { libc::epoll_ctl(set, op, fd, &mut event) })
+            .map(drop)
+            .map_err(|cause| Error::os("watch a socket with epoll", cause))
+    }
+
+    /// Sleeps until something is ready, and leaves it to be collected. It may wake early.
+    pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
+        let fd = self.0.as_fd().as_raw_fd();
+        poll(&mut [libc::pollfd { fd, events: libc::POLLIN, revents: 0 }], deadline)
+    }
+
+    /// Sleeps until something is ready, and appends some of the ready tokens. It may wake early.
+    /// Returns whether there may be more.
+    pub(crate) fn collect(&self, ready: &mut Vec<Ready>, deadline: Deadline) -> Result<bool> {
+        // epoll's own timeout counts whole milliseconds, so `wait` does the timed sleeps.
+        if let Deadline::At(_) = deadline {
+            self.wait(deadline)?;
+        }
+        let timeout = if deadline == Deadline::Never { -1 } else { 0 };
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; EVENTS_AT_ONCE];
+        let set = self.0.as_fd().as_raw_fd();
+        // SAFETY: `events` has room for as many as are asked for.
+        let count = unsafe { libc::epoll_wait(set, events.as_mut_ptr(), EVENTS_AT_ONCE as _, timeout) };
+        let count = match Errno::result(count) {
+            Ok(count) => count as usize,
+            Err(Errno::EINTR) => 0,
+            Err(cause) => return Err(Error::os("wait with epoll", cause)),
+        };
+        ready.extend(events[..count].iter().map(|event| Ready {
+            token: event.u64,
+            has_hung_up: event.events & !(libc::EPOLLIN as u32) != 0,
+        }));
+        Ok(count == EVENTS_AT_ONCE)
+    }
+}
+
+/// Returns early on a signal, so that callers look at their deadline again.
+pub(super) fn poll(watched: &mut [libc::pollfd], deadline: Deadline) -> Result<()> {
+    let timeout = deadline.remaining().map(|left| libc::timespec {
+        tv_sec: left.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: left.subsec_nanos() as _,
+    });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: `watched` has the stated length, and `timeout` is null or outlives the call.
+    let ready = unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) };
+    match Errno::result(ready) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(cause) => Err(Error::os("wait for the peer", cause)),
+    }
+}

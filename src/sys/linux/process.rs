@@ -1,0 +1,55 @@
+//! This process: whether it is a forked child, who it is, and its luck.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::error::{ErrorKind, Result};
+
+/// Changes only in a new child, while that has one thread. Relaxed is enough.
+static FORKS: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn count_fork() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// Remembers which process made an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Birth(u64);
+
+impl Birth {
+    pub(crate) fn now() -> Self {
+        super::descriptor::watch_forks();
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_forked(self) -> bool {
+        self.0 != FORKS.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn check(self) -> Result<()> {
+        if self.is_forked() { Err(ErrorKind::Forked.into()) } else { Ok(()) }
+    }
+}
+
+pub(crate) fn user() -> u32 {
+    nix::unistd::geteuid().as_raw()
+}
+
+/// A number that no other process or call is likely to draw.
+pub(crate) fn random() -> u64 {
+    let mut bytes = [0; 8];
+    // SAFETY: the kernel writes at most `bytes.len()` bytes there.
+    unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
+    // A sandbox may refuse that call. The rest also tells a forked child from its parent.
+    RandomState::new().hash_one((bytes, std::process::id(), super::clock::now()))
+}
+
+pub(crate) fn yield_now() {
+    std::thread::yield_now();
+}
+
+pub(crate) fn sleep_until(deadline: crate::sys::Deadline) {
+    std::thread::sleep(deadline.remaining().unwrap_or_default());
+}

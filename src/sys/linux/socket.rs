@@ -1,0 +1,173 @@
+//! A Unix stream socket that never blocks, never raises `SIGPIPE` and never drops a descriptor.
+
+use std::io::IoSlice;
+use std::mem;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
+};
+
+use super::descriptor::{Descriptor, ForkLock};
+use super::poller::poll;
+use crate::error::{Error, Result};
+use crate::sys::{Credentials, Deadline, Received, Sent};
+
+/// More descriptors than any message of the protocol carries.
+const MOST_DESCRIPTORS: usize = 8;
+
+#[derive(Debug)]
+pub(crate) struct Socket(Descriptor);
+
+impl Socket {
+    pub(crate) fn pair() -> Result<(Self, Self)> {
+        let mut lock = ForkLock::take();
+        let (one, other) =
+            socket::socketpair(AddressFamily::Unix, SockType::Stream, None, SockFlag::SOCK_CLOEXEC)
+                .map_err(|cause| Error::os("make a socket pair", cause))?;
+        Ok((Self(lock.list(one)), Self(lock.list(other))))
+    }
+
+    pub(super) fn new(descriptor: Descriptor) -> Self {
+        Self(descriptor)
+    }
+
+    pub(crate) fn from_user(fd: OwnedFd) -> Result<Self> {
+        let adopt = || fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(|_| fd);
+        Descriptor::open(adopt).map(Self).map_err(|cause| Error::os("adopt the socket", cause))
+    }
+
+    pub(crate) fn from_peer(descriptor: Descriptor) -> Result<Self> {
+        let is_unix = socket::getsockname::<UnixAddr>(descriptor.as_fd().as_raw_fd()).is_ok();
+        match socket::getsockopt(&descriptor, sockopt::SockType) {
+            Ok(SockType::Stream) if is_unix => Ok(Self(descriptor)),
+            _ => Err(Error::corrupt("a doorbell that is not a Unix stream socket")),
+        }
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        &self.0
+    }
+
+    fn raw(&self) -> RawFd {
+        self.0.as_fd().as_raw_fd()
+    }
+
+    /// The process at the other end, or, for one of a pair, the process that made the pair.
+    pub(crate) fn credentials(&self) -> Result<Credentials> {
+        let found = socket::getsockopt(&self.0, sockopt::PeerCredentials)
+            .map_err(|cause| Error::os("read the peer's credentials", cause))?;
+        let pid = u32::try_from(found.pid()).ok().filter(|&pid| pid != 0);
+        Ok(Credentials { pid, uid: found.uid(), gid: found.gid() })
+    }
+
+    /// Whether this came from `socketpair`, and not from `connect` or `accept`.
+    pub(crate) fn is_one_of_a_pair(&self) -> bool {
+        [socket::getsockname::<UnixAddr>(self.raw()), socket::getpeername(self.raw())]
+            .iter()
+            .all(|name| name.is_ok_and(|name| name.is_unnamed()))
+    }
+
+    /// Writes a few bytes, which the kernel takes whole or not at all.
+    pub(crate) fn send(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Result<Sent> {
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        let written = if descriptors.is_empty() {
+            socket::send(self.raw(), bytes, flags)
+        } else {
+            let fds: Vec<RawFd> = descriptors.iter().map(|fd| fd.as_fd().as_raw_fd()).collect();
+            let rights = [ControlMessage::ScmRights(&fds)];
+            socket::sendmsg::<()>(self.raw(), &[IoSlice::new(bytes)], &rights, flags, None)
+        };
+        match written {
+            Ok(_) => Ok(Sent::Done),
+            Err(Errno::EAGAIN | Errno::ETOOMANYREFS | Errno::EINTR) => Ok(Sent::Later),
+            Err(Errno::EPIPE | Errno::ECONNRESET | Errno::ENOTCONN) => Ok(Sent::HungUp),
+            Err(cause) => Err(Error::os("write to the peer's socket", cause)),
+        }
+    }
+
+    /// Reads bytes, up to and including the first write that came with descriptors.
+    ///
+    /// At the descriptor limit a plain read would drop those. So this peeks, which copies them,
+    /// and reads only once it has them all.
+    pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
+        let peeked = self.peek(bytes)?;
+        if let Received::Bytes(len, _) = peeked {
+            socket::recv(self.raw(), &mut bytes[..len], MsgFlags::MSG_DONTWAIT)
+                .map_err(|cause| Error::os("read from the peer's socket", cause))?;
+        }
+        Ok(peeked)
+    }
+
+    // By hand, because nix hides the descriptors of a truncated message, which would leak them.
+    fn peek(&self, bytes: &mut [u8]) -> Result<Received> {
+        let mut control = [0u64; 16];
+        let mut piece = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        // SAFETY: `msghdr` is integers and pointers, for which zero is valid.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        message.msg_iov = &mut piece;
+        message.msg_iovlen = 1;
+        message.msg_control = control.as_mut_ptr().cast();
+        message.msg_controllen = size_of_val(&control) as _;
+
+        let mut lock = ForkLock::take();
+        let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
+        // SAFETY: `message` points at buffers of the lengths that it states.
+        let len = match Errno::result(unsafe { libc::recvmsg(self.raw(), &mut message, flags) }) {
+            Ok(0) | Err(Errno::ECONNRESET) => return Ok(Received::HungUp),
+            Ok(len) => len as usize,
+            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(Received::Nothing),
+            Err(cause) => return Err(Error::os("read from the peer's socket", cause)),
+        };
+        // SAFETY: the kernel has just filled `message`, and nothing else owns its descriptors.
+        let fds = unsafe { take_descriptors(&message) };
+        if fds.len() > MOST_DESCRIPTORS {
+            return Err(Error::corrupt("too many descriptors"));
+        }
+        if message.msg_flags & libc::MSG_CTRUNC != 0 {
+            return Err(Error::os("receive a descriptor from the peer", Errno::EMFILE));
+        }
+        Ok(Received::Bytes(len, fds.into_iter().map(|fd| lock.list(fd)).collect()))
+    }
+
+    /// Whether every copy of the other end is closed. This reads nothing.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        let mut watched = [watch(self, libc::POLLRDHUP)];
+        poll(&mut watched, Deadline::Now).is_ok() && watched[0].revents != 0
+    }
+
+    /// Sleeps until this socket is readable, or it or one of `others` hangs up. It may wake early.
+    pub(crate) fn wait(&self, others: &[&Self], deadline: Deadline) -> Result<()> {
+        let own = watch(self, libc::POLLIN);
+        if others.is_empty() {
+            return poll(&mut [own], deadline);
+        }
+        let others = others.iter().map(|other| watch(other, libc::POLLRDHUP));
+        poll(&mut others.chain([own]).collect::<Vec<_>>(), deadline)
+    }
+}
+
+fn watch(socket: &Socket, events: libc::c_short) -> libc::pollfd {
+    libc::pollfd { fd: socket.raw(), events, revents: 0 }
+}
+
+/// # Safety
+/// `message` was filled by `recvmsg`, and its descriptors have no owner yet.
+unsafe fn take_descriptors(message: &libc::msghdr) -> Vec<OwnedFd> {
+    let mut fds = Vec::new();
+    // SAFETY: the CMSG macros stay within the control buffer, whose lengths the kernel set.
+    unsafe {
+        let mut part = libc::CMSG_FIRSTHDR(message);
+        while !part.is_null() {
+            if ((*part).cmsg_level, (*part).cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let count = ((*part).cmsg_len as usize - libc::CMSG_LEN(0) as usize) / 4;
+                let first = libc::CMSG_DATA(part).cast::<RawFd>();
+                fds.extend((0..count).map(|i| OwnedFd::from_raw_fd(first.add(i).read_unaligned())));
+            }
+            part = libc::CMSG_NXTHDR(message, part);
+        }
+    }
+    fds
+}

@@ -1,0 +1,22 @@
+//! All that fastbox asks of the machine: memory, sockets, processes and time.
+//!
+//! `--cfg fastbox_loom` puts a model in place of Linux. Nothing above this layer changes.
+
+#[cfg(not(fastbox_loom))]
+mod linux;
+#[cfg(not(fastbox_loom))]
+pub(crate) use linux::*;
+
+#[cfg(fastbox_loom)]
+mod model;
+#[cfg(fastbox_loom)]
+pub(crate) use model::*;
+
+/// Takes a lock that no panic can leave in a bad state.
+pub(crate) fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+mod types;
+pub use types::Credentials;
+pub(crate) use types::{Deadline, Dialed, Ready, Received, Sent, nanos};

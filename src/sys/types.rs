@@ -1,0 +1,119 @@
+//! The types that Linux and its model share.
+
+use std::time::Duration;
+
+use super::{Descriptor, Socket, clock};
+use crate::error::{Error, ErrorKind};
+
+/// Who a peer is, as the kernel reported it when the peers met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Credentials {
+    pub(crate) pid: Option<u32>,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+}
+
+impl Credentials {
+    /// The process id, or `None` if the peer is in a pid namespace that this process cannot see.
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// The effective user id.
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// The effective group id.
+    pub fn gid(&self) -> u32 {
+        self.gid
+    }
+}
+
+/// How a write to a socket went. It is never partial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sent {
+    Done,
+    /// The socket is full, or the user has too many descriptors in flight.
+    Later,
+    HungUp,
+}
+
+/// How a read from a socket went.
+pub(crate) enum Received {
+    Bytes(usize, Vec<Descriptor>),
+    Nothing,
+    HungUp,
+}
+
+/// How an attempt to connect went.
+pub(crate) enum Dialed {
+    Connected(Socket),
+    /// The backlog is full. No event tells when it has room again.
+    Busy,
+    Nobody,
+}
+
+/// A descriptor that a poller reports.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ready {
+    pub(crate) token: u64,
+    pub(crate) has_hung_up: bool,
+}
+
+/// When a wait ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Deadline {
+    /// The call does not block.
+    Now,
+    At(u64),
+    Never,
+}
+
+impl Deadline {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        if timeout.is_zero() {
+            return Self::Now;
+        }
+        match clock::now().saturating_add(nanos(timeout)) {
+            u64::MAX => Self::Never,
+            at => Self::At(at),
+        }
+    }
+
+    pub(crate) fn within(timeout: Option<Duration>) -> Self {
+        timeout.map_or(Self::Never, Self::after)
+    }
+
+    /// The time left, or `None` if there is no end.
+    pub(crate) fn remaining(self) -> Option<Duration> {
+        match self {
+            Self::Now => Some(Duration::ZERO),
+            Self::At(at) => Some(Duration::from_nanos(at.saturating_sub(clock::now()))),
+            Self::Never => None,
+        }
+    }
+
+    pub(crate) fn has_passed(self) -> bool {
+        self.remaining() == Some(Duration::ZERO)
+    }
+
+    /// Fails once the deadline has passed: with `WouldBlock` if it allowed no wait at all.
+    #[inline]
+    pub(crate) fn check(self) -> Result<(), Error> {
+        match self {
+            Self::Now => Err(ErrorKind::WouldBlock.into()),
+            Self::At(_) if self.has_passed() => Err(ErrorKind::TimedOut.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// This deadline, cut short for a condition that has no event to wait for.
+    pub(crate) fn or_retry(self) -> Self {
+        self.min(Self::after(Duration::from_millis(2)))
+    }
+}
+
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,105 @@
+//! The first message of each side, sixteen words.
+//!
+//! ```text
+//! 0 magic   1 version   2 role   3 verdict   4 fastbox size   5 FIFO size   6 longest message
+//! 7..10 identity for the engines   10, 11 address of an endpoint   12 rank   13 size of the group
+//! 14, 15 zero
+//! ```
+//!
+//! The first two words mean the same in every version. A hello that is not a refusal comes with
+//! two descriptors: the segment, and a link's doorbell or an endpoint's directory of regions.
+
+use super::split_words;
+use crate::error::{Error, ErrorKind, Result};
+
+pub(crate) const LEN: usize = 128;
+pub(crate) const VERSION: u64 = 1;
+const MAGIC: u64 = u64::from_ne_bytes(*b"fastbox\0");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Link = 1,
+    Endpoint = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Welcome = 0,
+    /// The receiver's user is not allowed.
+    Stranger = 1,
+    /// The two endpoints have a connection already.
+    Duplicate = 2,
+    /// The other words tell why: the version, the role or the group is another.
+    Mismatch = 3,
+    /// The sender has run out of descriptors or memory.
+    Exhausted = 4,
+}
+
+/// A place in a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Hello {
+    pub(crate) role: Role,
+    pub(crate) verdict: Verdict,
+    pub(crate) fastbox_size: usize,
+    pub(crate) fifo_size: usize,
+    pub(crate) max_message: usize,
+    pub(crate) identity: [u64; 3],
+    pub(crate) address: [u64; 2],
+    pub(crate) seat: Option<Seat>,
+}
+
+impl Hello {
+    pub(crate) fn encode(&self) -> [u8; LEN] {
+        let Seat { rank, size } = self.seat.unwrap_or(Seat { rank: 0, size: 0 });
+        let mut words = [0; LEN / 8];
+        words[..4].copy_from_slice(&[MAGIC, VERSION, self.role as u64, self.verdict as u64]);
+        words[4..7].copy_from_slice(&[self.fastbox_size, self.fifo_size, self.max_message].map(|n| n as u64));
+        words[7..10].copy_from_slice(&self.identity);
+        words[10..12].copy_from_slice(&self.address);
+        words[12..14].copy_from_slice(&[rank as u64, size as u64]);
+        bytemuck::cast(words)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let nonsense = || Error::corrupt("something that is not a fastbox hello");
+        match split_words(bytes) {
+            Some(([MAGIC, VERSION], _)) => {}
+            Some(([MAGIC, theirs], _)) => {
+                return Err(Error::new(
+                    ErrorKind::VersionMismatch,
+                    format_args!(
+                        "the peer speaks protocol version {theirs} and this side version \
+                         {VERSION}; build both with the same release of fastbox"
+                    ),
+                ));
+            }
+            _ => return Err(nonsense()),
+        }
+        let (words, _) = split_words::<{ LEN / 8 }>(bytes).ok_or_else(nonsense)?;
+        let role = [Role::Link, Role::Endpoint].into_iter().find(|&role| role as u64 == words[2]);
+        let verdict = [Verdict::Welcome, Verdict::Stranger, Verdict::Duplicate, Verdict::Mismatch, Verdict::Exhausted]
+            .into_iter()
+            .find(|&verdict| verdict as u64 == words[3]);
+        let seat = match (words[12] as usize, words[13] as usize) {
+            (0, 0) => None,
+            (rank, size) if rank < size => Some(Seat { rank, size }),
+            _ => return Err(nonsense()),
+        };
+        Ok(Self {
+            role: role.ok_or_else(nonsense)?,
+            verdict: verdict.ok_or_else(nonsense)?,
+            fastbox_size: words[4] as usize,
+            fifo_size: words[5] as usize,
+            max_message: words[6] as usize,
+            identity: [words[7], words[8], words[9]],
+            address: [words[10], words[11]],
+            seat,
+        })
+    }
+}

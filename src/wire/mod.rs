@@ -1,0 +1,18 @@
+//! The bytes that two processes share or exchange. Nothing here does I/O.
+//!
+//! Numbers are fixed-width and in the machine's byte order, since both sides run on one machine.
+
+pub(crate) mod hello;
+pub(crate) mod notice;
+pub(crate) mod record;
+pub(crate) mod segment;
+
+/// The cache line that layouts are built on, whatever the processor's own is.
+pub(crate) const LINE: usize = 64;
+
+/// The first `N` words of `bytes`, and the rest. This is the one read of each.
+pub(crate) fn split_words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
+    let (words, rest) = bytes.split_at_checked(N * 8)?;
+    let words = words.as_chunks::<8>().0;
+    Some((std::array::from_fn(|i| u64::from_ne_bytes(words[i])), rest))
+}

@@ -1,0 +1,102 @@
+//! A segment: all that one side of a connection writes. The other side maps it read-only.
+//!
+//! ```text
+//! | words of the message lane | words of the service lane | other words | returned loans |
+//! | message fastbox | service fastbox | service FIFO | message FIFO |
+//! ```
+//!
+//! Words that are written at different times lie `SPACING` apart, since processors fetch lines in
+//! pairs.
+
+use std::ops::Range;
+
+use crate::config::{LARGEST_RING, MOST_HELD_LOANS, SMALLEST_RING};
+use crate::error::{Error, Result};
+use crate::sys::MODEL;
+
+const SPACING: usize = if MODEL { 40 } else { 128 };
+
+/// Offsets within the words of one lane.
+pub(crate) mod word {
+    use super::SPACING;
+
+    /// The epoch in which this side last slept for a record, or [`CLOSED`](super::CLOSED).
+    pub(crate) const CONSUMER_SLEEP: usize = 0;
+    /// The epoch in which this side last slept for space, or [`CLOSED`](super::CLOSED).
+    pub(crate) const PRODUCER_SLEEP: usize = SPACING;
+    /// Odd while this side wants or uses its FIFO. It only grows.
+    pub(crate) const LEASE: usize = SPACING + 8;
+    /// How far this side has read the peer's fastbox, and the peer's FIFO.
+    pub(crate) const TAILS: [usize; 2] = [2 * SPACING, 2 * SPACING + 8];
+    /// The peer's lease that this side has granted, or [`ALWAYS`](super::ALWAYS).
+    pub(crate) const GRANT: usize = 2 * SPACING + 16;
+    /// How many of the peer's loans this side has received.
+    pub(crate) const LOANS_RECEIVED: usize = 2 * SPACING + 24;
+    /// Four times the number of rendezvous answered, plus the last answer.
+    pub(crate) const ANSWER: usize = 2 * SPACING + 32;
+}
+
+const LANE_WORDS: usize = 3 * SPACING;
+/// What this side knows about the engines that read the peer's memory.
+pub(crate) const VERDICTS: usize = 2 * LANE_WORDS;
+/// Not zero while a pool of this side's waits for the peer to return a loan.
+pub(crate) const POOL_WAITERS: usize = VERDICTS + 8;
+/// One more than the slot of the peer's region that this side is inside, or zero.
+pub(crate) const INSIDE: usize = VERDICTS + SPACING;
+
+/// Loans that are sent and not yet received.
+pub(crate) const MOST_UNRECEIVED_LOANS: usize = MOST_HELD_LOANS;
+pub(crate) const LOAN_SLOTS: usize = MOST_HELD_LOANS + MOST_UNRECEIVED_LOANS;
+/// Chunks of the peer's pools that one side keeps mapped.
+pub(crate) const CHUNK_SLOTS: usize = 64;
+/// For each slot, the serial of the last loan that this side returned.
+const RETURNED: usize = if MODEL { INSIDE + 8 } else { 4096 };
+const RINGS: usize = (RETURNED + LOAN_SLOTS * 8).next_multiple_of(super::LINE);
+const SERVICE_RINGS: [usize; 2] = if MODEL { [SMALLEST_RING; 2] } else { [4 << 10, 256 << 10] };
+
+const _: () = assert!(INSIDE + 8 <= RETURNED && word::ANSWER + 8 <= LANE_WORDS);
+
+/// In a sleep word: this side has closed.
+pub(crate) const CLOSED: u64 = u64::MAX;
+/// In the grant word: every lease is granted.
+pub(crate) const ALWAYS: u64 = u64::MAX;
+/// Positions in a ring count bytes from here, so that every connection soon sees them wrap.
+pub(crate) const FIRST_POSITION: u64 = 0u64.wrapping_sub(256);
+
+pub(crate) const fn returned(slot: usize) -> usize {
+    RETURNED + slot * 8
+}
+
+/// Where one lane lies in a segment.
+#[derive(Clone, Debug)]
+pub(crate) struct Lane {
+    pub(crate) words: usize,
+    /// The fastbox and the FIFO.
+    pub(crate) rings: [Range<usize>; 2],
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub(crate) messages: Lane,
+    pub(crate) service: Lane,
+    pub(crate) len: usize,
+}
+
+impl Layout {
+    pub(crate) fn new(fastbox_size: usize, fifo_size: usize) -> Result<Self> {
+        let is_ring = |size: usize| {
+            (SMALLEST_RING..=LARGEST_RING).contains(&size) && size.is_multiple_of(super::LINE)
+        };
+        if !is_ring(fastbox_size) || !is_ring(fifo_size) {
+            return Err(Error::corrupt("an impossible ring size"));
+        }
+        let mut len = RINGS;
+        let [fastbox, small, large, fifo] = [fastbox_size, SERVICE_RINGS[0], SERVICE_RINGS[1], fifo_size]
+            .map(|size| {
+                len += size;
+                len - size..len
+            });
+        let messages = Lane { words: 0, rings: [fastbox, fifo] };
+        Ok(Self { messages, service: Lane { words: LANE_WORDS, rings: [small, large] }, len })
+    }
+}
