@@ -215,13 +215,25 @@ impl Config {
         let (fastbox, fifo) = if crate::sys::MODEL { (512, 1024) } else { (16 << 10, roomy()) };
         let longest = usize::try_from(16u64 << 30).unwrap_or(isize::MAX as usize);
         let options = Options {
-            fastbox_size: from.size("fastbox_size", self.fastbox_size, fastbox, &ring)?.next_multiple_of(64),
+            fastbox_size: from
+                .size("fastbox_size", self.fastbox_size, fastbox, &ring)?
+                .next_multiple_of(64),
             fifo_size: from.size("fifo_size", self.fifo_size, fifo, &ring)?.next_multiple_of(64),
             fifo_budget: from.size("fifo_budget", self.fifo_budget, 64 << 20, &any)?,
-            max_message: from.size("max_message", self.max_message, longest, &(0..=isize::MAX as usize))?,
+            max_message: from.size(
+                "max_message",
+                self.max_message,
+                longest,
+                &(0..=isize::MAX as usize),
+            )?,
             max_lent_bytes: from.size("max_lent_bytes", self.max_lent_bytes, 64 << 20, &any)?,
             max_held_bytes: from.size("max_held_bytes", self.max_held_bytes, 128 << 20, &any)?,
-            max_held_loans: from.size("max_held_loans", self.max_held_loans, MOST_HELD_LOANS, &(0..=MOST_HELD_LOANS))?,
+            max_held_loans: from.size(
+                "max_held_loans",
+                self.max_held_loans,
+                MOST_HELD_LOANS,
+                &(0..=MOST_HELD_LOANS),
+            )?,
             spin: from.duration("spin", self.spin, Duration::from_micros(100))?,
             engine: from.engine("engine", self.engine)?,
             single_copy_from: from.optional_size("single_copy_from", self.single_copy_from)?,

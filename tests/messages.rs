@@ -22,7 +22,8 @@ fn lengths(link: &Link) -> impl Iterator<Item = usize> + use<> {
     let edges = [0, 8, 24, 56, 64, limits.fastbox(), limits.in_place(), 4096, 64 << 10];
     let (fifo, mut random) = (limits.fifo(), Random(1));
     (0..6000).map(move |i| {
-        let edge = if i % 200 == 0 { fifo * (1 + i / 200 % 3) } else { edges[random.below(edges.len())] };
+        let edge =
+            if i % 200 == 0 { fifo * (1 + i / 200 % 3) } else { edges[random.below(edges.len())] };
         (edge + random.below(5)).saturating_sub(2)
     })
 }
@@ -43,10 +44,13 @@ fn every_form_of_send_meets_every_form_of_receive() {
             match random.below(7) {
                 0 => link.send((tag, &bytes)),
                 1 => link.send_timeout((tag, &bytes), PATIENCE),
-                2 => link.send((tag, &[IoSlice::new(front), IoSlice::new(&[]), IoSlice::new(back)])),
+                2 => {
+                    link.send((tag, &[IoSlice::new(front), IoSlice::new(&[]), IoSlice::new(back)]))
+                }
                 3 => link.send((tag, &frozen(&bytes))),
                 4 => link.send((tag, (front, &frozen(back)))),
-                5 => link.send_timeout((tag, (front, &frozen(&bytes).slice(front.len()..))), PATIENCE),
+                5 => link
+                    .send_timeout((tag, (front, &frozen(&bytes).slice(front.len()..))), PATIENCE),
                 _ => {
                     link.reserve(len).unwrap().fill(0xff);
                     let mut message = link.reserve(len + random.below(80)).unwrap();

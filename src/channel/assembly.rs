@@ -74,7 +74,12 @@ impl Assembly {
     pub(super) fn unfilled(&mut self) -> &mut [MaybeUninit<u8>] {
         let (start, len) = (self.padding() + self.filled, self.missing());
         // SAFETY: the capacity covers padding, header and body.
-        unsafe { std::slice::from_raw_parts_mut(self.heap.words.as_mut_ptr().cast::<MaybeUninit<u8>>().add(start), len) }
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.heap.words.as_mut_ptr().cast::<MaybeUninit<u8>>().add(start),
+                len,
+            )
+        }
     }
 
     /// # Safety

@@ -32,8 +32,12 @@ impl<'a> Terms<'a> {
         let (words, header) = split_words::<LOAN_WORDS>(payload).ok_or_else(nonsense)?;
         let [_, slots, offset, len, header_in_chunk] = words.map(|word| word as usize);
         let (chunk_slot, slot) = (slots >> 32, slots as u32 as usize);
-        let is_sane = chunk_slot < CHUNK_SLOTS && slot < LOAN_SLOTS && offset % 8 == 0 && header_in_chunk <= offset;
-        let terms = Self { chunk_serial: words[0], chunk_slot, slot, offset, len, header_in_chunk, header };
+        let is_sane = chunk_slot < CHUNK_SLOTS
+            && slot < LOAN_SLOTS
+            && offset % 8 == 0
+            && header_in_chunk <= offset;
+        let terms =
+            Self { chunk_serial: words[0], chunk_slot, slot, offset, len, header_in_chunk, header };
         is_sane.then_some(terms).ok_or_else(nonsense)
     }
 
@@ -130,14 +134,23 @@ impl Borrowing {
             None => mailbox.open(Notice::Chunk(terms.chunk_serial), |descriptors| {
                 let mapping = SharedFile::map_from_peer(&descriptors[0], false)?;
                 let bell = descriptors.drain(1..).next().map(Socket::from_peer).transpose()?;
-                Ok(sync::Arc::new(View { serial: terms.chunk_serial, mapping, bell, lender: self.lender.clone() }))
+                Ok(sync::Arc::new(View {
+                    serial: terms.chunk_serial,
+                    mapping,
+                    bell,
+                    lender: self.lender.clone(),
+                }))
             })?,
         };
         Ok(slot.insert(view))
     }
 
     /// The header and the body of a loan that has not been taken yet.
-    pub(super) fn look<'a>(&'a mut self, terms: &Terms<'a>, mailbox: &mut Mailbox) -> Result<(&'a [u8], &'a [u8])> {
+    pub(super) fn look<'a>(
+        &'a mut self,
+        terms: &Terms<'a>,
+        mailbox: &mut Mailbox,
+    ) -> Result<(&'a [u8], &'a [u8])> {
         let Terms { offset, len, header_in_chunk, header, .. } = *terms;
         let mapping = &self.view(terms, mailbox)?.mapping;
         if offset > mapping.len() || len > mapping.len() - offset {
@@ -145,8 +158,12 @@ impl Borrowing {
         }
         // SAFETY: the lender keeps both frozen until the loan is taken and returned.
         unsafe {
-            let in_chunk = mapping.slice(offset - header_in_chunk.next_multiple_of(8), header_in_chunk);
-            Ok((if header.len() > in_chunk.len() { header } else { in_chunk }, mapping.slice(offset, len)))
+            let in_chunk =
+                mapping.slice(offset - header_in_chunk.next_multiple_of(8), header_in_chunk);
+            Ok((
+                if header.len() > in_chunk.len() { header } else { in_chunk },
+                mapping.slice(offset, len),
+            ))
         }
     }
 
@@ -167,7 +184,8 @@ impl Borrowing {
             // A bell that cannot be received now is made up for by the hang-up.
             let _ = mailbox.drain();
             let unused: Vec<_> = mailbox.take_bells().flat_map(Socket::from_peer).collect();
-            for bell in views.iter().flatten().filter_map(|view| view.bell.as_ref()).chain(&unused) {
+            for bell in views.iter().flatten().filter_map(|view| view.bell.as_ref()).chain(&unused)
+            {
                 ring(bell);
             }
         }

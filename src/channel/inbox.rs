@@ -85,7 +85,11 @@ impl Inbox {
     #[inline(always)]
     pub(crate) fn whole(&self) -> Option<Record> {
         let header = self.queue.header();
-        if header.kind() == kind::DATA && self.end.is_none() { self.queue.checked(header) } else { None }
+        if header.kind() == kind::DATA && self.end.is_none() {
+            self.queue.checked(header)
+        } else {
+            None
+        }
     }
 
     #[inline(always)]
@@ -105,7 +109,8 @@ impl Inbox {
         if record.span.len > INLINE {
             return self.own_long(record);
         }
-        let message = Message::inline(record.header.tag(), record.span.len, self.queue.payload_words(record));
+        let message =
+            Message::inline(record.header.tag(), record.span.len, self.queue.payload_words(record));
         self.count(record.span.len);
         self.queue.pass(record);
         Ok(message)
@@ -140,7 +145,10 @@ impl Inbox {
     }
 
     /// Runs a step of receiving. Finding nothing at the end, or a broken rule, ends the channel.
-    fn step<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+    fn step<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         if let Some(end) = &self.end {
             return Err(end.clone());
         }
@@ -182,7 +190,9 @@ impl Inbox {
     pub(crate) fn drain(&mut self) -> Result<()> {
         let drained = self.mailbox.drain();
         self.queue.answer_bell();
-        drained.map_err(|error| if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) })
+        drained.map_err(|error| {
+            if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) }
+        })
     }
 
     /// Asks to be rung for the next record. Returns whether it is safe to sleep.
@@ -202,7 +212,10 @@ impl Inbox {
             }
             kind::START => {
                 let ([header_len, body_len], _) = split_words(payload).ok_or_else(nonsense)?;
-                (Head::Start { header_len: header_len as usize }, header_len.saturating_add(body_len) as usize)
+                (
+                    Head::Start { header_len: header_len as usize },
+                    header_len.saturating_add(body_len) as usize,
+                )
             }
             kind::RENDEZVOUS => {
                 let ([address, len, engine], _) = split_words(payload).ok_or_else(nonsense)?;
@@ -221,7 +234,9 @@ impl Inbox {
     pub(crate) fn preview(&mut self) -> Result<Option<Preview>> {
         self.step(|this| match &this.assembly {
             Some((tag, assembly)) => Ok(Some(Preview { tag: *tag, len: assembly.len() })),
-            None => Ok(this.head()?.map(|(record, _, len)| Preview { tag: record.header.tag(), len })),
+            None => {
+                Ok(this.head()?.map(|(record, _, len)| Preview { tag: record.header.tag(), len }))
+            }
         })
     }
 
@@ -235,7 +250,9 @@ impl Inbox {
             let Some((record, head, len)) = self.head()? else { return Ok(None) };
             let assembly = match head {
                 Head::Data => return Ok(Some(Arrival::InPlace(record))),
-                Head::Loan => return self.borrow(record).map(|message| Some(Arrival::Owned(message))),
+                Head::Loan => {
+                    return self.borrow(record).map(|message| Some(Arrival::Owned(message)));
+                }
                 Head::Start { header_len } => {
                     let assembly = Assembly::new(header_len, len - header_len)?;
                     self.queue.pass(record);
@@ -265,7 +282,11 @@ impl Inbox {
 
     /// Goes on receiving into `buffer`. With `direct`, a long message is written there as it comes,
     /// and the caller must go on until it is whole.
-    pub(crate) fn next_into(&mut self, buffer: &mut [u8], mut direct: Option<&mut Direct>) -> Result<Option<usize>> {
+    pub(crate) fn next_into(
+        &mut self,
+        buffer: &mut [u8],
+        mut direct: Option<&mut Direct>,
+    ) -> Result<Option<usize>> {
         if direct.as_ref().is_none_or(|direct| !direct.has_begun()) {
             let Some(Preview { len, .. }) = self.preview()? else { return Ok(None) };
             if len > buffer.len() {
@@ -343,17 +364,29 @@ impl Inbox {
     }
 
     /// Copies a message out of the sender's memory, and answers. If that fails, fragments follow.
-    fn pull(&mut self, record: Record, address: u64, only: Option<Engine>, into: &mut [MaybeUninit<u8>]) -> bool {
+    fn pull(
+        &mut self,
+        record: Record,
+        address: u64,
+        only: Option<Engine>,
+        into: &mut [MaybeUninit<u8>],
+    ) -> bool {
         // SAFETY: `into` is exclusive, and has that length.
-        let engine = unsafe { self.remote.read(address, into.as_mut_ptr().cast(), into.len(), only) };
+        let engine =
+            unsafe { self.remote.read(address, into.as_mut_ptr().cast(), into.len(), only) };
         // A sender that has left may have freed the bytes, or another process may have its pid.
         fence(Ordering::SeqCst); // SYNC: pull
-        let is_pulled = engine.is_some() && !self.queue.producer_has_closed() && !self.mailbox.socket().has_hung_up();
+        let is_pulled = engine.is_some()
+            && !self.queue.producer_has_closed()
+            && !self.mailbox.socket().has_hung_up();
         self.publish_verdicts();
         self.stats.single_copies_made += u64::from(is_pulled);
         self.answers += answer::NEXT;
         self.queue.step(record);
-        self.queue.report(word::ANSWER, self.answers + if is_pulled { answer::PULLED } else { answer::DECLINED });
+        self.queue.report(
+            word::ANSWER,
+            self.answers + if is_pulled { answer::PULLED } else { answer::DECLINED },
+        );
         is_pulled
     }
 
@@ -399,7 +432,9 @@ fn take_fragments(queue: &mut Consumer, missing: usize, mut take: impl FnMut(&[u
     let mut taken = 0;
     while taken < missing.min(queue.capacity()) {
         let Some(record) = queue.peek()? else { break };
-        if record.header.kind() != kind::FRAGMENT || !(1..=missing - taken).contains(&record.span.len) {
+        if record.header.kind() != kind::FRAGMENT
+            || !(1..=missing - taken).contains(&record.span.len)
+        {
             return Err(Error::corrupt("a fragment that does not belong to its message"));
         }
         take(queue.payload(record));

@@ -45,15 +45,22 @@ impl Lending {
     }
 
     /// A slot for a loan of `len` bytes, unless the peer is too far behind.
-    pub(super) fn admit(&mut self, queue: &Producer, len: usize, limit: usize) -> Result<Option<usize>> {
+    pub(super) fn admit(
+        &mut self,
+        queue: &Producer,
+        len: usize,
+        limit: usize,
+    ) -> Result<Option<usize>> {
         let fits = |this: &Self| {
             this.unreceived.is_empty()
-                || this.unreceived.len() < MOST_UNRECEIVED_LOANS && this.unreceived_bytes.saturating_add(len) <= limit
+                || this.unreceived.len() < MOST_UNRECEIVED_LOANS
+                    && this.unreceived_bytes.saturating_add(len) <= limit
         };
         if !fits(self) {
             let behind = self.serial.wrapping_sub(queue.reported(word::LOANS_RECEIVED)) as usize;
             let received = self.unreceived.len().checked_sub(behind);
-            let received = received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
+            let received =
+                received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
             self.unreceived_bytes -= self.unreceived.drain(..received).sum::<usize>();
             if !fits(self) {
                 return Ok(None);
@@ -68,24 +75,38 @@ impl Lending {
             return Ok(self.slots.len());
         }
         let is_free = |&slot: &usize| {
-            self.borrower.as_ref().is_some_and(|peer| peer.has_returned(Ticket { slot, serial: self.slots[slot] }))
+            self.borrower
+                .as_ref()
+                .is_some_and(|peer| peer.has_returned(Ticket { slot, serial: self.slots[slot] }))
         };
         let mut in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
-        in_turn.find(is_free).ok_or_else(|| Error::corrupt("no return for more loans than it may hold"))
+        in_turn
+            .find(is_free)
+            .ok_or_else(|| Error::corrupt("no return for more loans than it may hold"))
     }
 
     /// Makes sure that the peer gets the buffer's chunk, and says into which slot it is to go.
-    pub(super) fn introduce(&mut self, queue: &Producer, buffer: &Buf) -> Result<Result<usize, Sent>> {
+    pub(super) fn introduce(
+        &mut self,
+        queue: &Producer,
+        buffer: &Buf,
+    ) -> Result<Result<usize, Sent>> {
         let chunk = buffer.chunk();
         if let Some(slot) = self.chunks.iter().position(|known| known.serial == chunk.serial) {
             return Ok(Ok(slot));
         }
-        let descriptors: Vec<_> = [chunk.file.descriptor()].into_iter().chain(buffer.bell()).collect();
+        let descriptors: Vec<_> =
+            [chunk.file.descriptor()].into_iter().chain(buffer.bell()).collect();
         match queue.wires.socket.send(&Notice::Chunk(chunk.serial).encode(), &descriptors)? {
             Sent::Done => {}
             other => return Ok(Err(other)),
         }
-        let known = Known { serial: chunk.serial, chunk: Arc::downgrade(chunk), pool: buffer.pool().downgrade(), last_loan: 0 };
+        let known = Known {
+            serial: chunk.serial,
+            chunk: Arc::downgrade(chunk),
+            pool: buffer.pool().downgrade(),
+            last_loan: 0,
+        };
         let gone = self.chunks.iter().position(|known| known.chunk.strong_count() == 0);
         let oldest = || (0..self.chunks.len()).min_by_key(|&slot| self.chunks[slot].last_loan);
         let reused = gone.or_else(|| oldest().filter(|_| self.chunks.len() == CHUNK_SLOTS));

@@ -56,13 +56,16 @@ impl Mailbox {
 
     /// Descriptors belong to the last notice of a read.
     fn sort(&mut self, bytes: &[u8], mut descriptors: Vec<Descriptor>) -> Result<()> {
-        let (notices, []) = bytes.as_chunks() else { return Err(Error::corrupt("part of a notice")) };
+        let (notices, []) = bytes.as_chunks() else {
+            return Err(Error::corrupt("part of a notice"));
+        };
         for &bytes in notices.iter().rev() {
             let descriptors = std::mem::take(&mut descriptors);
             match (Notice::decode(bytes), descriptors.len()) {
                 (Some(Notice::Bell), 0) => {}
                 (Some(Notice::Service), 0) => self.uses_service_lane = true,
-                (Some(notice @ Notice::Chunk(_)), 1 | 2) | (Some(notice @ Notice::Region(_)), 1)
+                (Some(notice @ Notice::Chunk(_)), 1 | 2)
+                | (Some(notice @ Notice::Region(_)), 1)
                     if self.parcels.len() < MOST_PARCELS =>
                 {
                     self.parcels.push((notice, descriptors));
@@ -74,11 +77,17 @@ impl Mailbox {
     }
 
     /// Opens the descriptors that were sent ahead of a record. They stay if that fails.
-    pub(crate) fn open<T>(&mut self, notice: Notice, open: impl FnOnce(&mut Vec<Descriptor>) -> Result<T>) -> Result<T> {
+    pub(crate) fn open<T>(
+        &mut self,
+        notice: Notice,
+        open: impl FnOnce(&mut Vec<Descriptor>) -> Result<T>,
+    ) -> Result<T> {
         let find = |this: &Self| this.parcels.iter().position(|(found, _)| *found == notice);
         let drained = if find(self).is_none() { self.drain() } else { Ok(()) };
         let Some(index) = find(self) else {
-            return Err(drained.err().unwrap_or_else(|| Error::corrupt("a record without its descriptor")));
+            return Err(drained
+                .err()
+                .unwrap_or_else(|| Error::corrupt("a record without its descriptor")));
         };
         let opened = open(&mut self.parcels[index].1)?;
         self.parcels.remove(index);

@@ -19,9 +19,15 @@ pub struct Message {
 
 enum Storage {
     /// As words, which the compiler can keep in registers.
-    Inline { len: u8, words: [u64; INLINE / 8] },
+    Inline {
+        len: u8,
+        words: [u64; INLINE / 8],
+    },
     Heap(Heap),
-    Lent { loan: Loan, header: Option<Box<Heap>> },
+    Lent {
+        loan: Loan,
+        header: Option<Box<Heap>>,
+    },
 }
 
 impl Message {

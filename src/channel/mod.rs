@@ -27,8 +27,8 @@ pub(crate) use mailbox::Mailbox;
 pub use message::{Message, MessageRef, Preview};
 pub use outbox::Limits;
 pub(crate) use outbox::{Outbox, Place};
-pub(crate) use payload::{Body, Parts};
 pub use payload::Payload;
+pub(crate) use payload::{Body, Parts};
 pub use stats::Stats;
 pub(crate) use transfer::{Style, Transfer};
 
@@ -41,4 +41,5 @@ mod answer {
 }
 
 /// The engines that a rendezvous can name, by their number.
-const FORCED_ENGINES: [Option<crate::Engine>; 3] = [None, Some(crate::Engine::Xpmem), Some(crate::Engine::Cma)];
+const FORCED_ENGINES: [Option<crate::Engine>; 3] =
+    [None, Some(crate::Engine::Xpmem), Some(crate::Engine::Cma)];

@@ -73,7 +73,11 @@ impl Outbox {
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
         let Body::Bytes(bytes) = parts.body else { return None };
-        if !parts.header.is_empty() || bytes.len() > self.whole || self.birth.is_forked() || self.watch.is_due() {
+        if !parts.header.is_empty()
+            || bytes.len() > self.whole
+            || self.birth.is_forked()
+            || self.watch.is_due()
+        {
             return None;
         }
         let span = self.queue.claim_at_once(bytes.len())?;
@@ -98,7 +102,10 @@ impl Outbox {
     }
 
     /// Runs a step of sending, and remembers what to wait for if it finds no room.
-    pub(super) fn step<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+    pub(super) fn step<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         self.birth.check()?;
         (self.stalled_at, self.must_retry) = (None, false);
         let mut attempt = || {
@@ -160,12 +167,16 @@ impl Outbox {
     /// Whether a send that found no room may find some now.
     #[inline]
     pub(crate) fn may_go_on(&self) -> bool {
-        self.stalled_at != Some(self.queue.progress()) || self.has_hung_up || self.queue.consumer_has_closed()
+        self.stalled_at != Some(self.queue.progress())
+            || self.has_hung_up
+            || self.queue.consumer_has_closed()
     }
 
     /// Asks to be rung for room. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self) -> bool {
-        self.end.is_none() && !self.has_hung_up && self.stalled_at.is_some_and(|seen| self.queue.arm(seen))
+        self.end.is_none()
+            && !self.has_hung_up
+            && self.stalled_at.is_some_and(|seen| self.queue.arm(seen))
     }
 
     pub(crate) fn must_retry(&self) -> bool {
@@ -213,7 +224,9 @@ impl Outbox {
     /// not many more bytes may be on their way than that holds.
     pub(super) fn spill(&mut self, len: usize) -> Result<Option<BufMut>> {
         let limit = self.max_lent_bytes.min(2 * self.queue.capacity());
-        if self.lending.admit(&self.queue, len, limit)?.is_none() || self.queue.claim(INLINE)?.is_none() {
+        if self.lending.admit(&self.queue, len, limit)?.is_none()
+            || self.queue.claim(INLINE)?.is_none()
+        {
             return Ok(None);
         }
         let pool = self.spill.take().map_or_else(Pool::new, Ok)?;
@@ -259,7 +272,11 @@ impl Outbox {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        Stats { wakeups_sent: self.queue.rings(), fifo_bytes: self.queue.fifo_in_use() as u64, ..self.stats }
+        Stats {
+            wakeups_sent: self.queue.rings(),
+            fifo_bytes: self.queue.fifo_in_use() as u64,
+            ..self.stats
+        }
     }
 }
 

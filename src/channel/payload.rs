@@ -48,7 +48,9 @@ impl<'a> Parts<'a> {
     pub(super) fn len(&self) -> usize {
         let body = match self.body {
             Body::Bytes(bytes) => bytes.len(),
-            Body::Pieces(pieces) => pieces.iter().fold(0, |sum: usize, piece| sum.saturating_add(piece.len())),
+            Body::Pieces(pieces) => {
+                pieces.iter().fold(0, |sum: usize, piece| sum.saturating_add(piece.len()))
+            }
             Body::Lent(buffer) => buffer.size(),
         };
         body.saturating_add(self.header.len())
@@ -74,7 +76,12 @@ pub(super) struct Gather {
 impl Gather {
     /// Passes the next `len` bytes to `write`, each run with its offset among them.
     #[inline]
-    pub(super) fn next(&mut self, parts: &Parts<'_>, len: usize, mut write: impl FnMut(usize, &[u8])) {
+    pub(super) fn next(
+        &mut self,
+        parts: &Parts<'_>,
+        len: usize,
+        mut write: impl FnMut(usize, &[u8]),
+    ) {
         let mut done = 0;
         while done < len {
             let rest = &parts.piece(self.piece)[self.offset..];

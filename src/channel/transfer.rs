@@ -78,7 +78,10 @@ impl Outbox {
         if let Body::Lent(buffer) = parts.body {
             buffer.check_owner()?;
             let is_worth_it = buffer.size() > COPIED_BUFFER || !parts.header.is_empty();
-            if is_worth_it && buffer.offset() % 8 == 0 && self.is_one_record(LOAN_WORDS * 8 + parts.header.len()) {
+            if is_worth_it
+                && buffer.offset() % 8 == 0
+                && self.is_one_record(LOAN_WORDS * 8 + parts.header.len())
+            {
                 return self.lend(buffer, parts.tag, parts.header, 0);
             }
         }
@@ -87,7 +90,8 @@ impl Outbox {
             transfer.gather.next(parts, len, |at, bytes| self.queue.write(span, at, bytes));
             return self.queue.commit(span, kind::DATA, parts.tag).map(|()| true);
         }
-        if let (Body::Bytes(bytes), [], None) = (parts.body, parts.header, self.plain_because(len, transfer.style))
+        if let (Body::Bytes(bytes), [], None) =
+            (parts.body, parts.header, self.plain_because(len, transfer.style))
             && (self.engine.is_some() || self.verdicts().candidate(None).is_some())
         {
             return self.offer(bytes, parts.tag, transfer);
@@ -111,12 +115,20 @@ impl Outbox {
     pub(super) fn plain_because(&self, len: usize, style: Style) -> Option<&'static str> {
         match (self.engine, self.single_copy_from, style) {
             (Some(Engine::Plain), ..) => Some("the configuration forces it"),
-            (.., Style::AllOrNothing) => Some("a send that may give up cannot wait for the receiver to pull"),
+            (.., Style::AllOrNothing) => {
+                Some("a send that may give up cannot wait for the receiver to pull")
+            }
             _ if len <= self.whole => Some("the message is a single record"),
-            (_, Some(from), _) => (len < from).then_some("the message is shorter than single_copy_from"),
+            (_, Some(from), _) => {
+                (len < from).then_some("the message is shorter than single_copy_from")
+            }
             (Some(_), ..) => None,
-            (.., Style::Blocking) => Some("while the sender waits, both cores copying at once is the fastest"),
-            (.., Style::Started) => (len <= self.fifo_message()).then_some("the message fits the FIFO"),
+            (.., Style::Blocking) => {
+                Some("while the sender waits, both cores copying at once is the fastest")
+            }
+            (.., Style::Started) => {
+                (len <= self.fifo_message()).then_some("the message fits the FIFO")
+            }
         }
     }
 
@@ -130,7 +142,14 @@ impl Outbox {
         let piece = fragment_for(len).min(self.queue.largest_record());
         let mut sent = match transfer.stage {
             Stage::Streaming { sent } => sent,
-            _ if self.put_words(kind::START, parts.tag, [parts.header.len(), len - parts.header.len()])? => 0,
+            _ if self.put_words(
+                kind::START,
+                parts.tag,
+                [parts.header.len(), len - parts.header.len()],
+            )? =>
+            {
+                0
+            }
             _ => return Ok(false),
         };
         while sent < len {
@@ -152,14 +171,23 @@ impl Outbox {
     fn offer(&mut self, bytes: &[u8], tag: u8, transfer: &mut Transfer) -> Result<bool> {
         let engine = FORCED_ENGINES.iter().position(|&engine| engine == self.engine).unwrap_or(0);
         // The answer, and not the ring, tells whether a rendezvous arrived.
-        if self.put_words(kind::RENDEZVOUS, tag, [bytes.as_ptr().expose_provenance(), bytes.len(), engine])? {
+        if self.put_words(
+            kind::RENDEZVOUS,
+            tag,
+            [bytes.as_ptr().expose_provenance(), bytes.len(), engine],
+        )? {
             self.answers += answer::NEXT;
             transfer.stage = Stage::Offered;
         }
         Ok(false)
     }
 
-    fn hear_answer(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
+    fn hear_answer(
+        &mut self,
+        parts: &Parts<'_>,
+        len: usize,
+        transfer: &mut Transfer,
+    ) -> Result<bool> {
         match self.queue.reported(word::ANSWER).wrapping_sub(self.answers) {
             answer::PULLED => {
                 self.stats.single_copies_sent += 1;
@@ -182,13 +210,22 @@ impl Outbox {
         let Some(mut copy) = self.spill(len - header_len + padded)? else { return Ok(false) };
         let mut gather = Gather::default();
         for (start, len) in [(0, header_len), (padded, len - header_len)] {
-            gather.next(parts, len, |at, bytes| copy[start + at..][..bytes.len()].copy_from_slice(bytes));
+            gather.next(parts, len, |at, bytes| {
+                copy[start + at..][..bytes.len()].copy_from_slice(bytes)
+            });
         }
         self.lend(&copy.freeze().slice(padded..), parts.tag, &[], header_len)
     }
 
-    fn lend(&mut self, buffer: &Buf, tag: u8, header: &[u8], header_in_chunk: usize) -> Result<bool> {
-        let Some(slot) = self.lending.admit(&self.queue, buffer.size(), self.max_lent_bytes)? else {
+    fn lend(
+        &mut self,
+        buffer: &Buf,
+        tag: u8,
+        header: &[u8],
+        header_in_chunk: usize,
+    ) -> Result<bool> {
+        let Some(slot) = self.lending.admit(&self.queue, buffer.size(), self.max_lent_bytes)?
+        else {
             return Ok(false);
         };
         let Some(span) = self.queue.claim(LOAN_WORDS * 8 + header.len())? else { return Ok(false) };
@@ -205,7 +242,8 @@ impl Outbox {
             }
         };
         let serial = buffer.chunk().serial as usize;
-        let words: [usize; LOAN_WORDS] = [serial, chunk_slot << 32 | slot, buffer.offset(), buffer.size(), header_in_chunk];
+        let words: [usize; LOAN_WORDS] =
+            [serial, chunk_slot << 32 | slot, buffer.offset(), buffer.size(), header_in_chunk];
         self.queue.write(span, 0, bytemuck::cast_slice(&words));
         self.queue.write(span, LOAN_WORDS * 8, header);
         // `buffer` keeps the memory until the ledger does. The ledger also ends a loan that the

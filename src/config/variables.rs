@@ -62,7 +62,9 @@ impl<'a> Sources<'a> {
         let text = (self.environment)(&variable).filter(|text| !text.is_empty());
         let parsed = text.map(|text| {
             parse(&text.to_string_lossy().trim().to_ascii_lowercase()).ok_or_else(|| {
-                Error::invalid(format_args!("{variable} is {text:?}; set it to {form}, or unset it"))
+                Error::invalid(format_args!(
+                    "{variable} is {text:?}; set it to {form}, or unset it"
+                ))
             })
         });
         let chosen = set.or(parsed.transpose()?);
@@ -88,12 +90,21 @@ impl<'a> Sources<'a> {
         Err(Error::invalid(format_args!("{source} is {value}; use a value from {least} to {most}")))
     }
 
-    pub(super) fn optional_size(&mut self, option: &str, set: Option<usize>) -> Result<Option<usize>> {
+    pub(super) fn optional_size(
+        &mut self,
+        option: &str,
+        set: Option<usize>,
+    ) -> Result<Option<usize>> {
         let parse = |text: &str| if text == AUTO { Some(None) } else { parse_size(text).map(Some) };
         self.pick(option, (set.map(Some), None), &format!("{AUTO} or {SIZE_FORM}"), parse, or_auto)
     }
 
-    pub(super) fn duration(&mut self, option: &str, set: Option<Duration>, default: Duration) -> Result<Duration> {
+    pub(super) fn duration(
+        &mut self,
+        option: &str,
+        set: Option<Duration>,
+        default: Duration,
+    ) -> Result<Duration> {
         let form = "a whole number with ns, us, ms or s after it, such as 50us";
         self.pick(option, (set, default), form, parse_duration, show_duration)
     }
@@ -114,7 +125,8 @@ fn or_auto<T: ToString>(value: &Option<T>) -> String {
 }
 
 fn split_unit(text: &str) -> Option<(u64, &str)> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     Some((digits.parse().ok()?, unit.trim_start()))
 }
 
@@ -154,16 +166,22 @@ mod tests {
     use crate::{Config, ErrorKind};
 
     fn resolve(config: &Config, name: &str, value: &str) -> Result<crate::config::Options> {
-        config.resolve_from(&|asked| (asked == name).then(|| value.into())).map(|(options, _)| options)
+        config
+            .resolve_from(&|asked| (asked == name).then(|| value.into()))
+            .map(|(options, _)| options)
     }
 
     #[test]
     fn the_code_wins_over_the_variable_and_that_over_the_default() {
         let from_variable = resolve(&Config::new(), "FASTBOX_FIFO_SIZE", " 256 KiB").unwrap();
         assert_eq!(from_variable.fifo_size, 256 << 10);
-        let from_code = resolve(&Config::new().fifo_size(1 << 16), "FASTBOX_FIFO_SIZE", "1m").unwrap();
+        let from_code =
+            resolve(&Config::new().fifo_size(1 << 16), "FASTBOX_FIFO_SIZE", "1m").unwrap();
         assert_eq!(from_code.fifo_size, 1 << 16);
-        assert_eq!(resolve(&Config::new(), "FASTBOX_ENGINE", "CMA").unwrap().engine, Some(Engine::Cma));
+        assert_eq!(
+            resolve(&Config::new(), "FASTBOX_ENGINE", "CMA").unwrap().engine,
+            Some(Engine::Cma)
+        );
     }
 
     #[test]
@@ -185,10 +203,15 @@ mod tests {
     #[test]
     fn every_listed_value_reads_back_as_itself() {
         let (_, settings) = Config::new().resolve_from(&|_| None).unwrap();
-        let listed = |name: &str| settings.iter().find(|s| s.variable == name).map(|s| s.value.clone().into());
+        let listed = |name: &str| {
+            settings.iter().find(|s| s.variable == name).map(|s| s.value.clone().into())
+        };
         let (_, again) = Config::new().resolve_from(&listed).unwrap();
         for (first, second) in settings.iter().zip(&again) {
-            assert_eq!((first.value(), first.is_default, second.is_default), (second.value(), true, false));
+            assert_eq!(
+                (first.value(), first.is_default, second.is_default),
+                (second.value(), true, false)
+            );
         }
     }
 }

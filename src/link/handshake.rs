@@ -15,7 +15,9 @@ use crate::copy::own_identity;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::RemoteMemory;
 use crate::queue::{Budget, Consumer, Producer, Wires, prepare_lane};
-use crate::sys::{self, Credentials, Deadline, Descriptor, Dialed, Mapping, Received, Sent, SharedFile, Socket};
+use crate::sys::{
+    self, Credentials, Deadline, Descriptor, Dialed, Mapping, Received, Sent, SharedFile, Socket,
+};
 use crate::wire::hello::{self, Hello, Role, Seat, Verdict};
 use crate::wire::segment::Layout;
 
@@ -42,9 +44,18 @@ impl Host {
         Self { options, hello, directory: None }
     }
 
-    pub(crate) fn for_endpoint(options: Options, address: [u64; 2], seat: Option<Seat>, directory: Arc<SharedFile>) -> Self {
+    pub(crate) fn for_endpoint(
+        options: Options,
+        address: [u64; 2],
+        seat: Option<Seat>,
+        directory: Arc<SharedFile>,
+    ) -> Self {
         let Self { options, hello, .. } = Self::for_links(options);
-        Self { options, hello: Hello { role: Role::Endpoint, address, seat, ..hello }, directory: Some(directory) }
+        Self {
+            options,
+            hello: Hello { role: Role::Endpoint, address, seat, ..hello },
+            directory: Some(directory),
+        }
     }
 
     pub(crate) fn check_user(&self, peer: Credentials) -> Result<Credentials> {
@@ -82,7 +93,9 @@ impl Host {
         let refused = |kind, text| Err(Error::new(kind, text));
         match hello.verdict {
             Verdict::Welcome if descriptors.len() == 2 => Ok(Some(Greeting { hello, descriptors })),
-            Verdict::Duplicate if hello.role == Role::Endpoint => Ok(Some(Greeting { hello, descriptors })),
+            Verdict::Duplicate if hello.role == Role::Endpoint => {
+                Ok(Some(Greeting { hello, descriptors }))
+            }
             Verdict::Stranger => refused(
                 ErrorKind::PermissionDenied,
                 "the peer does not allow this process's user; run both as one user, \
@@ -123,7 +136,9 @@ impl Greeting {
             return Err(Error::corrupt("a segment that is too small for its rings"));
         }
         let has_directory = self.hello.role == Role::Endpoint;
-        let directory = has_directory.then(|| SharedFile::map_from_peer(&self.descriptors[1], false)).transpose()?;
+        let directory = has_directory
+            .then(|| SharedFile::map_from_peer(&self.descriptors[1], false))
+            .transpose()?;
         Ok(Mapped { segment, layout, directory })
     }
 }
@@ -146,7 +161,8 @@ pub(crate) struct Offer {
 impl Offer {
     pub(crate) fn new(host: &Host) -> Result<Self> {
         let layout = Layout::new(host.hello.fastbox_size, host.hello.fifo_size)?;
-        let file = SharedFile::create(c"fastbox", layout.len.next_multiple_of(sys::page_size()), None)?;
+        let file =
+            SharedFile::create(c"fastbox", layout.len.next_multiple_of(sys::page_size()), None)?;
         let segment = file.map_writable()?;
         let is_link = host.hello.role == Role::Link;
         prepare_lane(&segment, &layout.messages, is_link);
@@ -162,7 +178,10 @@ impl Offer {
     /// Sends the hello, unless that is done. After a hang-up, the peer's last words tell why.
     pub(crate) fn send(&mut self, host: &Host, socket: &Socket) -> Result<Sent> {
         let Some((file, doorbell)) = &self.unsent else { return Ok(Sent::Done) };
-        let second = doorbell.iter().map(Socket::descriptor).chain(host.directory.iter().map(|file| file.descriptor()));
+        let second = doorbell
+            .iter()
+            .map(Socket::descriptor)
+            .chain(host.directory.iter().map(|file| file.descriptor()));
         let descriptors: Vec<_> = [file.descriptor()].into_iter().chain(second).collect();
         let sent = socket.send(&host.hello.encode(), &descriptors)?;
         if sent != Sent::Later {
@@ -172,11 +191,19 @@ impl Offer {
     }
 
     /// Joins the two halves.
-    pub(crate) fn accept(self, host: &Host, socket: Socket, mut greeting: Greeting, peer: Mapped) -> Result<Connection> {
+    pub(crate) fn accept(
+        self,
+        host: &Host,
+        socket: Socket,
+        mut greeting: Greeting,
+        peer: Mapped,
+    ) -> Result<Connection> {
         let is_given = self.doorbell.is_some() && socket.is_one_of_a_pair();
         let mut credentials = socket.credentials()?;
         let (outgoing, incoming) = match self.doorbell {
-            Some(doorbell) => (Arc::new(doorbell), Arc::new(Socket::from_peer(greeting.descriptors.remove(1))?)),
+            Some(doorbell) => {
+                (Arc::new(doorbell), Arc::new(Socket::from_peer(greeting.descriptors.remove(1))?))
+            }
             None => {
                 let socket = Arc::new(socket);
                 (socket.clone(), socket)
@@ -186,7 +213,8 @@ impl Offer {
             // A pair names only who made it, and the peer made this one.
             credentials = host.check_user(incoming.credentials()?)?;
         }
-        let wires = |socket| Wires { own: self.segment.clone(), peer: peer.segment.clone(), socket };
+        let wires =
+            |socket| Wires { own: self.segment.clone(), peer: peer.segment.clone(), socket };
         Ok(Connection {
             outgoing: wires(outgoing),
             incoming: wires(incoming),
@@ -215,7 +243,11 @@ impl Connection {
     pub(crate) fn to_itself(host: &Host, directory: Mapping) -> Result<Self> {
         let Offer { segment, layout, .. } = Offer::new(host)?;
         let (one, other) = Socket::pair()?;
-        let wires = |socket| Wires { own: segment.clone(), peer: segment.clone(), socket: Arc::new(socket) };
+        let wires = |socket| Wires {
+            own: segment.clone(),
+            peer: segment.clone(),
+            socket: Arc::new(socket),
+        };
         Ok(Self {
             credentials: one.credentials()?,
             outgoing: wires(one),
@@ -228,16 +260,24 @@ impl Connection {
     }
 
     /// The message lane. This fails if a forced engine cannot read the peer.
-    pub(crate) fn channels(&self, options: &Options, budget: Option<&Arc<Budget>>) -> Result<(Outbox, Inbox)> {
+    pub(crate) fn channels(
+        &self,
+        options: &Options,
+        budget: Option<&Arc<Budget>>,
+    ) -> Result<(Outbox, Inbox)> {
         let producer = Producer::new(self.outgoing.clone(), &self.own_layout.messages);
         let consumer = Consumer::new(self.incoming.clone(), &self.peer_layout.messages, budget);
         let remote = RemoteMemory::new(self.credentials.pid, self.hello.identity, options.engine);
-        let outbox = Outbox::new(producer, self.hello.max_message.min(isize::MAX as usize), options);
+        let outbox =
+            Outbox::new(producer, self.hello.max_message.min(isize::MAX as usize), options);
         let mut inbox = Inbox::new(consumer, remote, options);
         if let Some(forced) = options.engine.filter(|&engine| engine != Engine::Plain) {
             let verdicts = inbox.probe();
             // A peer that has been quick to leave has left messages, and nothing to probe.
-            if verdicts.candidate(Some(forced)).is_none() && !inbox.sender_is_gone() && !self.incoming.socket.has_hung_up() {
+            if verdicts.candidate(Some(forced)).is_none()
+                && !inbox.sender_is_gone()
+                && !self.incoming.socket.has_hung_up()
+            {
                 return Err(verdicts.unavailable(forced));
             }
         }
@@ -247,10 +287,17 @@ impl Connection {
 
 /// One attempt to reach `name`. `None` means that another is worth making in a moment.
 pub(crate) fn dial(name: &str, waits_for_name: bool, deadline: Deadline) -> Result<Option<Socket>> {
-    let nobody = |kind| Error::new(kind, format_args!("nobody listens on {name:?}; start the server first, or check the name"));
+    let nobody = |kind| {
+        Error::new(
+            kind,
+            format_args!("nobody listens on {name:?}; start the server first, or check the name"),
+        )
+    };
     match sys::dial(name)? {
         Dialed::Connected(socket) => Ok(Some(socket)),
-        Dialed::Nobody if !waits_for_name || deadline == Deadline::Now => Err(nobody(ErrorKind::NotFound)),
+        Dialed::Nobody if !waits_for_name || deadline == Deadline::Now => {
+            Err(nobody(ErrorKind::NotFound))
+        }
         Dialed::Nobody if deadline.has_passed() => Err(nobody(ErrorKind::TimedOut)),
         Dialed::Nobody | Dialed::Busy => check_patience(deadline).map(|()| None),
     }
@@ -258,7 +305,10 @@ pub(crate) fn dial(name: &str, waits_for_name: bool, deadline: Deadline) -> Resu
 
 pub(crate) fn check_patience(deadline: Deadline) -> Result<()> {
     deadline.check().map_err(|error| {
-        Error::new(error.kind(), "the peer did not answer in time; make sure that it accepts, or allow more time")
+        Error::new(
+            error.kind(),
+            "the peer did not answer in time; make sure that it accepts, or allow more time",
+        )
     })
 }
 
@@ -271,7 +321,12 @@ fn send_offer(socket: &Socket, host: &Host, deadline: Deadline) -> Result<Offer>
     Ok(offer)
 }
 
-fn await_answer(offer: Offer, socket: Socket, host: &Host, deadline: Deadline) -> Result<Connection> {
+fn await_answer(
+    offer: Offer,
+    socket: Socket,
+    host: &Host,
+    deadline: Deadline,
+) -> Result<Connection> {
     loop {
         if let Some(greeting) = host.listen(&socket)? {
             let peer = greeting.map()?;

@@ -47,7 +47,13 @@ impl Listener {
         let (host, mut lobby) = (Host::for_links(config.resolve()?), Lobby::new()?);
         lobby.open_door(name, &host)?;
         let poller = lobby.poller().clone();
-        Ok(Self { lobby: Mutex::new(lobby), poller, host, name: name.to_owned(), birth: Birth::now() })
+        Ok(Self {
+            lobby: Mutex::new(lobby),
+            poller,
+            host,
+            name: name.to_owned(),
+            birth: Birth::now(),
+        })
     }
 
     /// Waits for the next client.

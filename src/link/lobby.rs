@@ -105,10 +105,12 @@ impl Lobby {
             Ok((offer.send(host, &visitor.socket)?, offer, peer))
         };
         match answer() {
-            Ok((Sent::Done, offer, peer)) => match offer.accept(host, visitor.socket, visitor.greeting, peer) {
-                Err(error) if error.kind() == ErrorKind::Corrupt => Ok(None),
-                accepted => accepted.map(Some),
-            },
+            Ok((Sent::Done, offer, peer)) => {
+                match offer.accept(host, visitor.socket, visitor.greeting, peer) {
+                    Err(error) if error.kind() == ErrorKind::Corrupt => Ok(None),
+                    accepted => accepted.map(Some),
+                }
+            }
             Ok((Sent::Later, ..)) => {
                 self.postponed.push(visitor);
                 Ok(None)

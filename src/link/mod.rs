@@ -11,7 +11,10 @@ mod wait;
 use std::fmt;
 use std::time::Duration;
 #[cfg(not(fastbox_loom))]
-use std::{os::unix::net::UnixStream, process::{Child, Command}};
+use std::{
+    os::unix::net::UnixStream,
+    process::{Child, Command},
+};
 
 pub use listener::Listener;
 pub use receiver::Receiver;
@@ -135,10 +138,14 @@ impl Link {
             Err(error) => {
                 // It may have ended already.
                 let _ = child.kill();
-                let status = child.wait().map_or_else(|cause| cause.to_string(), |status| status.to_string());
+                let status = child
+                    .wait()
+                    .map_or_else(|cause| cause.to_string(), |status| status.to_string());
                 Err(crate::Error::new(
                     error.kind(),
-                    format_args!("the child ({status}) made no link with Link::from_parent: {error}"),
+                    format_args!(
+                        "the child ({status}) made no link with Link::from_parent: {error}"
+                    ),
                 ))
             }
         }

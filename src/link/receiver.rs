@@ -105,7 +105,13 @@ impl Receiver {
     fn recv_into_slowly(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<usize> {
         let mut direct = (timeout == Duration::MAX).then(Direct::default);
         let received = self.poll(timeout, |inbox| inbox.next_into(buffer, direct.as_mut()));
-        received.map_err(|error| if direct.is_some_and(|direct| direct.has_begun()) { self.inbox.finish(error) } else { error })
+        received.map_err(|error| {
+            if direct.is_some_and(|direct| direct.has_begun()) {
+                self.inbox.finish(error)
+            } else {
+                error
+            }
+        })
     }
 
     /// Waits for the next message, and lets `read` see it where it arrived.
@@ -124,7 +130,11 @@ impl Receiver {
 
     /// Like [`recv_with`](Self::recv_with), but it waits no longer than `timeout`, which may be zero.
     #[inline]
-    pub fn recv_with_timeout<R>(&mut self, timeout: Duration, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
+    pub fn recv_with_timeout<R>(
+        &mut self,
+        timeout: Duration,
+        read: impl FnOnce(MessageRef<'_>) -> R,
+    ) -> Result<R> {
         let record = match self.whole(timeout) {
             Some(record) => record,
             None => match self.poll(timeout, Inbox::next)? {
@@ -158,7 +168,11 @@ impl Receiver {
         self.inbox.whole()
     }
 
-    fn poll<T>(&mut self, timeout: Duration, mut attempt: impl FnMut(&mut Inbox) -> Result<Option<T>>) -> Result<T> {
+    fn poll<T>(
+        &mut self,
+        timeout: Duration,
+        mut attempt: impl FnMut(&mut Inbox) -> Result<Option<T>>,
+    ) -> Result<T> {
         self.inbox.birth.check()?;
         let mut deadline = None;
         loop {

@@ -73,6 +73,9 @@ impl DerefMut for Reservation<'_> {
 
 impl fmt::Debug for Reservation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reservation").field("tag", &self.tag).field("len", &self.len).finish_non_exhaustive()
+        f.debug_struct("Reservation")
+            .field("tag", &self.tag)
+            .field("len", &self.len)
+            .finish_non_exhaustive()
     }
 }

@@ -49,7 +49,12 @@ impl Half for Sending {
 }
 
 impl Sender {
-    pub(super) fn new(outbox: Outbox, wires: &Wires, credentials: Credentials, options: &Options) -> Self {
+    pub(super) fn new(
+        outbox: Outbox,
+        wires: &Wires,
+        credentials: Credentials,
+        options: &Options,
+    ) -> Self {
         let half = Sending { outbox, mailbox: Mailbox::new(wires.socket.clone()) };
         Self { half, waiter: Waiter::new(options), credentials }
     }
@@ -77,7 +82,11 @@ impl Sender {
     }
 
     #[inline(always)]
-    pub(super) fn send_within(&mut self, parts: Parts<'_>, timeout: Option<Duration>) -> Result<()> {
+    pub(super) fn send_within(
+        &mut self,
+        parts: Parts<'_>,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
         match self.half.outbox.send_at_once(parts) {
             Some(sent) => sent,
             None => self.transfer(&parts, timeout),
@@ -86,7 +95,11 @@ impl Sender {
 
     fn transfer(&mut self, parts: &Parts<'_>, timeout: Option<Duration>) -> Result<()> {
         let deadline = Deadline::within(timeout);
-        let mut transfer = Transfer::new(if deadline == Deadline::Never { Style::Blocking } else { Style::AllOrNothing });
+        let mut transfer = Transfer::new(if deadline == Deadline::Never {
+            Style::Blocking
+        } else {
+            Style::AllOrNothing
+        });
         while !self.half.outbox.advance(parts, &mut transfer)? {
             self.wait(deadline).map_err(|error| {
                 if transfer.has_begun() { self.half.outbox.finish(error) } else { error }
@@ -130,7 +143,10 @@ impl Sender {
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
     pub fn arm(&mut self) -> bool {
         let half = &mut self.half;
-        !half.outbox.birth.is_forked() && half.drain().is_ok() && !half.outbox.must_retry() && half.arm()
+        !half.outbox.birth.is_forked()
+            && half.drain().is_ok()
+            && !half.outbox.must_retry()
+            && half.arm()
     }
 
     /// The engine that [`send`](Self::send) would use for `len` bytes, and why.

@@ -27,7 +27,10 @@ impl Waiter {
     /// Returns when another attempt is worth making, which includes that the deadline has come.
     pub(super) fn wait(&mut self, half: &mut impl Half, deadline: Deadline) -> Result<()> {
         let spinner = &mut self.spinner;
-        if spinner.eagerly(|| half.is_ready()) || spinner.patiently(deadline, || half.is_ready()) || !half.arm() {
+        if spinner.eagerly(|| half.is_ready())
+            || spinner.patiently(deadline, || half.is_ready())
+            || !half.arm()
+        {
             return Ok(());
         }
         self.sleeps += 1;

@@ -174,7 +174,10 @@ impl Producer {
         }
         self.ring.refresh(&self.wires, self.words)?;
         let is_burst = self.ring.used() > self.ring.cursor.size() / 2;
-        if (len > self.at_ease || is_burst) && !self.enter_fifo()? && len > self.ring.largest_record() {
+        if (len > self.at_ease || is_burst)
+            && !self.enter_fifo()?
+            && len > self.ring.largest_record()
+        {
             return Ok(None);
         }
         let Cursor { at, end, .. } = self.ring.cursor;
@@ -318,7 +321,11 @@ impl Producer {
     #[inline(always)]
     fn clear_ahead(&mut self, expected: usize) {
         let ring = &mut self.ring;
-        let ahead = if expected <= LONGEST_PREPARED + OVERHEAD { expected + CLEAR_AHEAD } else { CLEAR_AHEAD };
+        let ahead = if expected <= LONGEST_PREPARED + OVERHEAD {
+            expected + CLEAR_AHEAD
+        } else {
+            CLEAR_AHEAD
+        };
         let end = (ring.cursor.at + ahead).min(ring.limit - RESERVE);
         let mut line = ring.clear.max((ring.cursor.at + LINE) & !(LINE - 1));
         while line < end {

@@ -73,7 +73,11 @@ impl Spinner {
     }
 
     /// Polls `ready` until it holds, or until it is time to sleep.
-    pub(crate) fn patiently(&mut self, deadline: Deadline, mut ready: impl FnMut() -> bool) -> bool {
+    pub(crate) fn patiently(
+        &mut self,
+        deadline: Deadline,
+        mut ready: impl FnMut() -> bool,
+    ) -> bool {
         if self.longest == 0 {
             return false;
         }

@@ -59,7 +59,9 @@ impl Hello {
         let Seat { rank, size } = self.seat.unwrap_or(Seat { rank: 0, size: 0 });
         let mut words = [0; LEN / 8];
         words[..4].copy_from_slice(&[MAGIC, VERSION, self.role as u64, self.verdict as u64]);
-        words[4..7].copy_from_slice(&[self.fastbox_size, self.fifo_size, self.max_message].map(|n| n as u64));
+        words[4..7].copy_from_slice(
+            &[self.fastbox_size, self.fifo_size, self.max_message].map(|n| n as u64),
+        );
         words[7..10].copy_from_slice(&self.identity);
         words[10..12].copy_from_slice(&self.address);
         words[12..14].copy_from_slice(&[rank as u64, size as u64]);
@@ -83,9 +85,15 @@ impl Hello {
         }
         let (words, _) = split_words::<{ LEN / 8 }>(bytes).ok_or_else(nonsense)?;
         let role = [Role::Link, Role::Endpoint].into_iter().find(|&role| role as u64 == words[2]);
-        let verdict = [Verdict::Welcome, Verdict::Stranger, Verdict::Duplicate, Verdict::Mismatch, Verdict::Exhausted]
-            .into_iter()
-            .find(|&verdict| verdict as u64 == words[3]);
+        let verdict = [
+            Verdict::Welcome,
+            Verdict::Stranger,
+            Verdict::Duplicate,
+            Verdict::Mismatch,
+            Verdict::Exhausted,
+        ]
+        .into_iter()
+        .find(|&verdict| verdict as u64 == words[3]);
         let seat = match (words[12] as usize, words[13] as usize) {
             (0, 0) => None,
             (rank, size) if rank < size => Some(Seat { rank, size }),

@@ -91,8 +91,8 @@ impl Layout {
             return Err(Error::corrupt("an impossible ring size"));
         }
         let mut len = RINGS;
-        let [fastbox, small, large, fifo] = [fastbox_size, SERVICE_RINGS[0], SERVICE_RINGS[1], fifo_size]
-            .map(|size| {
+        let [fastbox, small, large, fifo] =
+            [fastbox_size, SERVICE_RINGS[0], SERVICE_RINGS[1], fifo_size].map(|size| {
                 len += size;
                 len - size..len
             });

@@ -91,7 +91,8 @@ impl Buf {
     #[must_use]
     #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
-        let bounds: (Bound<usize>, Bound<usize>) = (range.start_bound().cloned(), range.end_bound().cloned());
+        let bounds: (Bound<usize>, Bound<usize>) =
+            (range.start_bound().cloned(), range.end_bound().cloned());
         let part = &self[..][bounds];
         let start = self.range.start + (part.as_ptr().addr() - self.as_ptr().addr());
         Self { range: start..start + part.len(), ..self.clone() }

@@ -9,7 +9,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Mapping, SharedFile, huge_page_sizes, page_size};
 
 /// Registers a new chunk, given its address and length. Dropping the result deregisters it.
-pub(crate) type ChunkHook = Arc<dyn Fn(*mut u8, usize) -> Result<Box<dyn Any + Send + Sync>> + Send + Sync>;
+pub(crate) type ChunkHook =
+    Arc<dyn Fn(*mut u8, usize) -> Result<Box<dyn Any + Send + Sync>> + Send + Sync>;
 
 pub(crate) struct Chunk {
     /// No other chunk of this process has it.
@@ -25,15 +26,22 @@ pub(crate) struct Chunk {
 
 pub(crate) fn check_huge_pages(pages: HugePages) -> Result<()> {
     match pages {
-        HugePages::Prefer(size) | HugePages::Require(size) if !size.is_power_of_two() => Err(Error::invalid(
-            format_args!("no huge page has {size} bytes; use one of HugePages::sizes(): {:?}", huge_page_sizes()),
-        )),
+        HugePages::Prefer(size) | HugePages::Require(size) if !size.is_power_of_two() => {
+            Err(Error::invalid(format_args!(
+                "no huge page has {size} bytes; use one of HugePages::sizes(): {:?}",
+                huge_page_sizes()
+            )))
+        }
         _ => Ok(()),
     }
 }
 
 /// Makes and maps a file of at least `len` bytes. Also returns whether its pages are huge.
-pub(crate) fn map_new_file(name: &std::ffi::CStr, len: usize, pages: HugePages) -> Result<(SharedFile, Mapping, bool)> {
+pub(crate) fn map_new_file(
+    name: &std::ffi::CStr,
+    len: usize,
+    pages: HugePages,
+) -> Result<(SharedFile, Mapping, bool)> {
     let map = |huge: Option<usize>| {
         let len = len.max(1).checked_next_multiple_of(huge.unwrap_or_else(page_size));
         let file = SharedFile::create(name, len.unwrap_or(usize::MAX), huge)?;

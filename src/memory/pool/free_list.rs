@@ -22,7 +22,11 @@ impl FreeList {
     }
 
     /// Removes the first whole range that starts at or after `from` and that `fits`.
-    pub(crate) fn take(&mut self, from: usize, fits: impl Fn(Range<usize>) -> bool) -> Option<Range<usize>> {
+    pub(crate) fn take(
+        &mut self,
+        from: usize,
+        fits: impl Fn(Range<usize>) -> bool,
+    ) -> Option<Range<usize>> {
         let (&start, &end) = self.ends.range(from..).find(|&(&start, &end)| fits(start..end))?;
         self.ends.remove(&start);
         Some(start..end)

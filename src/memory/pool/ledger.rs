@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use super::Block;
 use crate::queue::Wires;
+use crate::sys::lock;
 use crate::sys::process::Birth;
 use crate::sys::sync::{self, Mutex, Ordering, fence};
-use crate::sys::lock;
 use crate::wire::segment::{self, CLOSED, word};
 
 #[derive(Clone, Copy)]
@@ -85,7 +85,8 @@ impl Ledger {
     /// Ends the loans that the segment shows to be over.
     pub(super) fn sweep(&mut self) {
         let last = self.borrower.last_serial();
-        self.loans.retain(|&(ticket, _)| ticket.serial <= last && !self.borrower.has_returned(ticket));
+        self.loans
+            .retain(|&(ticket, _)| ticket.serial <= last && !self.borrower.has_returned(ticket));
     }
 
     /// Also ends those of a borrower that is gone, which takes a system call to learn.

@@ -105,7 +105,9 @@ impl Pool {
     pub(crate) fn registering(config: &Config, registrar: Option<ChunkHook>) -> Result<Self> {
         let options = config.resolve()?;
         chunk::check_huge_pages(options.huge_pages)?;
-        let limit = options.pool_limit.map_or(usize::MAX, |limit| limit.min(isize::MAX as usize).next_multiple_of(LINE));
+        let limit = options
+            .pool_limit
+            .map_or(usize::MAX, |limit| limit.min(isize::MAX as usize).next_multiple_of(LINE));
         let bell = options.pool_limit.map(|_| Socket::pair()).transpose()?;
         let store = Store { space: Mutex::new(Space::new(limit)), bell, birth: Birth::now() };
         Ok(Self(Arc::new(Shared {
@@ -141,7 +143,9 @@ impl Pool {
     /// alignment holds up to the page size.
     pub fn alloc_aligned(&self, len: usize, align: usize) -> Result<BufMut> {
         if !align.is_power_of_two() {
-            return Err(Error::invalid(format_args!("the alignment is {align}; use a power of two")));
+            return Err(Error::invalid(format_args!(
+                "the alignment is {align}; use a power of two"
+            )));
         }
         self.alloc_within(len, align.max(LINE), self.0.timeout)
     }
@@ -240,7 +244,9 @@ impl Shared {
 
     fn record_loan(&self, borrower: &Arc<Borrower>, ticket: Ticket, block: sync::Arc<Block>) {
         let mut ledgers = lock(&self.ledgers);
-        if let Some(ledger) = ledgers.iter_mut().find(|ledger| Arc::ptr_eq(&ledger.borrower, borrower)) {
+        if let Some(ledger) =
+            ledgers.iter_mut().find(|ledger| Arc::ptr_eq(&ledger.borrower, borrower))
+        {
             return ledger.add(ticket, block);
         }
         // A ledger that alone keeps its borrower has outlived its link. Others may be used again.

@@ -100,7 +100,8 @@ impl Space {
     fn next_run(&mut self, request: Request) -> Option<Range<usize>> {
         let mut from = self.run.start;
         self.end_run();
-        for (index, Entry { chunk, free }) in self.entries.iter_mut().enumerate().skip(self.current) {
+        for (index, Entry { chunk, free }) in self.entries.iter_mut().enumerate().skip(self.current)
+        {
             if let Some(run) = free.take(from, |run| place(chunk, &run, request).is_some()) {
                 (self.current, self.run) = (index, run);
                 return place(chunk, &self.run, request);

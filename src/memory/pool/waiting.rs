@@ -34,9 +34,14 @@ impl Shared {
                     slept?;
                     has_leader
                 }
-                (None, None) => self.leader_woke.wait(has_leader).unwrap_or_else(PoisonError::into_inner),
+                (None, None) => {
+                    self.leader_woke.wait(has_leader).unwrap_or_else(PoisonError::into_inner)
+                }
                 (None, Some(left)) => {
-                    self.leader_woke.wait_timeout(has_leader, left).unwrap_or_else(PoisonError::into_inner).0
+                    self.leader_woke
+                        .wait_timeout(has_leader, left)
+                        .unwrap_or_else(PoisonError::into_inner)
+                        .0
                 }
             };
         }
@@ -61,7 +66,8 @@ impl<'a> Alarm<'a> {
     }
 
     fn sleep(&self, bell: &Socket, deadline: Deadline) -> Result<()> {
-        let sockets: Vec<_> = self.borrowers.iter().map(|borrower| &*borrower.wires.socket).collect();
+        let sockets: Vec<_> =
+            self.borrowers.iter().map(|borrower| &*borrower.wires.socket).collect();
         bell.wait(&sockets, deadline)?;
         let mut rings = [0; 4096];
         while matches!(bell.receive(&mut rings)?, Received::Bytes(len, _) if len == rings.len()) {}

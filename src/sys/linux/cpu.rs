@@ -6,10 +6,12 @@ use std::sync::OnceLock;
 pub(crate) fn l2_size() -> usize {
     static SIZE: OnceLock<usize> = OnceLock::new();
     let read = |index: usize, file: &str| {
-        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{file}")).ok()
+        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{file}"))
+            .ok()
     };
     let ask = || {
-        let index = (0..4).find(|&index| read(index, "level").is_some_and(|level| level.trim() == "2"))?;
+        let index =
+            (0..4).find(|&index| read(index, "level").is_some_and(|level| level.trim() == "2"))?;
         read(index, "size")?.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
     };
     *SIZE.get_or_init(|| ask().unwrap_or(1 << 20))

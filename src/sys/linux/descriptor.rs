@@ -76,7 +76,8 @@ pub(super) fn watch_forks() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
         // SAFETY: the handlers are plain functions, and the child's is async-signal-safe.
-        let failure = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+        let failure =
+            unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         assert_eq!(failure, 0, "no memory for fastbox's fork handler");
     });
 }

@@ -26,8 +26,11 @@ fn is_path(name: &str) -> bool {
 }
 
 fn address(name: &str) -> Result<UnixAddr> {
-    let (what, limit) =
-        if is_path(name) { ("path", LONGEST_ADDRESS) } else { ("name", LONGEST_ADDRESS - PREFIX.len()) };
+    let (what, limit) = if is_path(name) {
+        ("path", LONGEST_ADDRESS)
+    } else {
+        ("name", LONGEST_ADDRESS - PREFIX.len())
+    };
     if name.is_empty() || name.len() > limit {
         let len = name.len();
         return Err(Error::invalid(format_args!(
@@ -74,15 +77,18 @@ impl ListeningSocket {
         let lock = if is_path(name) { lock_folder(Path::new(name))? } else { None };
         let mut bound = bind();
         if bound == Err(Errno::EADDRINUSE) && lock.is_some() && is_abandoned(name)? {
-            fs::remove_file(name)
-                .map_err(|cause| Error::os(format_args!("remove the old socket {name:?}"), cause))?;
+            fs::remove_file(name).map_err(|cause| {
+                Error::os(format_args!("remove the old socket {name:?}"), cause)
+            })?;
             bound = bind();
         }
         let failed = |cause| Error::os(format_args!("listen on {name:?}"), cause);
         match bound {
             Err(Errno::EADDRINUSE) => Err(Error::new(
                 ErrorKind::NameInUse,
-                format_args!("{name:?} is taken; stop the server that has it, or choose another name"),
+                format_args!(
+                    "{name:?} is taken; stop the server that has it, or choose another name"
+                ),
             )),
             bound => bound.map_err(failed),
         }?;
@@ -130,7 +136,8 @@ fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
     let deadline = Deadline::after(LOCK_PATIENCE);
     loop {
         // SAFETY: `flock` takes no pointer.
-        let locked = unsafe { libc::flock(lock.as_fd().as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
+        let locked =
+            unsafe { libc::flock(lock.as_fd().as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
         match Errno::result(locked) {
             Ok(_) => return Ok(Some(lock)),
             Err(Errno::EWOULDBLOCK) if deadline.has_passed() => {

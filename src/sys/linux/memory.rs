@@ -50,8 +50,10 @@ impl SharedFile {
         if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit < len as libc::rlim_t) {
             return Err(failed(Errno::EFBIG));
         }
-        let huge = huge_page.map_or(0, |size| libc::MFD_HUGETLB | size.ilog2() << libc::MFD_HUGE_SHIFT);
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | MFdFlags::from_bits_retain(huge);
+        let huge =
+            huge_page.map_or(0, |size| libc::MFD_HUGETLB | size.ilog2() << libc::MFD_HUGE_SHIFT);
+        let flags =
+            MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | MFdFlags::from_bits_retain(huge);
         let descriptor = Descriptor::open(|| memfd_create(name, flags)).map_err(failed)?;
         let size = libc::off_t::try_from(len).map_err(|_| failed(Errno::ENOMEM))?;
         nix::unistd::ftruncate(&descriptor, size).map_err(failed)?;
@@ -92,9 +94,10 @@ impl SharedFile {
         let birth = Birth::now();
         let _no_fork = ForkLock::take();
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let base = unsafe { mman::mmap(None, size, protection, MapFlags::MAP_SHARED, descriptor, 0) }
-            .map_err(failed)?
-            .cast();
+        let base =
+            unsafe { mman::mmap(None, size, protection, MapFlags::MAP_SHARED, descriptor, 0) }
+                .map_err(failed)?
+                .cast();
         let mapping = Mapping { base, len, owner: Arc::new(Owner { base, len, birth }) };
         mapping.advise(0, len, libc::MADV_DONTFORK).map_err(failed)?;
         Ok(mapping)

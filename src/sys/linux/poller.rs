@@ -34,7 +34,12 @@ impl Poller {
 
     /// Reports `token` once each time that something arrives at `descriptor`.
     pub(crate) fn add_edge(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
-        self.control(libc::EPOLL_CTL_ADD, descriptor, libc::EPOLLIN | libc::EPOLLRDHUP | libc::EPOLLET, token)
+        self.control(
+            libc::EPOLL_CTL_ADD,
+            descriptor,
+            libc::EPOLLIN | libc::EPOLLRDHUP | libc::EPOLLET,
+            token,
+        )
     }
 
     pub(crate) fn remove(&self, descriptor: &Descriptor) {
@@ -68,7 +73,8 @@ impl Poller {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; EVENTS_AT_ONCE];
         let set = self.0.as_fd().as_raw_fd();
         // SAFETY: `events` has room for as many as are asked for.
-        let count = unsafe { libc::epoll_wait(set, events.as_mut_ptr(), EVENTS_AT_ONCE as _, timeout) };
+        let count =
+            unsafe { libc::epoll_wait(set, events.as_mut_ptr(), EVENTS_AT_ONCE as _, timeout) };
         let count = match Errno::result(count) {
             Ok(count) => count as usize,
             Err(Errno::EINTR) => 0,
@@ -90,7 +96,8 @@ pub(super) fn poll(watched: &mut [libc::pollfd], deadline: Deadline) -> Result<(
     });
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     // SAFETY: `watched` has the stated length, and `timeout` is null or outlives the call.
-    let ready = unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) };
+    let ready =
+        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) };
     match Errno::result(ready) {
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(cause) => Err(Error::os("wait for the peer", cause)),

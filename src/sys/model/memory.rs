@@ -38,9 +38,13 @@ impl SharedFile {
         if huge_page.is_some() || len > 1 << 16 {
             return Err(Error::invalid("the model has only small memories; use smaller sizes"));
         }
-        let word = |_| Word { atomic: AtomicU64::new(0).into(), cell: loom::cell::UnsafeCell::new(()) };
+        let word =
+            |_| Word { atomic: AtomicU64::new(0).into(), cell: loom::cell::UnsafeCell::new(()) };
         let bytes = (0..len / 64).map(|_| Line([0; 64].into())).collect();
-        Ok(Self(Descriptor::Memory(Arc::new(Memory { words: (0..len / 8).map(word).collect(), bytes }))))
+        Ok(Self(Descriptor::Memory(Arc::new(Memory {
+            words: (0..len / 8).map(word).collect(),
+            bytes,
+        }))))
     }
 
     pub(crate) fn map_from_peer(descriptor: &Descriptor, _is_writable: bool) -> Result<Mapping> {

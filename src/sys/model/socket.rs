@@ -102,7 +102,11 @@ impl Socket {
     fn connected(is_one_of_a_pair: bool) -> (Self, Self) {
         let (one, other) = (Arc::default(), Arc::default());
         let end = |own: &Arc<Port>, peer| {
-            Self(Descriptor::Socket(Arc::new(End { own: own.clone(), peer: Arc::downgrade(peer), is_one_of_a_pair })))
+            Self(Descriptor::Socket(Arc::new(End {
+                own: own.clone(),
+                peer: Arc::downgrade(peer),
+                is_one_of_a_pair,
+            })))
         };
         (end(&one, &other), end(&other, &one))
     }
@@ -146,7 +150,8 @@ impl Socket {
         let mut queue = lock(&self.end().own.queue);
         let (mut len, mut descriptors) = (0, Vec::new());
         while descriptors.is_empty()
-            && let Some(write) = queue.writes.pop_front_if(|write| len + write.0.len() <= bytes.len())
+            && let Some(write) =
+                queue.writes.pop_front_if(|write| len + write.0.len() <= bytes.len())
         {
             bytes[len..][..write.0.len()].copy_from_slice(&write.0);
             (len, descriptors) = (len + write.0.len(), write.1);
@@ -197,7 +202,13 @@ impl Poller {
         self.watched.lock().expect("no model goes on after a panic")
     }
 
-    fn watch(&self, descriptor: &Descriptor, token: u64, is_edge: bool, is_ready: fn(&Queue) -> bool) -> bool {
+    fn watch(
+        &self,
+        descriptor: &Descriptor,
+        token: u64,
+        is_edge: bool,
+        is_ready: fn(&Queue) -> bool,
+    ) -> bool {
         self.watched().push((descriptor.port().clone(), token, is_edge));
         let mut queue = lock(&descriptor.port().queue);
         queue.watchers.push((Arc::downgrade(self.descriptor.port()), token));
@@ -237,7 +248,9 @@ impl Poller {
         }
         let tokens = std::mem::take(&mut lock(&own.queue).tokens);
         let watched = self.watched().clone();
-        for (port, token, is_edge) in watched.into_iter().filter(|(_, token, _)| tokens.contains(token)) {
+        for (port, token, is_edge) in
+            watched.into_iter().filter(|(_, token, _)| tokens.contains(token))
+        {
             let queue = lock(&port.queue);
             let (is_readable, has_hung_up) = (queue.is_readable(), queue.has_hung_up);
             drop(queue);
@@ -257,7 +270,9 @@ loom::lazy_static! {
 }
 
 pub(crate) fn dial(name: &str) -> Result<Dialed> {
-    let Some(door) = lock(&NAMES).get(name).and_then(Weak::upgrade) else { return Ok(Dialed::Nobody) };
+    let Some(door) = lock(&NAMES).get(name).and_then(Weak::upgrade) else {
+        return Ok(Dialed::Nobody);
+    };
     let (ours, theirs) = Socket::connected(false);
     door.change(|queue| queue.writes.push_back((Vec::new(), vec![theirs.0])));
     Ok(Dialed::Connected(ours))
@@ -269,7 +284,10 @@ impl ListeningSocket {
     pub(crate) fn bind(name: &str, _for_others: bool) -> Result<Self> {
         let (mut names, door) = (lock(&NAMES), Arc::default());
         if names.get(name).is_some_and(|door| door.strong_count() > 0) {
-            return Err(Error::new(ErrorKind::NameInUse, format_args!("{name:?} is taken; choose another name")));
+            return Err(Error::new(
+                ErrorKind::NameInUse,
+                format_args!("{name:?} is taken; choose another name"),
+            ));
         }
         names.insert(name.to_owned(), Arc::downgrade(&door));
         Ok(Self(Descriptor::Port(door)))

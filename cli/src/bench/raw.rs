@@ -1,0 +1,109 @@
+//! Single samples of the work on which fastbox is compared with other transports.
+//!
+//! The sender writes every byte and the receiver reads every byte, with one blocking call a message.
+
+use std::hint::black_box;
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use fastbox::{Link, Pool};
+
+use super::side::{Side, on_both_sides};
+
+const SAMPLES: usize = 3;
+const FLOOR_TRIPS: u32 = 4000;
+const PAGE: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Workload {
+    /// Half a round trip, from a private buffer into a private buffer
+    Pingpong,
+    /// One message of a one-way flood, private to private
+    Stream,
+    /// Half a round trip of a pool's buffer, which the receiver reads in place
+    Zerocopy,
+}
+
+pub fn consume(bytes: &[u8]) {
+    let words = bytes.as_chunks::<8>().0.iter();
+    black_box(words.fold(0u64, |sum, word| sum.wrapping_add(u64::from_ne_bytes(*word))));
+}
+
+/// `len` bytes of `memory` that start on a page, as the MPI programs' buffers do.
+fn page_aligned(memory: &mut Vec<u8>, len: usize) -> &mut [u8] {
+    *memory = vec![0; len + PAGE];
+    let start = memory.as_ptr().align_offset(PAGE);
+    &mut memory[start..][..len]
+}
+
+pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
+    on_both_sides(|side, socket| {
+        let (mut sender, mut receiver) = Link::from_socket(socket)?.split();
+        let pool = Pool::new()?;
+        for &size in sizes {
+            if workload == Workload::Zerocopy {
+                let give = |byte| {
+                    let mut buffer = pool.alloc(size)?;
+                    buffer.fill(byte);
+                    sender.send(&buffer.freeze())
+                };
+                sample(side, workload, size, give, || {
+                    receiver.recv_with(|message| consume(&message))
+                })?;
+            } else {
+                let (mut outgoing, mut incoming) = Default::default();
+                let (outgoing, incoming) =
+                    (page_aligned(&mut outgoing, size), page_aligned(&mut incoming, size));
+                let give = |byte| {
+                    outgoing.fill(byte);
+                    sender.send(&*outgoing)
+                };
+                sample(side, workload, size, give, || {
+                    receiver.recv_into(incoming).map(|len| consume(&incoming[..len]))
+                })?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[inline(never)]
+fn sample(
+    side: &mut Side,
+    workload: Workload,
+    size: usize,
+    mut give: impl FnMut(u8) -> fastbox::Result<()>,
+    mut take: impl FnMut() -> fastbox::Result<()>,
+) -> Result<()> {
+    let count = 60_000_000 / (size + 3000) + 1;
+    let (is_first, is_round_trip) = (side.is_first, workload != Workload::Stream);
+    let name = workload.to_possible_value().expect("no workload is hidden");
+    for sample in 0..=SAMPLES {
+        side.barrier()?;
+        let before = side.floor(FLOOR_TRIPS)?;
+        let start = Instant::now();
+        // The first side takes its last answer in a turn of its own.
+        for turn in 0..count + usize::from(is_first && is_round_trip) {
+            if !is_first || is_round_trip && turn > 0 {
+                take()?;
+            }
+            if (is_first || is_round_trip) && turn < count {
+                give(turn as u8)?;
+            }
+        }
+        side.barrier()?;
+        let nanos =
+            start.elapsed().as_nanos() as f64 / (count << usize::from(is_round_trip)) as f64;
+        let after = side.floor(FLOOR_TRIPS)?;
+        if is_first && sample > 0 {
+            writeln!(
+                std::io::stdout(),
+                "{} {size} {nanos:.1} {before:.1} {after:.1}",
+                name.get_name()
+            )?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Two processes, each pinned to a core of its own, and the floor between them.
+
+use std::io::Error;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+/// Far enough apart that no prefetcher couples the two counters.
+const LINE_DISTANCE: usize = 608;
+/// Polls after which a waiter takes it that the other side needs this core.
+const POLLS_BEFORE_YIELD: u32 = 1 << 16;
+
+pub struct Side {
+    pub is_first: bool,
+    lines: [&'static AtomicU64; 2],
+    turn: u64,
+    polls_before_yield: u32,
+    child: libc::pid_t,
+}
+
+/// Runs `work` in this process and in a forked one, each with its end of a socket.
+/// The process has one thread.
+pub fn on_both_sides<T>(work: impl FnOnce(&mut Side, UnixStream) -> Result<T>) -> Result<T> {
+    let (first, second) = UnixStream::pair().context("could not make a socket pair")?;
+    let cores = allowed_cores();
+    let lines = shared_lines()?;
+    // SAFETY: there is no other thread, so the child may do anything.
+    let child = unsafe { libc::fork() };
+    ensure!(child >= 0, "could not fork: {}", Error::last_os_error());
+    let is_first = child != 0;
+    let polls_before_yield = if cores.len() > 1 { POLLS_BEFORE_YIELD } else { 1 };
+    let mut side = Side { is_first, lines, turn: 0, polls_before_yield, child };
+    pin(cores.iter().cycle().skip(usize::from(!is_first)).take(1));
+    if !is_first {
+        drop(first);
+        // SAFETY: `prctl` takes no pointer here.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+        let failed =
+            work(&mut side, second).inspect_err(|error| eprintln!("fastbox: {error:#}")).is_err();
+        // SAFETY: it only ends the process, without flushing the parent's output a second time.
+        unsafe { libc::_exit(failed.into()) };
+    }
+    drop(second);
+    let result = work(&mut side, first);
+    // SAFETY: the child is this process's own, and a null status is allowed.
+    unsafe {
+        if result.is_err() {
+            libc::kill(child, libc::SIGKILL);
+        }
+        libc::waitpid(child, std::ptr::null_mut(), 0);
+    }
+    pin(cores.iter());
+    result
+}
+
+fn shared_lines() -> Result<[&'static AtomicU64; 2]> {
+    let (protection, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    // SAFETY: the kernel picks the address.
+    let base = unsafe { libc::mmap(std::ptr::null_mut(), 8192, protection, flags, -1, 0) };
+    ensure!(base != libc::MAP_FAILED, "could not map memory: {}", Error::last_os_error());
+    // SAFETY: both lie within the mapping, which is zeroed and never unmapped.
+    Ok([0, LINE_DISTANCE].map(|index| unsafe { &*base.cast::<AtomicU64>().add(index) }))
+}
+
+fn allowed_cores() -> Vec<usize> {
+    // SAFETY: a `cpu_set_t` is plain bits, and the calls stay within its size.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+        (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
+    }
+}
+
+fn pin<'a>(cores: impl Iterator<Item = &'a usize>) {
+    // SAFETY: as in `allowed_cores`, where the numbers come from.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        cores.for_each(|&core| libc::CPU_SET(core, &mut set));
+        libc::sched_setaffinity(0, size_of_val(&set), &set);
+    }
+}
+
+impl Side {
+    /// Half the round trip of a counter on two cache lines, in ns: the least that a message costs.
+    pub fn floor(&mut self, trips: u32) -> Result<f64> {
+        let (mine, theirs) =
+            (self.lines[usize::from(!self.is_first)], self.lines[usize::from(self.is_first)]);
+        let start = Instant::now();
+        for _ in 0..trips {
+            self.turn += 1;
+            if self.is_first {
+                mine.store(self.turn, Ordering::Release); // SYNC: turn
+            }
+            while !(0..self.polls_before_yield).any(|_| theirs.load(Ordering::Acquire) >= self.turn)
+            {
+                // SYNC: turn, in the line above
+                self.give_way()?;
+            }
+            if !self.is_first {
+                mine.store(self.turn, Ordering::Release); // SYNC: turn
+            }
+        }
+        Ok(start.elapsed().as_nanos() as f64 / f64::from(trips) / 2.0)
+    }
+
+    pub fn barrier(&mut self) -> Result<()> {
+        self.floor(2).map(drop)
+    }
+
+    #[cold]
+    fn give_way(&self) -> Result<()> {
+        std::thread::yield_now();
+        // SAFETY: a null status is allowed.
+        let has_ended = self.is_first
+            && unsafe { libc::waitpid(self.child, std::ptr::null_mut(), libc::WNOHANG) } != 0;
+        ensure!(
+            !has_ended || self.lines[1].load(Ordering::Acquire) >= self.turn,
+            "the second process ended early"
+        );
+        Ok(())
+    }
+}
