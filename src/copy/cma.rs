@@ -3,7 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use super::{Cause, Local, cma_calls};
+use super::{Cause, Local};
+use crate::sys;
 
 /// Well under the 0x7ffff000 bytes at which the kernel cuts a call short.
 const MOST_PER_CALL: usize = 1 << 30;
@@ -30,8 +31,8 @@ unsafe fn call(pid: i32, address: usize, local: Local, len: usize) -> io::Result
     // SAFETY: the caller vouches for `local`.
     unsafe {
         match local {
-            Local::Into(into) => cma_calls::read(pid, address, into, len),
-            Local::From(from) => cma_calls::write(pid, address, from, len),
+            Local::Into(into) => sys::cma::read(pid, address, into, len),
+            Local::From(from) => sys::cma::write(pid, address, from, len),
         }
     }
 }

@@ -4,7 +4,6 @@
 mod cause;
 mod choice;
 pub(crate) mod cma;
-mod cma_calls;
 pub(crate) mod guard;
 mod identity;
 mod per_process;
@@ -14,7 +13,7 @@ pub(crate) use cause::Cause;
 pub use choice::EngineChoice;
 pub(crate) use choice::{SINGLE_COPY, Verdict, Verdicts};
 pub(crate) use identity::own_identity;
-pub(crate) use per_process::{Birth, PerProcess, page_size};
+pub(crate) use per_process::PerProcess;
 
 /// The local side of a copy, which also gives its direction.
 #[derive(Clone, Copy)]

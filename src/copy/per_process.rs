@@ -4,23 +4,7 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-#[derive(Clone, Copy)]
-pub(crate) struct Birth(u32);
-
-impl Birth {
-    pub(crate) fn now() -> Self {
-        Self(std::process::id())
-    }
-
-    pub(crate) fn is_forked(self) -> bool {
-        self.0 != std::process::id()
-    }
-}
-
-pub(crate) fn page_size() -> usize {
-    // SAFETY: sysconf has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
+use crate::sys::process::Birth;
 
 /// A lazy static that starts afresh after a fork. It takes no lock, since a lock that another
 /// thread held during the fork would stay locked in the child. Values are never freed.

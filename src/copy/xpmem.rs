@@ -3,7 +3,8 @@
 use std::io;
 use std::ops::Range;
 
-use super::{Birth, Cause};
+use super::Cause;
+use crate::sys::process::Birth;
 
 /// Offers all of this process's memory to processes of the same user.
 pub(super) fn offer_address_space() -> io::Result<u64> {

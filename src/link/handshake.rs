@@ -267,7 +267,8 @@ impl Connection {
     ) -> Result<(Outbox, Inbox)> {
         let producer = Producer::new(self.outgoing.clone(), &self.own_layout.messages);
         let consumer = Consumer::new(self.incoming.clone(), &self.peer_layout.messages, budget);
-        let remote = RemoteMemory::new(self.credentials.pid, self.hello.identity, options.engine);
+        let remote = RemoteMemory::new(self.credentials.pid, self.hello.identity, options.engine)
+            .owned_by(self.credentials.uid);
         let outbox =
             Outbox::new(producer, self.hello.max_message.min(isize::MAX as usize), options);
         let mut inbox = Inbox::new(consumer, remote, options);

@@ -1,7 +1,8 @@
 //! Memory that peers share or reach.
 
-pub(crate) mod cache;
+mod cache;
 mod pool;
+mod registered;
 mod remote;
 
 pub use cache::{

@@ -57,6 +57,16 @@ impl RemoteMemory {
         Self { pid, secret_address, secret, segment, verdicts, attachments: None }
     }
 
+    /// The driver would let another user name a segment of ours, and so have us copy our own
+    /// memory on their behalf. Their own segments are closed to us in any case.
+    pub(crate) fn owned_by(mut self, uid: u32) -> Self {
+        if uid != crate::sys::process::user() && self.verdicts.of(Engine::Xpmem) == Verdict::Untried
+        {
+            self.verdicts.set(Engine::Xpmem, Verdict::Refused(Cause::SegmentDenied));
+        }
+        self
+    }
+
     /// Tries the engines in order, until one works.
     pub(crate) fn probe(&mut self) -> Verdicts {
         SINGLE_COPY.into_iter().any(|engine| self.works(engine));
@@ -242,6 +252,12 @@ mod tests {
         let address = target.as_mut_ptr().expose_provenance() as u64;
         assert_eq!(memory.write(address, &[1; 8], &|| false), None);
         assert_eq!(read(&mut memory, address, 8).unwrap(), [0; 8]);
+    }
+
+    #[test]
+    fn another_users_segment_is_never_tried() {
+        let verdicts = this_process(None).owned_by(crate::sys::process::user() + 1).probe();
+        assert_eq!(verdicts.of(Engine::Xpmem), Verdict::Refused(Cause::SegmentDenied));
     }
 
     #[test]

@@ -2,9 +2,12 @@
 #![cfg(not(fastbox_loom))]
 
 mod behaviour;
+#[path = "../common/mod.rs"]
+mod common;
 mod ledger;
 mod mlock;
 mod model;
+mod pool;
 
 fn page() -> usize {
     // SAFETY: sysconf has no preconditions.

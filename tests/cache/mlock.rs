@@ -3,14 +3,13 @@
 
 use fastbox::{CacheOptions, ErrorKind, Mlock, RegistrationCache, Rights};
 
-use crate::{in_forked_child, page};
+use crate::common::{alone, memory};
+use crate::page;
 
 const NONE: Rights = Rights::empty();
 
-pub fn locked_pages() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmLck:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() * 1024 / page()
+fn locked_pages() -> usize {
+    memory("VmLck") / page()
 }
 
 pub fn limit_locked_pages(pages: usize) {
@@ -34,7 +33,7 @@ fn map(pages: usize) -> usize {
 
 #[test]
 fn a_page_stays_locked_until_its_last_entry_goes() {
-    in_forked_child(|| {
+    alone(|| {
         let [one, other] = [(); 2].map(|()| RegistrationCache::new(Mlock::new()));
         let start = map(5);
         let first = one.register(start, 2 * page(), NONE).unwrap();
@@ -51,7 +50,7 @@ fn a_page_stays_locked_until_its_last_entry_goes() {
 
 #[test]
 fn a_range_with_a_hole_leaves_nothing_locked() {
-    in_forked_child(|| {
+    alone(|| {
         let start = map(3);
         // SAFETY: nothing uses that page.
         unsafe { libc::munmap((start + page()) as *mut _, page()) };
@@ -64,7 +63,7 @@ fn a_range_with_a_hole_leaves_nothing_locked() {
 
 #[test]
 fn at_the_systems_limit_idle_entries_make_room() {
-    in_forked_child(|| {
+    alone(|| {
         limit_locked_pages(2);
         let cache =
             RegistrationCache::with_options(Mlock::new(), CacheOptions::new().keep_idle(true));

@@ -134,5 +134,5 @@ unsafe extern "C" fn on_sigbus(signal: c_int, info: *mut siginfo_t, context: *mu
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(fastbox_loom)))]
 mod tests;

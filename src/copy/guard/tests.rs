@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use super::*;
-use crate::copy::page_size;
+use crate::sys::page_size;
 
 /// Maps two pages, of which the second faults.
 fn half_backed() -> usize {

@@ -16,8 +16,9 @@ pub use mlock::Mlock;
 pub use options::{CacheOptions, CacheStats};
 use table::{Entry, Request, Table};
 
-use crate::copy::{Birth, page_size};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::page_size;
+use crate::sys::process::Birth;
 
 bitflags::bitflags! {
     /// What a registration allows besides local reads, which it always does.

@@ -2,6 +2,7 @@
 
 pub(crate) mod child;
 pub(crate) mod clock;
+pub(crate) mod cma;
 pub(crate) mod cpu;
 mod descriptor;
 mod listener;

@@ -1,5 +1,6 @@
 //! A model of the machine for loom. A thread stands for a process.
 
+pub(crate) mod cma;
 mod memory;
 mod socket;
 
