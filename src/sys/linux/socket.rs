@@ -1,14 +1,11 @@
 //! A Unix stream socket that never blocks, never raises `SIGPIPE` and never drops a descriptor.
 
-use std::io::IoSlice;
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::socket::{
-    self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
-};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
 
 use super::descriptor::{Descriptor, ForkLock};
 use super::poller::poll;
@@ -76,9 +73,7 @@ impl Socket {
         let written = if descriptors.is_empty() {
             socket::send(self.raw(), bytes, flags)
         } else {
-            let fds: Vec<RawFd> = descriptors.iter().map(|fd| fd.as_fd().as_raw_fd()).collect();
-            let rights = [ControlMessage::ScmRights(&fds)];
-            socket::sendmsg::<()>(self.raw(), &[IoSlice::new(bytes)], &rights, flags, None)
+            self.send_with_rights(bytes, descriptors, flags)
         };
         match written {
             Ok(_) => Ok(Sent::Done),
@@ -86,6 +81,40 @@ impl Socket {
             Err(Errno::EPIPE | Errno::ECONNRESET | Errno::ENOTCONN) => Ok(Sent::HungUp),
             Err(cause) => Err(Error::os("write to the peer's socket", cause)),
         }
+    }
+
+    // By hand, because nix builds the header in a `Vec<u8>`, which not every allocator aligns.
+    fn send_with_rights(
+        &self,
+        bytes: &[u8],
+        descriptors: &[&Descriptor],
+        flags: MsgFlags,
+    ) -> nix::Result<usize> {
+        assert!(descriptors.len() <= MOST_DESCRIPTORS);
+        let mut control = [0u64; 16];
+        let mut piece =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let len = (descriptors.len() * size_of::<RawFd>()) as u32;
+        // SAFETY: zero is valid for `msghdr`, and `control` has room for a header and that many
+        // descriptors. The kernel only reads the buffers.
+        let sent = unsafe {
+            let mut message: libc::msghdr = mem::zeroed();
+            message.msg_iov = &mut piece;
+            message.msg_iovlen = 1;
+            message.msg_control = control.as_mut_ptr().cast();
+            message.msg_controllen = libc::CMSG_SPACE(len) as _;
+            let part = libc::CMSG_FIRSTHDR(&message);
+            ((*part).cmsg_level, (*part).cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+            (*part).cmsg_len = libc::CMSG_LEN(len) as _;
+            for (index, descriptor) in descriptors.iter().enumerate() {
+                libc::CMSG_DATA(part)
+                    .cast::<RawFd>()
+                    .add(index)
+                    .write(descriptor.as_fd().as_raw_fd());
+            }
+            libc::sendmsg(self.raw(), &message, flags.bits())
+        };
+        Errno::result(sent).map(|len| len as usize)
     }
 
     /// Reads bytes, up to and including the first write that came with descriptors.
