@@ -1,6 +1,5 @@
 //! Cross Memory Attach: the kernel copies, for whoever has the right to ptrace the owner.
 
-use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
 use super::{Cause, Local};
@@ -53,11 +52,9 @@ fn diagnose(error: &io::Error, pid: i32, local: Local) -> Cause {
 }
 
 fn why_ptrace_is_denied(pid: i32) -> Cause {
-    // The files of a process that is not dumpable belong to root.
-    let owner = |process: &str| fs::metadata(format!("/proc/{process}/mem")).map(|file| file.uid());
-    if let (Ok(theirs), Ok(ours)) = (owner(&pid.to_string()), owner("self"))
-        && theirs != ours
-    {
+    // This takes the same rights as CMA, except that Yama has no say in it.
+    let link = fs::read_link(format!("/proc/{pid}/exe"));
+    if link.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         return Cause::PtraceDenied;
     }
     match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
