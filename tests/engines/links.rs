@@ -76,7 +76,9 @@ fn a_killed_sender_leaves_no_torn_message(pair: Pair) {
         |side| {
             let mut link = side.link();
             side.die_when_told(|| {
-                messages().iter().cycle().for_each(|bytes| link.send(bytes).unwrap())
+                for bytes in messages().iter().cycle() {
+                    link.send(bytes).unwrap();
+                }
             });
         },
         |side| {
