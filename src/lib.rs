@@ -6,6 +6,7 @@
 mod channel;
 mod config;
 mod copy;
+mod endpoint;
 mod error;
 mod id;
 mod link;
@@ -17,6 +18,10 @@ mod wire;
 pub use channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
 pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;
+pub use endpoint::{
+    Access, Address, Completion, Context, Endpoint, Event, Key, Memory, Op, OperationId,
+    OwnedPayload, Region, Waker,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use id::PeerId;
 pub use link::{Link, Listener, Receiver, Reservation, Sender};

@@ -189,10 +189,14 @@ impl Inbox {
     /// Reads the socket. An error other than a limit ends the channel.
     pub(crate) fn drain(&mut self) -> Result<()> {
         let drained = self.mailbox.drain();
-        self.queue.answer_bell();
         drained.map_err(|error| {
             if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) }
         })
+    }
+
+    /// Grants or takes back the FIFO, which is one thing that a bell may be for.
+    pub(crate) fn answer_bell(&mut self) {
+        self.queue.answer_bell();
     }
 
     /// Asks to be rung for the next record. Returns whether it is safe to sleep.

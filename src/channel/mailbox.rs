@@ -15,12 +15,20 @@ pub(crate) struct Mailbox {
     socket: Arc<Socket>,
     parcels: Vec<(Notice, Vec<Descriptor>)>,
     pub(crate) has_hung_up: bool,
+    /// Something has been read since this was last cleared.
+    pub(crate) has_news: bool,
     pub(crate) uses_service_lane: bool,
 }
 
 impl Mailbox {
     pub(crate) fn new(socket: Arc<Socket>) -> Self {
-        Self { socket, parcels: Vec::new(), has_hung_up: false, uses_service_lane: false }
+        Self {
+            socket,
+            parcels: Vec::new(),
+            has_hung_up: false,
+            has_news: false,
+            uses_service_lane: false,
+        }
     }
 
     pub(crate) fn socket(&self) -> &Socket {
@@ -34,6 +42,7 @@ impl Mailbox {
         for _ in 0..MOST_PARCELS {
             match self.socket.receive(&mut bytes) {
                 Ok(Received::Bytes(len, descriptors)) => {
+                    self.has_news = true;
                     let is_all = descriptors.is_empty() && len < bytes.len();
                     self.sort(&bytes[..len], descriptors)?;
                     if is_all {
@@ -92,6 +101,11 @@ impl Mailbox {
         let opened = open(&mut self.parcels[index].1)?;
         self.parcels.remove(index);
         Ok(opened)
+    }
+
+    /// Closes descriptors that are no longer wanted.
+    pub(crate) fn discard(&mut self, notice: Notice) {
+        self.parcels.retain(|(found, _)| *found != notice);
     }
 
     /// Takes the bells of pools whose chunks no record has used yet.

@@ -113,7 +113,7 @@ impl<'a> MessageRef<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn into_parts(self) -> Parts<'a> {
+    pub(crate) fn into_parts(self) -> Parts<'a> {
         Parts { tag: self.tag, header: self.header, body: Body::Bytes(self.body) }
     }
 }

@@ -138,7 +138,7 @@ impl Outbox {
         Ok(())
     }
 
-    pub(super) fn receiver_gone(&self) -> Option<Error> {
+    pub(crate) fn receiver_gone(&self) -> Option<Error> {
         if self.queue.consumer_has_closed() {
             return Some(ErrorKind::Closed.into());
         }

@@ -25,6 +25,8 @@ pub(crate) struct Lobby {
     silent: VecDeque<(u64, Socket)>,
     last_token: u64,
     ready: Vec<Ready>,
+    /// The last call stopped before it had seen all the news.
+    has_more: bool,
     /// Visitors whose answer could not be sent yet.
     postponed: Vec<Visitor>,
 }
@@ -33,7 +35,7 @@ impl Lobby {
     pub(crate) fn new() -> Result<Self> {
         let poller = Arc::new(Poller::new()?);
         let (doors, silent, ready, postponed) = Default::default();
-        Ok(Self { poller, doors, silent, last_token: DOOR, ready, postponed })
+        Ok(Self { poller, doors, silent, last_token: DOOR, ready, has_more: false, postponed })
     }
 
     pub(crate) fn poller(&self) -> &Arc<Poller> {
@@ -50,12 +52,16 @@ impl Lobby {
     /// The next visitor, or `None` until the poller is readable. An error is about one caller, who
     /// has been told, or about a limit. Callers that die or talk nonsense are just dropped.
     pub(crate) fn next(&mut self, host: &Host) -> Result<Option<Visitor>> {
+        self.has_more = true;
         // A crowd that never ends must not keep this thread.
         for _ in 0..MOST_SILENT {
             if self.ready.is_empty() {
                 self.poller.collect(&mut self.ready, Deadline::Now)?;
             }
-            let Some(Ready { token, .. }) = self.ready.pop() else { break };
+            let Some(Ready { token, .. }) = self.ready.pop() else {
+                self.has_more = false;
+                break;
+            };
             let socket = if token == DOOR { self.let_in(host)? } else { self.call_up(token) };
             let Some(socket) = socket else { continue };
             match host.listen(&socket) {
@@ -123,6 +129,10 @@ impl Lobby {
     /// The visitor that has waited the longest for its answer. No event says when to try again.
     pub(crate) fn take_postponed(&mut self) -> Option<Visitor> {
         self.has_postponed().then(|| self.postponed.remove(0))
+    }
+
+    pub(crate) fn has_more(&self) -> bool {
+        self.has_more
     }
 
     pub(crate) fn has_postponed(&self) -> bool {

@@ -117,3 +117,32 @@ impl Deadline {
 pub(crate) fn nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
+
+/// Memory that another process may write at any time, so that no reference may cover it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Volatile(pub(crate) *mut u8);
+
+// SAFETY: it is an address, and every use of it is unsafe.
+unsafe impl Send for Volatile {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Volatile {}
+
+impl Volatile {
+    #[inline(always)]
+    pub(crate) fn at(self, offset: usize) -> *mut u8 {
+        self.0.wrapping_add(offset)
+    }
+}
+
+/// A copy that the compiler cannot see through, so that it assumes nothing about either side.
+///
+/// # Safety
+/// `from` is readable and `to` is writable for `len` bytes. They may overlap.
+#[inline(always)]
+pub(crate) unsafe fn copy_opaque(from: *const u8, to: *mut u8, len: usize) {
+    use libc::c_void;
+    static MOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
+        libc::memmove;
+    // SAFETY: the caller's contract. The volatile read hides which function this calls.
+    unsafe { (&raw const MOVE).read_volatile()(to.cast(), from.cast(), len) };
+}

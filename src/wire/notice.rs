@@ -8,7 +8,7 @@ pub(crate) enum Notice {
     Bell,
     /// Comes with a pool's chunk and, if the pool has a limit, the pool's bell.
     Chunk(u64),
-    /// Comes with the memory of the region that has this generation.
+    /// Comes with the memory of a region, for the request that has this id.
     Region(u64),
     /// The sender has begun to use the service lane.
     Service,
@@ -19,7 +19,7 @@ impl Notice {
         bytemuck::cast::<[u64; 2], _>(match self {
             Self::Bell => [1, 0],
             Self::Chunk(serial) => [2, serial],
-            Self::Region(generation) => [3, generation],
+            Self::Region(id) => [3, id],
             Self::Service => [4, 0],
         })
     }
@@ -28,7 +28,7 @@ impl Notice {
         match bytemuck::cast::<_, [u64; 2]>(bytes) {
             [1, 0] => Some(Self::Bell),
             [2, serial] => Some(Self::Chunk(serial)),
-            [3, generation] => Some(Self::Region(generation)),
+            [3, id] => Some(Self::Region(id)),
             [4, 0] => Some(Self::Service),
             _ => None,
         }

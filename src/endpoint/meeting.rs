@@ -1,0 +1,286 @@
+//! Peers joining and leaving.
+//!
+//! Two endpoints have at most one connection. If each calls the other, the call of the one with the
+//! lower address wins. An endpoint that waits for an answer holds back visitors from the process
+//! that it called. It lets those with a lower address in, but only after another look for its
+//! answer, which a peer sends before it calls. The others wait until the call is over, and are then
+//! told that they are duplicates. Waits go from higher to lower addresses, so they form no circle.
+
+use std::time::Duration;
+
+use super::peers::Peer;
+use super::region::Reach;
+use super::waiting::{CALL, Chores};
+use super::{Address, Endpoint, Event};
+use crate::channel::Mailbox;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::PeerId;
+use crate::link::handshake::{self, Connection, Greeting, Offer};
+use crate::link::lobby::Visitor;
+use crate::sys::{Deadline, Sent, Socket};
+use crate::wire::hello::Verdict;
+
+/// Refusals that wait for `progress`. Later ones are not reported, so strangers cannot fill memory.
+const MOST_REFUSALS: usize = 16;
+/// Visitors let in at one time, before other work has its turn.
+const VISITORS_AT_ONCE: usize = 64;
+
+/// A hello that is out, and not answered yet.
+pub(super) struct Call {
+    pid: Option<u32>,
+    held_back: Vec<Visitor>,
+}
+
+enum Answer {
+    Greeting(Greeting),
+    /// The peer's own call got there first.
+    Connected(PeerId),
+}
+
+impl Endpoint {
+    /// Connects to the endpoint that is bound to `name`, and returns once that has answered, which
+    /// it does in any call that receives, waits or makes progress.
+    ///
+    /// If the two are connected already, this returns the id that the peer has. It fails at once
+    /// with `NotFound` if nobody listens, unless there is a [`Config::timeout`](crate::Config::timeout).
+    pub fn connect(&mut self, name: &str) -> Result<PeerId> {
+        let timeout = self.host.options.timeout;
+        self.call(name, timeout.is_some(), Deadline::within(timeout))
+    }
+
+    /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
+    /// than `timeout` in all.
+    pub fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
+        self.call(name, true, Deadline::after(timeout))
+    }
+
+    /// Like [`connect`](Self::connect), by address. An endpoint's own address gives the id by which
+    /// it talks to itself.
+    pub fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
+        self.call(&address.to_string(), false, Deadline::within(self.host.options.timeout))
+    }
+
+    pub(crate) fn call(
+        &mut self,
+        name: &str,
+        waits_for_name: bool,
+        deadline: Deadline,
+    ) -> Result<PeerId> {
+        self.birth.check()?;
+        let target = name.parse::<Address>().ok();
+        loop {
+            if let Some(id) = self.find_or_loop_back(target)? {
+                return Ok(id);
+            }
+            let socket = self.retry(|_| handshake::dial(name, waits_for_name, deadline))?;
+            let pid = self.host.check_user(socket.credentials()?)?.pid;
+            let mut offer = Offer::new(&self.host)?;
+            self.retry(|this| match offer.send(&this.host, &socket)? {
+                Sent::Later => handshake::check_patience(deadline).map(|()| None),
+                _ => Ok(Some(())),
+            })?;
+
+            self.poller.add_edge(socket.descriptor(), CALL)?;
+            self.call = Some(Call { pid, held_back: Vec::new() });
+            let answer = self.await_answer(&socket, target, deadline);
+            self.poller.remove(socket.descriptor());
+            let joined = answer.and_then(|answer| match answer {
+                Answer::Connected(id) => Ok(Some(id)),
+                Answer::Greeting(greeting) if greeting.hello.verdict == Verdict::Duplicate => {
+                    self.find_or_loop_back(Some(Address(greeting.hello.address)))
+                }
+                Answer::Greeting(greeting) => {
+                    let peer = greeting.map()?;
+                    self.add(offer.accept(&self.host, socket, greeting, peer)?).map(Some)
+                }
+            });
+            for visitor in self.call.take().into_iter().flat_map(|call| call.held_back) {
+                self.admit(visitor);
+            }
+            // A duplicate of a connection that has just ended is tried again.
+            match joined? {
+                Some(id) => return Ok(id),
+                None => handshake::check_patience(deadline)?,
+            }
+        }
+    }
+
+    /// Repeats a step that no event announces, and does the chores meanwhile.
+    pub(crate) fn retry<T>(
+        &mut self,
+        mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.block_on(Duration::MAX, Chores, |this| {
+            let done = step(this)?;
+            this.must_retry |= done.is_none();
+            Ok(done)
+        })
+    }
+
+    fn await_answer(
+        &mut self,
+        socket: &Socket,
+        target: Option<Address>,
+        deadline: Deadline,
+    ) -> Result<Answer> {
+        let answer = self.block_on(deadline.remaining().unwrap_or(Duration::MAX), Chores, |this| {
+            if let Some(greeting) = this.host.listen(socket)? {
+                return Ok(Some(Answer::Greeting(greeting)));
+            }
+            let own = this.address().0;
+            let is_first = |visitor: &mut Visitor| visitor.greeting.hello.address <= own;
+            let first: Vec<_> = this
+                .call
+                .iter_mut()
+                .flat_map(|call| call.held_back.extract_if(.., is_first))
+                .collect();
+            first.into_iter().for_each(|visitor| this.admit(visitor));
+            Ok(target.and_then(|target| this.find(target)).map(Answer::Connected))
+        });
+        answer.map_err(|error| match error.kind() {
+            ErrorKind::TimedOut | ErrorKind::WouldBlock => {
+                handshake::check_patience(deadline).err().unwrap_or(error)
+            }
+            _ => error,
+        })
+    }
+
+    /// The peer with this address, unless either side has begun to end the connection.
+    fn find(&self, address: Address) -> Option<PeerId> {
+        let id = *self.addresses.get(&address)?;
+        let (inbox, route) = (&self.peers.table.get(id)?.inbox, self.routes.open(id).ok()?);
+        let is_over = inbox.sender_is_gone() || route.outbox.receiver_gone().is_some();
+        (!is_over && !inbox.mailbox.socket().has_hung_up()).then_some(id)
+    }
+
+    fn find_or_loop_back(&mut self, address: Option<Address>) -> Result<Option<PeerId>> {
+        let found = address.and_then(|address| self.find(address));
+        if found.is_some() || address != Some(self.address()) {
+            return Ok(found);
+        }
+        let connection = Connection::to_itself(&self.host, self.directory.mapping().clone())?;
+        let echo = Mailbox::new(connection.outgoing.socket.clone());
+        let id = self.add(connection)?;
+        let watched = self.poller.add_edge(echo.socket().descriptor(), id.to_bits());
+        (self.own_id, self.own_echo) = (Some(id), Some(echo));
+        watched.map(|()| Some(id))
+    }
+
+    pub(super) fn admit_visitors(&mut self) {
+        if let Some(visitor) = self.lobby.take_postponed() {
+            self.hold_back_or_admit(visitor);
+        }
+        for _ in 0..VISITORS_AT_ONCE {
+            match self.lobby.next(&self.host) {
+                Ok(Some(visitor)) => self.hold_back_or_admit(visitor),
+                Ok(None) => {
+                    self.lobby_has_news = self.lobby.has_postponed() || self.lobby.has_more();
+                    return;
+                }
+                // At a limit the caller is still there, and the next attempt comes in a moment.
+                Err(error) if error.kind() == ErrorKind::LimitReached => {
+                    return self.note_refusal(error);
+                }
+                Err(error) => self.note_refusal(error),
+            }
+        }
+        self.calls_left = 0;
+    }
+
+    fn hold_back_or_admit(&mut self, visitor: Visitor) {
+        match &mut self.call {
+            Some(call) if visitor.socket.credentials().is_ok_and(|peer| peer.pid == call.pid) => {
+                call.held_back.push(visitor);
+            }
+            _ => self.admit(visitor),
+        }
+    }
+
+    fn admit(&mut self, visitor: Visitor) {
+        let address = Address(visitor.greeting.hello.address);
+        if address == self.address() || self.find(address).is_some() {
+            return self.host.refuse(&visitor.socket, Verdict::Duplicate);
+        }
+        let added = self
+            .lobby
+            .welcome(visitor, &self.host)
+            .and_then(|met| met.map(|met| self.add(met)).transpose());
+        self.lobby_has_news |= self.lobby.has_postponed();
+        if let Err(error) = added {
+            self.note_refusal(error);
+        }
+    }
+
+    fn note_refusal(&mut self, error: Error) {
+        if self.refusals < MOST_REFUSALS {
+            self.refusals += 1;
+            self.routes.report(Event::Refused(error));
+        }
+    }
+
+    fn add(&mut self, connection: Connection) -> Result<PeerId> {
+        let address = Address(connection.hello.address);
+        let is_self = address == self.address();
+        let (outbox, inbox) = connection.channels(&self.host.options, Some(&self.budget))?;
+        let reach = Reach::new(&connection, &self.directory, is_self)?;
+        let id = self.routes.ids.next();
+        if let Err(error) = self.poller.add_edge(inbox.mailbox.socket().descriptor(), id.to_bits())
+        {
+            self.routes.ids.release(id);
+            return Err(error);
+        }
+        self.routes.add(id, outbox);
+        self.peers.table.insert(id, Peer::new(inbox, reach, address, connection.credentials));
+        self.addresses.insert(address, id);
+        self.peers.heat(id);
+        self.routes.report(Event::Joined(id));
+        Ok(id)
+    }
+
+    /// Closes the connection to a peer, and drops its unread messages. No departure is reported.
+    ///
+    /// The peer still gets all that was sent. Started sends go on, and the peer sees the end after
+    /// them. Started puts and gets end with an error.
+    pub fn disconnect(&mut self, peer: PeerId) -> Result<()> {
+        self.birth.check()?;
+        let is_idle = self.routes.open(peer)?.is_idle();
+        let end = Error::new(
+            ErrorKind::Closed,
+            "this side has disconnected it; connect again to talk to it",
+        );
+        self.forget_join(peer);
+        self.dismiss(peer, &end);
+        self.routes.ids.note_end(peer, end.clone());
+        match self.routes.table.get_mut(peer) {
+            Some(route) if !is_idle => route.is_closing = true,
+            _ => self.remove(peer, &end),
+        }
+        Ok(())
+    }
+
+    /// Ends all that comes from a peer.
+    fn dismiss(&mut self, id: PeerId, end: &Error) {
+        let Some(peer) = self.peers.table.get_mut(id) else { return };
+        peer.inbox.finish(end.clone());
+        peer.reach.dismiss(end, |operation, result, buffer| {
+            self.routes.complete(operation, id, result, buffer)
+        });
+        self.peers.drop_from_turns(id);
+    }
+
+    pub(super) fn remove(&mut self, id: PeerId, end: &Error) {
+        self.pump_lane(id);
+        self.dismiss(id, end);
+        let Some(peer) = self.peers.table.remove(id) else { return };
+        // Loans may keep the socket open.
+        self.poller.remove(peer.inbox.mailbox.socket().descriptor());
+        if self.addresses.get(&peer.address) == Some(&id) {
+            self.addresses.remove(&peer.address);
+        }
+        if self.own_id.take_if(|own| *own == id).is_some() {
+            self.own_echo.take().inspect(|echo| self.poller.remove(echo.socket().descriptor()));
+        }
+        let sent = self.routes.remove(id, end).map(|outbox| outbox.stats()).unwrap_or_default();
+        self.past = crate::Stats { fifo_bytes: 0, ..self.past.plus(sent).plus(peer.stats()) };
+    }
+}

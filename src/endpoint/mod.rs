@@ -1,0 +1,233 @@
+//! Many peers behind one handle: the transport that a runtime embeds.
+
+mod address;
+mod event;
+mod meeting;
+mod owned;
+mod peers;
+mod receiving;
+mod region;
+mod routes;
+mod sending;
+mod table;
+pub(crate) mod waiting;
+mod waker;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use address::Address;
+pub use event::{Completion, Event, OperationId};
+pub use owned::OwnedPayload;
+pub use region::{Access, Key, Memory, Op, Region};
+pub use sending::Context;
+pub use waker::Waker;
+
+use crate::channel::{Limits, Mailbox, Stats, Style};
+use crate::config::Config;
+use crate::copy::EngineChoice;
+use crate::error::Result;
+use crate::id::PeerId;
+use crate::link::handshake::Host;
+use crate::link::lobby::Lobby;
+use crate::queue::{Budget, Pace, Spinner, Watch};
+use crate::sys::process::Birth;
+use crate::sys::{Credentials, Poller, Ready};
+use meeting::Call;
+use peers::Peers;
+use region::Directory;
+use routes::Routes;
+
+/// Messages and one-sided memory with any number of peers, which join and leave at any time.
+///
+/// It has no thread: it answers callers, moves started operations and serves peers' requests in
+/// its calls that receive, wait or make progress. Dropping it closes every connection, and abandons
+/// the operations that have not completed.
+///
+/// ```
+/// use fastbox::Endpoint;
+///
+/// let mut server = Endpoint::new()?;
+/// let address = server.address();
+/// let client = std::thread::spawn(move || {
+///     let mut client = Endpoint::new()?;
+///     let server = client.connect_address(&address)?;
+///     client.send(server, "hello")?;
+///     client.recv_from(server)
+/// });
+/// let (from, message) = server.recv()?;
+/// server.send(from, &message)?;
+/// assert_eq!(&*client.join().unwrap()?, b"hello");
+/// # Ok::<(), fastbox::Error>(())
+/// ```
+pub struct Endpoint {
+    // Dropped first, so that a peer that sees the goodbye of a route pulls and puts no more.
+    peers: Peers,
+    routes: Routes,
+    birth: Birth,
+
+    /// Calls until the next look at the poller, and the tick of the last.
+    calls_left: u32,
+    looked_at: u64,
+    poller: Poller,
+    ready: Vec<Ready>,
+    may_have_more: bool,
+    /// Something waits for which no event will come, so the next sleep is short.
+    must_retry: bool,
+    spinner: Spinner,
+    pace: Pace,
+    watch: Watch,
+    waker: Option<(Waker, Mailbox)>,
+
+    host: Host,
+    lobby: Lobby,
+    lobby_has_news: bool,
+    call: Option<Call>,
+    /// How many of the waiting events are refusals.
+    refusals: usize,
+    addresses: HashMap<Address, PeerId>,
+    /// This endpoint as its own peer, and the second end of that connection's socket.
+    own_id: Option<PeerId>,
+    own_echo: Option<Mailbox>,
+
+    budget: Arc<Budget>,
+    directory: Arc<Directory>,
+    regions_are_untidy: bool,
+    /// How the put, get or atomic that a blocking call waits for has ended.
+    outcome: Option<Result<u64>>,
+    /// The counters of the peers that have left.
+    past: Stats,
+    sleeps: u64,
+}
+
+impl Endpoint {
+    /// An endpoint that can be reached by its [`address`](Self::address).
+    pub fn new() -> Result<Self> {
+        Self::new_with(&Config::new())
+    }
+
+    /// [`new`](Self::new) with options.
+    pub fn new_with(config: &Config) -> Result<Self> {
+        let (options, address, directory) =
+            (config.resolve()?, Address::fresh(), Directory::new()?);
+        let (poller, mut lobby) = (Poller::new()?, Lobby::new()?);
+        let (spinner, budget) = (Spinner::new(options.spin), Budget::new(options.fifo_budget));
+        let host = Host::for_endpoint(options, address.0, None, directory.file().clone());
+        lobby.open_door(&address.to_string(), &host)?;
+        poller.add_edge(lobby.poller().descriptor(), waiting::LOBBY)?;
+        Ok(Self {
+            peers: Peers::default(),
+            routes: Routes::default(),
+            birth: Birth::now(),
+            calls_left: 0,
+            looked_at: 0,
+            poller,
+            ready: Vec::new(),
+            may_have_more: false,
+            must_retry: false,
+            spinner,
+            pace: Pace::default(),
+            watch: Watch::new(),
+            waker: None,
+            host,
+            lobby,
+            lobby_has_news: false,
+            call: None,
+            refusals: 0,
+            addresses: HashMap::new(),
+            own_id: None,
+            own_echo: None,
+            budget,
+            directory,
+            regions_are_untidy: false,
+            outcome: None,
+            past: Stats::default(),
+            sleeps: 0,
+        })
+    }
+
+    /// An endpoint that can also be reached by `name`, as for a [`Listener`](crate::Listener).
+    pub fn bind(name: &str) -> Result<Self> {
+        Self::bind_with(name, &Config::new())
+    }
+
+    /// [`bind`](Self::bind) with options.
+    pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
+        let mut endpoint = Self::new_with(config)?;
+        endpoint.lobby.open_door(name, &endpoint.host)?;
+        Ok(endpoint)
+    }
+
+    /// What another endpoint needs to connect to this one.
+    pub fn address(&self) -> Address {
+        Address(self.host.hello.address)
+    }
+
+    /// The peers whose departure has not been reported.
+    pub fn peers(&self) -> impl Iterator<Item = PeerId> {
+        self.routes.table.iter().filter(|(_, route)| !route.is_closing).map(|(id, _)| id)
+    }
+
+    fn peer(&self, id: PeerId) -> Result<&peers::Peer> {
+        self.routes.open(id)?;
+        self.peers.table.get(id).ok_or_else(|| self.routes.ids.absence(id))
+    }
+
+    fn peer_mut(&mut self, id: PeerId) -> Result<&mut peers::Peer> {
+        self.birth.check()?;
+        self.routes.open(id)?;
+        self.peers.table.get_mut(id).ok_or_else(|| self.routes.ids.absence(id))
+    }
+
+    /// A peer's own address.
+    pub fn peer_address(&self, peer: PeerId) -> Result<Address> {
+        self.peer(peer).map(|peer| peer.address)
+    }
+
+    /// Who a peer is.
+    pub fn credentials(&self, peer: PeerId) -> Result<Credentials> {
+        self.peer(peer).map(|peer| peer.credentials)
+    }
+
+    /// The longest message on each path to a peer.
+    pub fn limits(&self, peer: PeerId) -> Result<Limits> {
+        self.routes.open(peer).map(|route| route.outbox.limits())
+    }
+
+    /// The engine that [`send`](Self::send) would use for `len` bytes to a peer, and why.
+    pub fn send_engine(&self, peer: PeerId, len: usize) -> Result<EngineChoice> {
+        self.routes.open(peer)?.outbox.engine_for(len, Style::Blocking)
+    }
+
+    /// The engine that [`start_send`](Self::start_send) would use for `len` bytes to a peer, and why.
+    pub fn start_send_engine(&self, peer: PeerId, len: usize) -> Result<EngineChoice> {
+        self.routes.open(peer)?.outbox.engine_for(len, Style::Started)
+    }
+
+    /// Tries the engines on a peer's memory, and returns the best that can reach it, and why. Puts
+    /// and gets on the peer's private regions use that one.
+    pub fn pull_engine(&mut self, peer: PeerId) -> Result<EngineChoice> {
+        let forced = self.host.options.engine;
+        Ok(self.peer_mut(peer)?.inbox.probe().choice(forced))
+    }
+
+    /// The counters of all peers together, past ones too.
+    pub fn stats(&self) -> Stats {
+        let sent = self.routes.table.iter().map(|(_, route)| route.outbox.stats());
+        let received = self.peers.table.iter().map(|(_, peer)| peer.stats());
+        let all = sent.chain(received).fold(self.past, Stats::plus);
+        Stats { sleeps: self.sleeps, fifo_bytes_granted: self.budget.granted() as u64, ..all }
+    }
+}
+
+crate::link::pollable!(Endpoint, |endpoint| endpoint.poller.descriptor());
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("address", &self.address())
+            .field("peers", &self.peers().count())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,76 @@
+//! What a started send owns.
+
+use crate::channel::{Body, Message, Parts};
+use crate::memory::Buf;
+
+/// Something that [`start_send`](super::Endpoint::start_send) can own until it is sent: a
+/// `Vec<u8>`, a [`Buf`], a header with one as `(Vec<u8>, Buf)`, or a [`Message`] to pass on. Each
+/// can be given a tag, as `(u8, payload)`.
+pub trait OwnedPayload: sealed::Sealed {}
+
+impl<T: sealed::Sealed> OwnedPayload for T {}
+
+pub struct Owned {
+    tag: Option<u8>,
+    content: Content,
+}
+
+enum Content {
+    Bytes(Vec<u8>),
+    Lent(Vec<u8>, Buf),
+    /// Boxed, so that its bytes keep their address.
+    Message(Box<Message>),
+}
+
+impl Owned {
+    pub(super) fn parts(&self) -> Parts<'_> {
+        let parts = match &self.content {
+            Content::Bytes(bytes) => Parts::plain(Body::Bytes(bytes)),
+            Content::Lent(header, buffer) => Parts { tag: 0, header, body: Body::Lent(buffer) },
+            Content::Message(message) => message.as_message_ref().into_parts(),
+        };
+        Parts { tag: self.tag.unwrap_or(parts.tag), ..parts }
+    }
+
+    pub(super) fn into_vec(self) -> Option<Vec<u8>> {
+        match self.content {
+            Content::Bytes(bytes) => Some(bytes),
+            Content::Lent(header, _) => Some(header).filter(|header| header.capacity() > 0),
+            Content::Message(_) => None,
+        }
+    }
+}
+
+pub(super) mod sealed {
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be owned by a started send",
+        note = "pass a `Vec<u8>`, a `Buf` or a `Message` by value; a tag is a `u8`"
+    )]
+    pub trait Sealed {
+        fn into_owned(self) -> super::Owned;
+    }
+}
+
+macro_rules! owned_payloads {
+    ($($type:ty, |$this:ident| $content:expr;)*) => {$(
+        impl sealed::Sealed for $type {
+            fn into_owned(self) -> Owned {
+                let $this = self;
+                Owned { tag: None, content: $content }
+            }
+        }
+
+        impl sealed::Sealed for (u8, $type) {
+            fn into_owned(self) -> Owned {
+                Owned { tag: Some(self.0), ..self.1.into_owned() }
+            }
+        }
+    )*};
+}
+
+owned_payloads! {
+    Vec<u8>, |bytes| Content::Bytes(bytes);
+    Buf, |buffer| Content::Lent(Vec::new(), buffer);
+    (Vec<u8>, Buf), |both| Content::Lent(both.0, both.1);
+    Message, |message| Content::Message(Box::new(message));
+}

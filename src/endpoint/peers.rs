@@ -1,0 +1,185 @@
+//! All that comes into an endpoint, and which peers are worth polling.
+//!
+//! A peer is *hot* while the endpoint polls its queue. A *cold* peer has been asked to ring, by the
+//! same protocol as for a sleep, so it costs nothing until its bell makes it hot again. Service
+//! lanes are hot and cold in the same way, on their own.
+
+use super::Address;
+use super::region::Reach;
+use super::table::Table;
+use crate::channel::{Inbox, Stats};
+use crate::id::PeerId;
+use crate::sys::Credentials;
+
+/// So few peers are polled for next to nothing, and stay hot even when they are quiet.
+const ALWAYS_HOT: usize = 2;
+
+pub(super) struct Peer {
+    pub(super) inbox: Inbox,
+    /// It will send nothing more, and its departure is still to be reported.
+    pub(super) is_leaving: bool,
+    is_hot: bool,
+    is_served: bool,
+    /// The messages received by the last sweep.
+    swept_at: u64,
+    pub(super) reach: Reach,
+    pub(super) address: Address,
+    pub(super) credentials: Credentials,
+}
+
+impl Peer {
+    pub(super) fn new(
+        inbox: Inbox,
+        reach: Reach,
+        address: Address,
+        credentials: Credentials,
+    ) -> Self {
+        Self {
+            inbox,
+            is_leaving: false,
+            is_hot: false,
+            is_served: false,
+            swept_at: 0,
+            reach,
+            address,
+            credentials,
+        }
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        self.inbox.stats().plus(self.reach.stats())
+    }
+
+    #[inline(always)]
+    pub(super) fn has_news(&self) -> bool {
+        self.inbox.has_record() || self.is_leaving
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Peers {
+    pub(super) table: Table<Peer>,
+    hot: Vec<PeerId>,
+    /// The place in `hot` whose turn it is.
+    turn: usize,
+    pub(super) turns_taken: u64,
+    /// The peers whose service lanes are hot.
+    pub(super) served: Vec<PeerId>,
+}
+
+impl Peers {
+    #[inline(always)]
+    pub(super) fn hot_count(&self) -> usize {
+        self.hot.len()
+    }
+
+    #[inline(always)]
+    fn has_news(&self, id: PeerId) -> bool {
+        self.table.get(id).is_some_and(Peer::has_news)
+    }
+
+    #[inline(always)]
+    pub(super) fn any_has_news(&self) -> bool {
+        self.hot.iter().any(|&id| self.has_news(id))
+    }
+
+    /// The first hot peer with news, from the one whose turn it is.
+    #[inline(always)]
+    pub(super) fn next_in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
+        for _ in 0..self.hot.len() {
+            if self.turn >= self.hot.len() {
+                self.turn = 0;
+            }
+            let id = self.hot[self.turn];
+            if self.has_news(id) {
+                return Some((id, self.table.get_mut(id)?));
+            }
+            self.turn += 1;
+        }
+        None
+    }
+
+    #[inline(always)]
+    pub(super) fn end_turn(&mut self) {
+        self.turn += 1;
+        self.turns_taken += 1;
+    }
+
+    /// Acts on a bell, which does not say what it is for.
+    pub(super) fn heat(&mut self, id: PeerId) {
+        let Some(peer) = self.table.get_mut(id) else { return };
+        peer.inbox.mailbox.has_news = false;
+        if peer.reach.is_dismissed() {
+            return;
+        }
+        peer.inbox.answer_bell();
+        peer.is_leaving = peer.inbox.sender_is_gone();
+        if !std::mem::replace(&mut peer.is_hot, true) {
+            self.hot.push(id);
+        }
+        if peer.is_leaving {
+            peer.reach.forget_regions();
+        }
+        if peer.inbox.mailbox.uses_service_lane || peer.reach.uses_lane() {
+            self.serve(id);
+        }
+    }
+
+    /// Acts on bells that were read on the way to a descriptor. The poller will not report those.
+    pub(super) fn follow_mailbox(&mut self, id: PeerId) {
+        if self.table.get(id).is_some_and(|peer| peer.inbox.mailbox.has_news) {
+            self.heat(id);
+        }
+    }
+
+    pub(super) fn serve(&mut self, id: PeerId) {
+        if self.table.get_mut(id).is_some_and(|peer| !std::mem::replace(&mut peer.is_served, true))
+        {
+            self.served.push(id);
+        }
+    }
+
+    /// Makes the chosen peers cold, but for those that have news. Returns whether none is left hot.
+    pub(super) fn cool(&mut self, mut is_chosen: impl FnMut(&mut Peer) -> bool) -> bool {
+        self.hot.retain(|&id| {
+            let Some(peer) = self.table.get_mut(id) else { return false };
+            if is_chosen(peer) {
+                peer.is_hot = peer.has_news() || !peer.inbox.arm();
+                peer.is_leaving = peer.inbox.sender_is_gone();
+            }
+            peer.is_hot
+        });
+        self.hot.is_empty()
+    }
+
+    /// Asks the hot service lanes to ring, and makes those cold that have no work in hand. Returns
+    /// whether it is safe to sleep.
+    pub(super) fn cool_lanes(&mut self) -> bool {
+        let mut is_safe = true;
+        self.served.retain(|&id| {
+            let Some(peer) = self.table.get_mut(id) else { return false };
+            let is_armed = peer.reach.arm();
+            is_safe &= is_armed;
+            peer.is_served = !is_armed || peer.reach.is_busy();
+            peer.is_served
+        });
+        is_safe
+    }
+
+    /// Makes the peers cold that have sent nothing since the last sweep.
+    pub(super) fn sweep(&mut self) {
+        if self.hot.len() > ALWAYS_HOT {
+            self.cool(|peer| {
+                std::mem::replace(&mut peer.swept_at, peer.inbox.received())
+                    == peer.inbox.received()
+            });
+        }
+        self.cool_lanes();
+    }
+
+    /// Stops polling a peer.
+    pub(super) fn drop_from_turns(&mut self, id: PeerId) {
+        self.hot.retain(|&hot| hot != id);
+        self.served.retain(|&served| served != id);
+    }
+}

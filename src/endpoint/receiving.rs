@@ -1,0 +1,264 @@
+//! Receiving from many peers, in turns.
+
+use std::time::Duration;
+
+use super::waiting::Goal;
+use super::{Context, Endpoint, Event};
+use crate::channel::{Arrival, Message};
+use crate::error::{ErrorKind, Result};
+use crate::id::PeerId;
+
+/// The most messages that `progress` takes from one peer before it goes on to the next.
+const HANDFUL: usize = 32;
+
+/// A message or a departure, from anybody.
+struct AnyMessage;
+
+impl Goal for AnyMessage {
+    #[inline]
+    fn is_near(&self, endpoint: &Endpoint) -> bool {
+        endpoint.peers.any_has_news() || endpoint.is_woken()
+    }
+
+    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
+        endpoint.peers.cool(|_| true) && !endpoint.is_woken()
+    }
+}
+
+struct MessageFrom(PeerId);
+
+impl Goal for MessageFrom {
+    #[inline]
+    fn is_near(&self, endpoint: &Endpoint) -> bool {
+        endpoint.peers.table.get(self.0).is_none_or(|peer| peer.has_news()) || endpoint.is_woken()
+    }
+
+    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
+        endpoint.peers.table.get_mut(self.0).is_some_and(|peer| peer.inbox.arm())
+            && !endpoint.is_woken()
+    }
+}
+
+impl Endpoint {
+    /// Waits for the next message from any peer. Peers take turns.
+    ///
+    /// A peer's departure is reported once, after its last message, as an error with a
+    /// [`peer`](crate::Error::peer). The endpoint works on.
+    #[inline(always)]
+    pub fn recv(&mut self) -> Result<(PeerId, Message)> {
+        self.recv_timeout(Duration::MAX)
+    }
+
+    /// Like [`recv`](Self::recv), but it fails with `WouldBlock` if no message is there.
+    ///
+    /// To be sure of that takes a system call. [`progress`](Self::progress) is the cheap way to poll.
+    #[inline(always)]
+    pub fn try_recv(&mut self) -> Result<(PeerId, Message)> {
+        self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
+    #[inline(always)]
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
+        if self.is_at_ease() {
+            if !timeout.is_zero() && !self.peers.any_has_news() {
+                self.pace.caught_up(self.peers.turns_taken, &self.spinner);
+                self.spinner.eagerly(|| self.peers.any_has_news());
+            }
+            if let Some((id, peer)) = self.peers.next_in_turn()
+                && let Some(record) = peer.inbox.whole()
+            {
+                let message = peer.inbox.own(record);
+                self.peers.end_turn();
+                return Ok((id, message?));
+            }
+        }
+        self.recv_slowly(timeout)
+    }
+
+    fn recv_slowly(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
+        self.block_on(timeout, AnyMessage, |this| {
+            for _ in 0..this.peers.hot_count() {
+                let Some((id, _)) = this.peers.next_in_turn() else { break };
+                this.peers.end_turn();
+                if let Some(message) = this.take_from(id)? {
+                    return Ok(Some((id, message)));
+                }
+            }
+            this.check_waker().map(|()| None)
+        })
+    }
+
+    /// Waits for the next message from one peer. Those of the others stay.
+    pub fn recv_from(&mut self, peer: PeerId) -> Result<Message> {
+        self.recv_from_timeout(peer, Duration::MAX)
+    }
+
+    /// Like [`recv_from`](Self::recv_from), but it waits no longer than `timeout`, which may be zero.
+    pub fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
+        self.block_on(timeout, MessageFrom(peer), |this| {
+            this.routes.open(peer)?;
+            match this.take_from(peer)? {
+                None => this.check_waker().map(|()| None),
+                message => Ok(message),
+            }
+        })
+    }
+
+    /// An error with a peer is its departure, and the peer is gone afterwards.
+    fn arrival_from(&mut self, id: PeerId) -> Result<Option<Arrival>> {
+        let Some(peer) = self.peers.table.get_mut(id) else { return Ok(None) };
+        let arrival = peer.inbox.next();
+        if peer.inbox.has_ended() {
+            let end = peer.inbox.finish(ErrorKind::Closed.into());
+            self.remove(id, &end);
+            return Err(end.about(id));
+        }
+        self.peers.follow_mailbox(id);
+        arrival
+    }
+
+    fn take_from(&mut self, id: PeerId) -> Result<Option<Message>> {
+        match (self.arrival_from(id), self.peers.table.get_mut(id)) {
+            (Ok(Some(Arrival::Owned(message))), _) => Ok(Some(message)),
+            (Ok(Some(Arrival::InPlace(record))), Some(peer)) => peer.inbox.own(record).map(Some),
+            (Ok(_), _) => Ok(None),
+            (Err(error), peer) => {
+                if peer.is_none() {
+                    self.forget_join(id);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    pub(super) fn forget_join(&mut self, id: PeerId) {
+        self.routes.events.retain(|event| !matches!(event, Event::Joined(joined) if *joined == id));
+    }
+
+    /// Does the work that is there, without blocking, and returns how many events it handed to
+    /// `handler`. Messages are read where they arrived.
+    ///
+    /// A call that finds nothing makes no system call as a rule. So the first message of a peer that
+    /// has been quiet may take a number of calls, a few milliseconds or a [`wait`](Self::wait) to
+    /// be noticed. If `handler` panics, its event counts as reported and the endpoint works on.
+    ///
+    /// ```
+    /// use fastbox::{Endpoint, Event};
+    /// use std::time::Duration;
+    ///
+    /// let mut endpoint = Endpoint::new()?;
+    /// let me = endpoint.connect_address(&endpoint.address())?;
+    /// endpoint.send(me, (1, "ping"))?;
+    /// let mut is_answered = false;
+    /// while !is_answered {
+    ///     endpoint.wait(Duration::MAX)?;
+    ///     endpoint.progress(|context, event| match event {
+    ///         Event::Message(from, message) if message.tag() == 1 => {
+    ///             context.try_send(from, (2, "pong")).expect("the ring is empty");
+    ///         }
+    ///         Event::Message(..) => is_answered = true,
+    ///         _ => {}
+    ///     })?;
+    /// }
+    /// # Ok::<(), fastbox::Error>(())
+    /// ```
+    #[inline]
+    pub fn progress(
+        &mut self,
+        mut handler: impl FnMut(&mut Context<'_>, Event<'_>),
+    ) -> Result<usize> {
+        if !self.is_at_ease() {
+            self.birth.check()?;
+            self.serve()?;
+        }
+        let mut count = self.report_events(&mut handler);
+        let mut failure = None;
+        for _ in 0..self.peers.hot_count() {
+            let Some((id, _)) = self.peers.next_in_turn() else { break };
+            self.peers.end_turn();
+            match self.report_messages(id, &mut handler, &mut count) {
+                Ok(()) => {}
+                Err(end) if end.peer().is_some() => {
+                    // After the completions that the departure has cut short.
+                    self.routes.report(Event::Left(id, end));
+                    count += self.report_events(&mut handler);
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.map_or(Ok(count), Err)
+    }
+
+    #[inline]
+    fn report_events(&mut self, handler: &mut impl FnMut(&mut Context<'_>, Event<'_>)) -> usize {
+        // Those that the handler causes wait for the next call.
+        let count = self.routes.events.len();
+        for _ in 0..count {
+            if let Some(event) = self.routes.events.pop_front() {
+                self.refusals -= usize::from(matches!(event, Event::Refused(_)));
+                handler(&mut Context::new(&mut self.routes, self.birth), event);
+            }
+        }
+        count
+    }
+
+    #[inline]
+    fn report_messages(
+        &mut self,
+        id: PeerId,
+        handler: &mut impl FnMut(&mut Context<'_>, Event<'_>),
+        count: &mut usize,
+    ) -> Result<()> {
+        for _ in 0..HANDFUL {
+            let Some(peer) = self.peers.table.get(id).filter(|peer| peer.has_news()) else { break };
+            let arrival = match peer.inbox.whole() {
+                Some(record) => Some(Arrival::InPlace(record)),
+                None => self.arrival_from(id)?,
+            };
+            let mut context = Context::new(&mut self.routes, self.birth);
+            match (arrival, self.peers.table.get_mut(id)) {
+                (Some(Arrival::InPlace(record)), Some(peer)) => {
+                    peer.inbox
+                        .read(record, |message| handler(&mut context, Event::Message(id, message)));
+                }
+                (Some(Arrival::Owned(message)), _) => {
+                    handler(&mut context, Event::Message(id, message.as_message_ref()))
+                }
+                _ => break,
+            }
+            *count += 1;
+        }
+        Ok(())
+    }
+
+    /// Sleeps until there is work for [`progress`](Self::progress), or a [`Waker`](super::Waker)
+    /// ends the wait. Returns false if `timeout` passed first.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let has_work = |this: &mut Self| {
+            let has_work = !this.routes.events.is_empty()
+                || this.peers.any_has_news()
+                || this.check_waker().is_err();
+            Ok(has_work.then_some(()))
+        };
+        match self.block_on(timeout, AnyMessage, has_work) {
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                Ok(false)
+            }
+            waited => waited.map(|()| true),
+        }
+    }
+
+    /// Asks all peers to make the descriptor readable with their next message. Returns whether it
+    /// is now safe to sleep on it. If not, receive or make progress first.
+    ///
+    /// Joins and completions that wait for `progress` count only once, so that a program that only
+    /// receives can sleep.
+    pub fn arm(&mut self) -> bool {
+        let is_safe = self.arm_for(AnyMessage);
+        let is_woken = !self.birth.is_forked() && self.check_waker().is_err();
+        let has_fresh_events =
+            std::mem::take(&mut self.routes.has_fresh_events) && !self.routes.events.is_empty();
+        is_safe && !is_woken && !has_fresh_events
+    }
+}

@@ -1,0 +1,188 @@
+//! A put, a get or an atomic: its checks, and its effect on memory that is at hand.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use super::Access;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Volatile, copy_opaque};
+
+/// An atomic operation on a word of 64 bits, or of 32 as `Op<u32>`. All are sequentially
+/// consistent, and all but `Store` return the word's old value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Op<T = u64> {
+    /// Changes nothing.
+    Load,
+    /// Sets the word, and returns 0.
+    Store(T),
+    /// Sets the word.
+    Swap(T),
+    /// Adds, and wraps on overflow.
+    Add(T),
+    /// Bitwise and.
+    And(T),
+    /// Bitwise or.
+    Or(T),
+    /// Bitwise exclusive or.
+    Xor(T),
+    /// Keeps the smaller, as unsigned numbers.
+    Min(T),
+    /// Keeps the larger, as unsigned numbers.
+    Max(T),
+    /// Sets the word to `new` if it is `expected`. It was, if that is what comes back.
+    CompareSwap {
+        /// What the word must be.
+        expected: T,
+        /// What it then becomes.
+        new: T,
+    },
+}
+
+impl<T: Into<u64>> Op<T> {
+    /// A code and two operands.
+    #[inline(always)]
+    pub(super) fn encode(self) -> [u64; 3] {
+        match self {
+            Self::Load => [0, 0, 0],
+            Self::Store(value) => [1, value.into(), 0],
+            Self::Swap(value) => [2, value.into(), 0],
+            Self::Add(value) => [3, value.into(), 0],
+            Self::And(value) => [4, value.into(), 0],
+            Self::Or(value) => [5, value.into(), 0],
+            Self::Xor(value) => [6, value.into(), 0],
+            Self::Min(value) => [7, value.into(), 0],
+            Self::Max(value) => [8, value.into(), 0],
+            Self::CompareSwap { expected, new } => [9, expected.into(), new.into()],
+        }
+    }
+}
+
+/// Runs an encoded operation on an atomic. An unknown code only loads.
+macro_rules! apply {
+    ($word:expr, $operation:expr, $type:ty) => {{
+        // The partner of each is the next atomic on the word, which is the user's to choose.
+        const ORDER: Ordering = Ordering::SeqCst;
+        let (word, [code, value, new]) = ($word, $operation);
+        let (value, new) = (value as $type, new as $type);
+        u64::from(match code {
+            1 => {
+                word.store(value, ORDER);
+                0
+            }
+            2 => word.swap(value, ORDER),
+            3 => word.fetch_add(value, ORDER),
+            4 => word.fetch_and(value, ORDER),
+            5 => word.fetch_or(value, ORDER),
+            6 => word.fetch_xor(value, ORDER),
+            7 => word.fetch_min(value, ORDER),
+            8 => word.fetch_max(value, ORDER),
+            9 => word.compare_exchange(value, new, ORDER, ORDER).unwrap_or_else(|found| found),
+            _ => word.load(ORDER),
+        })
+    }};
+}
+
+/// The pointers are the local side. Whoever makes an action keeps that valid while it is used.
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Put { from: Volatile, len: usize },
+    Get { into: Volatile, len: usize },
+    Atomic { operation: [u64; 3], width: usize },
+}
+
+impl Action {
+    #[inline(always)]
+    pub(super) fn put(from: &[u8]) -> Self {
+        Self::Put { from: Volatile(from.as_ptr().cast_mut()), len: from.len() }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(into: &mut [u8]) -> Self {
+        Self::Get { into: Volatile(into.as_mut_ptr()), len: into.len() }
+    }
+
+    #[inline(always)]
+    pub(super) fn atomic<T: Into<u64>>(op: Op<T>) -> Self {
+        Self::Atomic { operation: op.encode(), width: size_of::<T>() }
+    }
+
+    #[inline(always)]
+    pub(super) fn len(self) -> usize {
+        match self {
+            Self::Put { len, .. } | Self::Get { len, .. } | Self::Atomic { width: len, .. } => len,
+        }
+    }
+
+    #[inline(always)]
+    fn right(self) -> Access {
+        match self {
+            Self::Put { .. } => Access::WRITE,
+            Self::Get { .. } => Access::READ,
+            Self::Atomic { .. } => Access::ATOMIC,
+        }
+    }
+
+    /// Whether this may run at `offset` of a region that starts at `address`.
+    #[inline(always)]
+    pub(super) fn is_allowed(
+        self,
+        offset: usize,
+        (address, len): (usize, usize),
+        access: Access,
+    ) -> bool {
+        let is_aligned = !matches!(self, Self::Atomic { width, .. } if address.wrapping_add(offset) & (width - 1) != 0);
+        access.contains(self.right()) && offset <= len && self.len() <= len - offset && is_aligned
+    }
+
+    #[inline(always)]
+    pub(super) fn check(self, offset: usize, region: (usize, usize), access: Access) -> Result<()> {
+        if self.is_allowed(offset, region, access) {
+            Ok(())
+        } else {
+            Err(self.objection(offset, region.1, access))
+        }
+    }
+
+    #[cold]
+    fn objection(self, offset: usize, len: usize, access: Access) -> Error {
+        let (right, size) = (self.right(), self.len());
+        if !access.contains(right) {
+            let text = format!(
+                "the key has {access:?} and this needs {right:?}; ask the owner to expose the region with it"
+            );
+            Error::new(ErrorKind::PermissionDenied, text)
+        } else if offset > len || size > len - offset {
+            let text = format!(
+                "{size} bytes at offset {offset} do not fit a region of {len}; stay within Key::len"
+            );
+            Error::new(ErrorKind::OutOfBounds, text)
+        } else {
+            Error::invalid(format_args!(
+                "the word at offset {offset} is not aligned to {size} bytes in the owner's memory; use one that is"
+            ))
+        }
+    }
+
+    /// Returns an atomic's old value, or 0.
+    ///
+    /// # Safety
+    /// The action [is allowed](Self::is_allowed) at `target`, which stays mapped meanwhile.
+    #[inline(always)]
+    pub(super) unsafe fn apply(self, target: *mut u8) -> u64 {
+        // SAFETY: the caller vouches for the target's bounds and alignment, and the action's maker
+        // for the local side.
+        unsafe {
+            match self {
+                Self::Put { from, len } => copy_opaque(from.0, target, len),
+                Self::Get { into, len } => copy_opaque(target, into.0, len),
+                Self::Atomic { operation, width: 4 } => {
+                    return apply!(AtomicU32::from_ptr(target.cast()), operation, u32);
+                }
+                Self::Atomic { operation, .. } => {
+                    return apply!(AtomicU64::from_ptr(target.cast()), operation, u64);
+                }
+            }
+        }
+        0
+    }
+}

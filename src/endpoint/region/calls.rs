@@ -1,0 +1,205 @@
+//! An endpoint's one-sided calls.
+
+use std::time::Duration;
+
+use super::action::Action;
+use super::job::Job;
+use super::{Access, Key, Memory, Op, Region};
+use crate::endpoint::waiting::Chores;
+use crate::endpoint::{Endpoint, OperationId};
+use crate::error::Result;
+use crate::id::PeerId;
+
+impl Endpoint {
+    /// Lets peers reach `memory` with these rights, through the key of the region that comes back.
+    ///
+    /// ```
+    /// use fastbox::{Access, Endpoint, Memory, Op};
+    ///
+    /// let mut endpoint = Endpoint::new()?;
+    /// let region = endpoint.expose(Memory::shared(4096)?, Access::all())?;
+    /// // A peer would get the key in a message. Here the endpoint is its own peer.
+    /// let (owner, key) = (endpoint.connect_address(&endpoint.address())?, region.key());
+    /// endpoint.put(owner, &key, 0, &40u64.to_ne_bytes())?;
+    /// endpoint.atomic(owner, &key, 0, Op::Add(2))?;
+    /// assert_eq!(region.atomic(0, Op::Load)?, 42);
+    /// # Ok::<(), fastbox::Error>(())
+    /// ```
+    pub fn expose(&mut self, memory: impl Into<Memory>, access: Access) -> Result<Region> {
+        Region::new(&self.directory, memory.into(), access)
+    }
+
+    /// Like [`expose`](Self::expose), for any range of this process's memory, aligned or not.
+    ///
+    /// # Safety
+    /// The range stays readable until [`Region::revoke`] has returned `Ok`, or else for as long as
+    /// a peer may be stopped inside it. If `access` or this side's calls on the region write, it is
+    /// also writable, and no reference covers the bytes that are written.
+    pub unsafe fn expose_raw(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region> {
+        Region::new(&self.directory, Memory::foreign(start, len), access)
+    }
+
+    /// Writes `from` at `offset` of a peer's region. It is there when this returns `Ok`. A put that
+    /// a timeout, a revocation or a death cuts short may take effect, in part too.
+    ///
+    /// This waits for the owner, up to [`Config::timeout`](crate::Config::timeout), in two cases:
+    /// the first use of a shared region's key, and private memory that neither XPMEM nor CMA reaches.
+    #[inline(always)]
+    pub fn put(&mut self, peer: PeerId, key: &Key, offset: usize, from: &[u8]) -> Result<()> {
+        self.act(peer, key, offset, Action::put(from)).map(drop)
+    }
+
+    /// Fills `into` from `offset` of a peer's region. It waits as [`put`](Self::put) does.
+    #[inline(always)]
+    pub fn get(&mut self, peer: PeerId, key: &Key, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.act(peer, key, offset, Action::get(into)).map(drop)
+    }
+
+    /// Runs an atomic on the aligned 64-bit word at `offset` of a peer's region. On private memory
+    /// the owner runs it, so this waits for the owner.
+    #[inline(always)]
+    pub fn atomic(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op) -> Result<u64> {
+        self.act(peer, key, offset, Action::atomic(op))
+    }
+
+    /// Like [`atomic`](Self::atomic), on a 32-bit word.
+    #[inline(always)]
+    pub fn atomic32(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op<u32>) -> Result<u32> {
+        self.act(peer, key, offset, Action::atomic(op)).map(|old| old as u32)
+    }
+
+    /// Starts a [`put`](Self::put) that never waits for the owner. It ends in an
+    /// [`Event::Done`](crate::Event::Done), which carries any error and gives `from` back.
+    ///
+    /// Started puts and gets to one peer take effect in order.
+    pub fn start_put(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        from: Vec<u8>,
+    ) -> Result<OperationId> {
+        self.start(peer, key, offset, Action::put(&from), from)
+    }
+
+    /// Starts a [`get`](Self::get) that fills `into`, as [`start_put`](Self::start_put) does a put.
+    pub fn start_get(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        mut into: Vec<u8>,
+    ) -> Result<OperationId> {
+        self.start(peer, key, offset, Action::get(&mut into), into)
+    }
+
+    fn start(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+        buffer: Vec<u8>,
+    ) -> Result<OperationId> {
+        self.birth.check()?;
+        if !self.is_up_to_date() {
+            self.serve()?;
+        }
+        let id = self.routes.next_operation();
+        match self.peer(peer) {
+            Ok(_) => self.enqueue(peer, Job::new(id, key, offset, action, Some(buffer))),
+            Err(error) => self.routes.complete(id, peer, Err(error), Some(buffer)),
+        }
+        Ok(id)
+    }
+
+    fn enqueue(&mut self, id: PeerId, job: Job) {
+        if let Some(peer) = self.peers.table.get_mut(id) {
+            peer.reach.jobs.push_back(job);
+        }
+        self.pump_lane(id);
+        if self.peers.table.get(id).is_some_and(|peer| peer.reach.is_busy()) {
+            self.peers.serve(id);
+        }
+    }
+
+    #[inline(always)]
+    fn act(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
+        if self.is_up_to_date()
+            && let Some(peer) = self.peers.table.get_mut(id)
+            && let Some(value) = peer.reach.gate.act(key, offset, action)
+        {
+            peer.reach.stats.one_sided_operations += 1;
+            return Ok(value);
+        }
+        self.act_slowly(id, key, offset, action)
+    }
+
+    fn act_slowly(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+    ) -> Result<u64> {
+        /// Takes the job out again, on a panic too, since it points at the caller's bytes.
+        struct Pending<'a>(&'a mut Endpoint, PeerId, OperationId);
+
+        impl Drop for Pending<'_> {
+            fn drop(&mut self) {
+                if let Some(peer) = self.0.peers.table.get_mut(self.1) {
+                    peer.reach.abandon(self.2, &mut peer.inbox);
+                }
+                self.0.outcome = None;
+            }
+        }
+
+        self.birth.check()?;
+        self.serve()?;
+        self.peer(peer)?;
+        let (id, timeout) =
+            (self.routes.next_operation(), self.host.options.timeout.unwrap_or(Duration::MAX));
+        let pending = Pending(self, peer, id);
+        pending.0.enqueue(peer, Job::new(id, key, offset, action, None));
+        let outcome = match pending.0.outcome.take() {
+            Some(outcome) => outcome,
+            None => pending.0.block_on(timeout, Chores, |this| this.outcome.take().transpose()),
+        };
+        outcome.map_err(|error| error.about(peer))
+    }
+
+    /// Where a peer's shared region is mapped, once its key has been used.
+    pub(crate) fn mapped_at(&self, peer: PeerId, key: &Key) -> Option<*mut u8> {
+        self.peers.table.get(peer)?.reach.gate.base(key)
+    }
+
+    pub(in crate::endpoint) fn pump_lane(&mut self, id: PeerId) {
+        let Some(peer) = self.peers.table.get_mut(id) else { return };
+        peer.reach.pump(&mut peer.inbox, self.host.options.engine, |job| {
+            match (job.buffer, job.outcome) {
+                (Some(buffer), Some(outcome)) => {
+                    self.routes.complete(job.id, id, outcome.map(drop), Some(buffer))
+                }
+                (_, outcome) => self.outcome = outcome,
+            }
+        });
+        self.regions_are_untidy |= peer.reach.lane.is_untidy();
+        if peer.inbox.has_ended() {
+            self.peers.heat(id);
+        }
+        self.peers.follow_mailbox(id);
+    }
+
+    pub(in crate::endpoint) fn tidy_regions(&mut self, now: u64) {
+        let mut is_untidy = self.directory.tidy();
+        if self.regions_are_untidy {
+            self.peers.table.values_mut().for_each(|peer| is_untidy |= peer.reach.lane.tidy(now));
+        }
+        self.regions_are_untidy = is_untidy;
+    }
+}

@@ -1,0 +1,121 @@
+//! A region, as its owner holds it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::action::Action;
+use super::{Access, Directory, Key, Memory, Op};
+use crate::error::Result;
+use crate::sys::{Deadline, Volatile, process};
+
+/// Yields before a revoker takes it that the peer inside is not running, and sleeps.
+const YIELDS: usize = 64;
+
+/// Memory that peers with its [`Key`] can reach, from [`Endpoint::expose`](crate::Endpoint::expose).
+///
+/// Peers may write it at any time, so it does not deref: the owner, too, copies and uses atomics.
+/// Dropping it revokes the key at once and never waits; the memory is freed when no peer is inside.
+pub struct Region {
+    key: Key,
+    base: Volatile,
+    /// `None` only once it has been given back.
+    memory: Option<Memory>,
+    directory: Arc<Directory>,
+}
+
+impl Region {
+    pub(super) fn new(directory: &Arc<Directory>, memory: Memory, access: Access) -> Result<Self> {
+        let key = directory.list(&memory, access)?;
+        Ok(Self { key, base: memory.base, memory: Some(memory), directory: directory.clone() })
+    }
+
+    /// What a peer needs to reach this region.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.key.len()
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.key.is_empty()
+    }
+
+    /// Its first byte. Make no reference to bytes that a peer may write.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.base.0
+    }
+
+    #[inline(always)]
+    fn act(&self, offset: usize, action: Action) -> Result<u64> {
+        self.directory.birth.check()?;
+        action.check(offset, (self.base.0.addr(), self.len()), Access::all())?;
+        // SAFETY: just checked, and `self` keeps the memory.
+        Ok(unsafe { action.apply(self.base.at(offset)) })
+    }
+
+    /// Copies bytes out, from `offset` on. The owner has every right.
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.act(offset, Action::get(into)).map(drop)
+    }
+
+    /// Copies bytes in, from `offset` on.
+    #[inline]
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        self.act(offset, Action::put(from)).map(drop)
+    }
+
+    /// Runs an atomic on the aligned 64-bit word at `offset`.
+    #[inline]
+    pub fn atomic(&self, offset: usize, op: Op) -> Result<u64> {
+        self.act(offset, Action::atomic(op))
+    }
+
+    /// Runs an atomic on the aligned 32-bit word at `offset`.
+    #[inline]
+    pub fn atomic32(&self, offset: usize, op: Op<u32>) -> Result<u32> {
+        self.act(offset, Action::atomic(op)).map(|old| old as u32)
+    }
+
+    /// Revokes the key, waits until no peer is inside, and gives the memory back.
+    ///
+    /// A peer can be stopped in the middle of a put. If `timeout` passes, the region comes back in
+    /// place of the memory, with its key revoked all the same.
+    pub fn revoke(mut self, timeout: Duration) -> Result<Memory, Self> {
+        if self.directory.birth.is_forked() {
+            return Err(self);
+        }
+        let (slot, deadline, mut looks) = (self.key.slot(), Deadline::after(timeout), 0);
+        self.directory.unlist(slot);
+        // A peer does not ring when it leaves, since that would cost every put a second fence.
+        while !self.directory.try_free(slot) {
+            looks += 1;
+            match deadline.check() {
+                Err(_) => return Err(self),
+                Ok(()) if looks < YIELDS => process::yield_now(),
+                Ok(()) => process::sleep_until(deadline.or_retry()),
+            }
+        }
+        self.memory.take().ok_or(self)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        if let Some(memory) = self.memory.take().filter(|_| !self.directory.birth.is_forked()) {
+            self.directory.unlist(self.key.slot());
+            self.directory.free_later(self.key.slot(), memory);
+        }
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region").field("key", &self.key).finish_non_exhaustive()
+    }
+}

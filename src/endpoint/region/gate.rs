@@ -1,0 +1,125 @@
+//! The accessor's side: entering a peer's regions, and the ones that are mapped here.
+
+use super::action::Action;
+use super::{Access, Key};
+use crate::error::{Error, ErrorKind, Result};
+use crate::queue::Wires;
+use crate::sys::sync::{Ordering, fence};
+use crate::sys::{Mapping, Volatile};
+use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, entry};
+use crate::wire::segment::{CLOSED, INSIDE, word};
+
+/// A region that is at hand in this process, as the directory described it.
+#[derive(Clone)]
+pub(super) struct Mapped {
+    generation: u64,
+    base: Volatile,
+    len: usize,
+    access: Access,
+    /// `None` for private memory of this very endpoint.
+    _mapping: Option<Mapping>,
+}
+
+pub(super) struct Gate {
+    wires: Wires,
+    directory: Mapping,
+    /// By slot.
+    mapped: Vec<Option<Mapped>>,
+    /// Mappings made since the last sweep for revoked ones, and how many that left.
+    fresh: usize,
+    kept: usize,
+}
+
+impl Gate {
+    pub(super) fn new(wires: Wires, directory: Option<&Mapping>) -> Result<Self> {
+        let directory = directory.filter(|directory| directory.len() >= DIRECTORY_LEN);
+        let directory =
+            directory.ok_or_else(|| Error::corrupt("a directory that is too small"))?.clone();
+        Ok(Self { wires, directory, mapped: Vec::new(), fresh: 0, kept: 0 })
+    }
+
+    /// Runs `work` while the owner cannot take the region back. `None` if it has, or has closed.
+    #[inline(always)]
+    pub(super) fn inside<T>(&self, key: &Key, work: impl FnOnce() -> T) -> Option<T> {
+        self.wires.own.store(INSIDE, key.slot() as u64 + 1, Ordering::Relaxed);
+        fence(Ordering::SeqCst); // SYNC: revoke
+        let is_open =
+            self.directory.load(entry(key.slot())) == key.generation() && !self.owner_has_closed();
+        let result = is_open.then(work);
+        self.wires.own.store(INSIDE, 0, Ordering::Release); // SYNC: leave
+        result
+    }
+
+    #[inline(always)]
+    pub(super) fn owner_has_closed(&self) -> bool {
+        self.wires.peer.load(word::CONSUMER_SLEEP) == CLOSED
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, key: &Key) -> Option<&Mapped> {
+        self.mapped.get(key.slot())?.as_ref().filter(|mapped| mapped.generation == key.generation())
+    }
+
+    /// Acts on a region that is mapped and allows it. Anything else is for the slow path to explain.
+    #[inline(always)]
+    pub(super) fn act(&self, key: &Key, offset: usize, action: Action) -> Option<u64> {
+        let Mapped { base, len, access, .. } = *self.find(key)?;
+        if !action.is_allowed(offset, (base.0.addr(), len), access) {
+            return None;
+        }
+        // SAFETY: just checked. `self` keeps a mapping, and the gate keeps private memory.
+        self.inside(key, || unsafe { action.apply(base.at(offset)) })
+    }
+
+    /// Where a mapped region starts.
+    pub(super) fn base(&self, key: &Key) -> Option<*mut u8> {
+        self.find(key).map(|mapped| mapped.base.0)
+    }
+
+    /// Checks a key against the owner's directory, which alone is believed.
+    pub(super) fn verify(&mut self, key: &Key) -> Result<()> {
+        let at = entry(key.slot());
+        let generation = self.directory.load(at);
+        fence(Ordering::Acquire); // SYNC: listing
+        let listed: [u64; ENTRY_WORDS] =
+            std::array::from_fn(|index| self.directory.load(at + 8 * index));
+        if generation == key.generation() && listed == key.entry() {
+            return Ok(());
+        }
+        if generation != key.generation() && self.find(key).is_some() {
+            self.mapped[key.slot()] = None;
+        }
+        Err(revoked())
+    }
+
+    /// Keeps a region at hand, whose key has been verified.
+    pub(super) fn keep(&mut self, key: &Key, base: Volatile, mapping: Option<Mapping>) {
+        self.fresh += 1;
+        if self.fresh > self.kept {
+            self.sweep();
+        }
+        self.mapped.resize(self.mapped.len().max(key.slot() + 1), None);
+        let (generation, len, access) = (key.generation(), key.len(), key.access());
+        self.mapped[key.slot()] = Some(Mapped { generation, base, len, access, _mapping: mapping });
+    }
+
+    /// Unmaps the regions that have been revoked.
+    fn sweep(&mut self) {
+        for (slot, mapped) in self.mapped.iter_mut().enumerate() {
+            mapped.take_if(|mapped| self.directory.load(entry(slot)) != mapped.generation);
+        }
+        (self.fresh, self.kept) = (0, self.mapped.iter().flatten().count());
+    }
+
+    pub(super) fn forget_all(&mut self) {
+        self.mapped = Vec::new();
+    }
+}
+
+pub(super) fn revoked() -> Error {
+    Error::new(
+        ErrorKind::Revoked,
+        "the key names no region of this peer: it has been revoked, or it is another peer's; \
+         ask the owner for a new one",
+    )
+}

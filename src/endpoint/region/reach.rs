@@ -1,0 +1,187 @@
+//! All that is one-sided between an endpoint and one peer, in both directions.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Directory;
+use super::gate::Gate;
+use super::job::{Job, Tools};
+use super::lane::Lane;
+use crate::channel::{Inbox, Stats};
+use crate::config::Engine;
+use crate::endpoint::OperationId;
+use crate::error::{Error, ErrorKind, Result};
+use crate::link::handshake::Connection;
+use crate::wire::notice::Notice;
+
+pub(crate) struct Reach {
+    pub(super) gate: Gate,
+    pub(super) stats: Stats,
+    pub(super) lane: Lane,
+    /// Only the first is under way, so they take effect in order.
+    pub(super) jobs: VecDeque<Job>,
+    own: Arc<Directory>,
+    /// The peer's number in this endpoint's directory, until it is dismissed.
+    accessor: Option<u64>,
+    is_self: bool,
+    /// The peer is gone, so the lane is not read any more.
+    is_over: bool,
+}
+
+impl Reach {
+    pub(crate) fn new(
+        connection: &Connection,
+        own: &Arc<Directory>,
+        is_self: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            gate: Gate::new(connection.incoming.clone(), connection.directory.as_ref())?,
+            stats: Stats::default(),
+            lane: Lane::new(connection),
+            jobs: VecDeque::new(),
+            own: own.clone(),
+            accessor: Some(own.add_accessor(connection.incoming.clone())),
+            is_self,
+            is_over: false,
+        })
+    }
+
+    /// Serves the peer's requests and goes on with this side's jobs. Those that end go to `finish`.
+    pub(super) fn pump(
+        &mut self,
+        inbox: &mut Inbox,
+        forced: Option<Engine>,
+        mut finish: impl FnMut(Job),
+    ) {
+        // The end is read first, so that replies that came before it still count.
+        let mut end = self.end(inbox);
+        if !self.is_over
+            && let Err(error) = self.listen(inbox)
+        {
+            end = Some(inbox.finish(error));
+        }
+        if end.is_some() {
+            self.is_over = true;
+            self.lane.forget_debts();
+        }
+        while let Some(job) = self.jobs.front_mut() {
+            if job.outcome.is_none() {
+                let own = self.is_self.then_some(&*self.own);
+                let single_copies = &mut self.stats.single_copies_made;
+                let mut tools = Tools {
+                    gate: &mut self.gate,
+                    lane: &mut self.lane,
+                    inbox,
+                    own,
+                    forced,
+                    single_copies,
+                };
+                job.outcome = end.clone().map(Err).or_else(|| job.advance(&mut tools).transpose());
+            }
+            let Some(mut job) = self.jobs.pop_front_if(|job| job.outcome.is_some()) else { break };
+            match &mut job.outcome {
+                Some(Ok(_)) => self.stats.one_sided_operations += 1,
+                Some(Err(error)) if error.kind() == ErrorKind::Corrupt => {
+                    end = Some(inbox.finish(error.clone()))
+                }
+                // An owner that has just closed looks like one that has revoked, or like a dead one.
+                Some(Err(error)) => *error = self.end(inbox).unwrap_or_else(|| error.clone()),
+                None => {}
+            }
+            inbox.mailbox.discard(Notice::Region(job.id.0));
+            finish(job);
+        }
+    }
+
+    /// Forgets a job whose caller has stopped waiting. Replies to it are passed over.
+    pub(super) fn abandon(&mut self, id: OperationId, inbox: &mut Inbox) {
+        self.jobs.retain(|job| job.id != id);
+        inbox.mailbox.discard(Notice::Region(id.0));
+    }
+
+    fn listen(&mut self, inbox: &mut Inbox) -> Result<()> {
+        if !self.lane.is_announced && !inbox.mailbox.uses_service_lane {
+            return Ok(());
+        }
+        let mut first = self.jobs.front_mut();
+        self.lane.listen(&self.own, |reply| {
+            match first.as_mut().filter(|job| job.id.0 == reply.id) {
+                Some(job) => job.hear(&reply),
+                None => {
+                    // Its job has timed out. A limit comes up again with the next descriptor.
+                    let _ = inbox.mailbox.drain();
+                    inbox.mailbox.discard(Notice::Region(reply.id));
+                    Ok(())
+                }
+            }
+        })
+    }
+
+    /// Why the peer's regions cannot be reached any more.
+    fn end(&self, inbox: &mut Inbox) -> Option<Error> {
+        if inbox.has_ended() {
+            return Some(inbox.finish(ErrorKind::Closed.into()));
+        }
+        if self.gate.owner_has_closed() {
+            return Some(ErrorKind::Closed.into());
+        }
+        inbox.mailbox.has_hung_up.then(|| ErrorKind::PeerDied.into())
+    }
+
+    pub(crate) fn uses_lane(&self) -> bool {
+        self.lane.is_announced
+    }
+
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        !self.is_over && self.lane.is_ready()
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.jobs.is_empty() || self.lane.owes()
+    }
+
+    pub(crate) fn must_retry(&self) -> bool {
+        self.lane.must_retry
+    }
+
+    /// Asks to be rung for requests, replies and room. Returns whether it is safe to sleep.
+    pub(crate) fn arm(&mut self) -> bool {
+        self.is_over || self.lane.arm()
+    }
+
+    pub(crate) fn forget_regions(&mut self) {
+        self.gate.forget_all();
+    }
+
+    pub(crate) fn is_dismissed(&self) -> bool {
+        self.accessor.is_none()
+    }
+
+    /// Follows the inbox's goodbye, which keeps the peer out of this endpoint's regions.
+    pub(crate) fn dismiss(
+        &mut self,
+        end: &Error,
+        mut complete: impl FnMut(OperationId, Result<()>, Option<Vec<u8>>),
+    ) {
+        self.is_over = true;
+        self.gate.forget_all();
+        self.jobs.drain(..).for_each(|job| complete(job.id, Err(end.clone()), job.buffer));
+        if let Some(accessor) = self.accessor.take() {
+            self.own.dismiss_accessor(accessor);
+        }
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.stats
+    }
+}
+
+/// A peer's inbox is dropped before this.
+impl Drop for Reach {
+    fn drop(&mut self) {
+        if !self.own.birth.is_forked() {
+            self.dismiss(&ErrorKind::Closed.into(), |_, _, _| {});
+        }
+    }
+}

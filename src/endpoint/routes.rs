@@ -1,0 +1,176 @@
+//! All that goes out of an endpoint. It is apart from what comes in, so that a handler can send
+//! while it reads a message in place.
+
+use std::collections::VecDeque;
+
+use super::owned::Owned;
+use super::table::{Ids, Table};
+use super::{Completion, Event, OperationId};
+use crate::channel::{Outbox, Parts, Style, Transfer};
+use crate::error::{Error, Result};
+use crate::id::PeerId;
+
+struct Started {
+    id: OperationId,
+    payload: Owned,
+    transfer: Transfer,
+}
+
+pub(super) struct Route {
+    // Dropped first: its goodbye tells a peer that is pulling a started send to distrust the bytes.
+    pub(super) outbox: Outbox,
+    started: VecDeque<Started>,
+    /// The peer has been disconnected, and only the started sends go on.
+    pub(super) is_closing: bool,
+}
+
+impl Route {
+    pub(super) fn is_idle(&self) -> bool {
+        self.started.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Routes {
+    pub(super) table: Table<Route>,
+    pub(super) ids: Ids,
+    /// The peers with started sends.
+    pub(super) busy: Vec<PeerId>,
+    /// What waits for `progress`, messages aside.
+    pub(super) events: VecDeque<Event<'static>>,
+    /// One has been added since the last `arm`.
+    pub(super) has_fresh_events: bool,
+    last_operation: u64,
+    /// Some route may have memory to give back.
+    pub(super) is_untidy: bool,
+}
+
+impl Routes {
+    pub(super) fn add(&mut self, id: PeerId, outbox: Outbox) {
+        self.table.insert(id, Route { outbox, started: VecDeque::new(), is_closing: false });
+    }
+
+    pub(super) fn open(&self, id: PeerId) -> Result<&Route> {
+        self.table.get(id).filter(|route| !route.is_closing).ok_or_else(|| self.ids.absence(id))
+    }
+
+    #[inline(always)]
+    pub(super) fn send_at_once(&mut self, to: PeerId, parts: Parts<'_>) -> Option<Result<()>> {
+        let route = self.table.get_mut(to).filter(|route| route.is_idle() && !route.is_closing)?;
+        Some(route.outbox.send_at_once(parts)?.map_err(|error| error.about(to)))
+    }
+
+    /// Takes a send as far as it can go, behind the started ones. Returns whether it is done.
+    pub(super) fn advance(
+        &mut self,
+        to: PeerId,
+        parts: &Parts<'_>,
+        transfer: &mut Transfer,
+    ) -> Result<bool> {
+        self.open(to)?.outbox.birth.check()?;
+        self.is_untidy = true;
+        if !self.pump_one(to) {
+            return Ok(false);
+        }
+        let Some(route) = self.table.get_mut(to) else { return Ok(false) };
+        route.outbox.advance(parts, transfer).map_err(|error| error.about(to))
+    }
+
+    pub(super) fn next_operation(&mut self) -> OperationId {
+        self.last_operation += 1;
+        OperationId(self.last_operation)
+    }
+
+    pub(super) fn report(&mut self, event: Event<'static>) {
+        self.events.push_back(event);
+        self.has_fresh_events = true;
+    }
+
+    pub(super) fn complete(
+        &mut self,
+        id: OperationId,
+        peer: PeerId,
+        result: Result<()>,
+        buffer: Option<Vec<u8>>,
+    ) {
+        let result = result.map_err(|error| error.about(peer));
+        self.report(Event::Done(Completion { id, peer, result, buffer }));
+    }
+
+    pub(super) fn start(&mut self, to: PeerId, payload: Owned) -> OperationId {
+        let id = self.next_operation();
+        match self.table.get_mut(to).filter(|route| !route.is_closing) {
+            Some(route) => {
+                route.started.push_back(Started {
+                    id,
+                    payload,
+                    transfer: Transfer::new(Style::Started),
+                });
+                if route.started.len() == 1 && !self.pump_one(to) && !self.busy.contains(&to) {
+                    self.busy.push(to);
+                }
+            }
+            None => self.complete(id, to, Err(self.ids.absence(to)), payload.into_vec()),
+        }
+        id
+    }
+
+    /// Goes on with one peer's started sends. Returns whether none is left.
+    pub(super) fn pump_one(&mut self, to: PeerId) -> bool {
+        while let Some(Route { outbox, started, .. }) = self.table.get_mut(to)
+            && let Some(first) = started.front_mut()
+        {
+            self.is_untidy = true;
+            let result = match outbox.advance(&first.payload.parts(), &mut first.transfer) {
+                Ok(false) => return false,
+                done => done.map(drop),
+            };
+            if let Some(Started { id, payload, .. }) = started.pop_front() {
+                self.complete(id, to, result, payload.into_vec());
+            }
+        }
+        true
+    }
+
+    /// Whether a send to this peer that found no room may find some now.
+    #[inline]
+    pub(super) fn may_go_on(&self, to: PeerId) -> bool {
+        self.table.get(to).is_none_or(|route| route.outbox.may_go_on())
+    }
+
+    pub(super) fn must_retry(&self, to: PeerId) -> bool {
+        self.table.get(to).is_some_and(|route| route.outbox.must_retry())
+    }
+
+    /// Asks the peer to ring when it makes room. Returns whether it is safe to sleep.
+    pub(super) fn arm(&mut self, to: PeerId) -> bool {
+        self.table.get_mut(to).is_some_and(|route| route.outbox.arm())
+    }
+
+    /// Ends a route, and the started sends that have not got through.
+    pub(super) fn remove(&mut self, id: PeerId, end: &Error) -> Option<Outbox> {
+        self.pump_one(id);
+        let Route { mut outbox, started, .. } = self.table.remove(id)?;
+        outbox.finish(end.clone());
+        for Started { id: operation, payload, .. } in started {
+            self.complete(operation, id, Err(end.clone()), payload.into_vec());
+        }
+        self.busy.retain(|&busy| busy != id);
+        self.ids.note_end(id, end.clone());
+        self.ids.release(id);
+        Some(outbox)
+    }
+
+    pub(super) fn tidy(&mut self, now: u64) {
+        if std::mem::take(&mut self.is_untidy) {
+            for Route { outbox, .. } in
+                self.table.values_mut().filter(|route| route.outbox.is_untidy())
+            {
+                if let Err(end) = outbox.tidy(now) {
+                    outbox.finish(end);
+                }
+                self.is_untidy |= outbox.is_untidy();
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Sending, from an endpoint and from a handler.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::routes::Routes;
+use super::waiting::Goal;
+use super::{Endpoint, OperationId, OwnedPayload};
+use crate::channel::{Parts, Payload, Style, Transfer};
+use crate::error::{ErrorKind, Result};
+use crate::id::PeerId;
+use crate::sys::process::Birth;
+
+struct Room(PeerId);
+
+impl Goal for Room {
+    fn is_near(&self, endpoint: &Endpoint) -> bool {
+        endpoint.routes.may_go_on(self.0)
+    }
+
+    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
+        endpoint.must_retry |= endpoint.routes.must_retry(self.0);
+        endpoint.routes.arm(self.0)
+    }
+}
+
+impl Endpoint {
+    /// Sends a message, and waits for room if the peer is behind. See [`Sender::send`](crate::Sender::send).
+    ///
+    /// A send to this endpoint itself never waits: it acts as [`try_send`](Self::try_send).
+    #[inline(always)]
+    pub fn send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
+        self.send_timeout(to, payload, Duration::MAX)
+    }
+
+    /// Sends a whole message of any length, or fails with `WouldBlock` and sends nothing.
+    #[inline(always)]
+    pub fn try_send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
+        self.send_timeout(to, payload, Duration::ZERO)
+    }
+
+    /// Sends a whole message of any length, or fails with `TimedOut` and sends nothing.
+    #[inline(always)]
+    pub fn send_timeout(
+        &mut self,
+        to: PeerId,
+        payload: impl Payload,
+        timeout: Duration,
+    ) -> Result<()> {
+        let parts = Parts::of(&payload);
+        match self.routes.send_at_once(to, parts) {
+            Some(sent) => sent,
+            None => self.transfer(to, &parts, timeout),
+        }
+    }
+
+    fn transfer(&mut self, to: PeerId, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
+        let timeout = if self.own_id == Some(to) { Duration::ZERO } else { timeout };
+        let mut transfer = Transfer::new(if timeout == Duration::MAX {
+            Style::Blocking
+        } else {
+            Style::AllOrNothing
+        });
+        let sent = self.block_on(timeout, Room(to), |this| {
+            Ok(this.routes.advance(to, parts, &mut transfer)?.then_some(()))
+        });
+        match (sent, self.routes.table.get_mut(to)) {
+            (Err(error), Some(route)) if transfer.has_begun() => Err(route.outbox.finish(error)),
+            (sent, _) => sent,
+        }
+    }
+
+    /// Starts a send that owns its payload and never blocks. It ends in an [`Event::Done`](super::Event::Done),
+    /// which also carries any error. Later sends to the peer queue behind it.
+    ///
+    /// Where XPMEM or CMA works, the peer pulls a long message while this side does something else.
+    /// Otherwise it moves on whenever this endpoint receives, waits or makes progress.
+    pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
+        Context::new(&mut self.routes, self.birth).start_send(to, payload)
+    }
+
+    /// After a send to `peer` that said `WouldBlock`: asks it to make the descriptor readable when
+    /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
+    pub fn arm_send(&mut self, peer: PeerId) -> bool {
+        self.arm_for(Room(peer))
+    }
+}
+
+/// What a handler of [`Endpoint::progress`] can do: send, without blocking.
+pub struct Context<'a> {
+    routes: &'a mut Routes,
+    birth: Birth,
+}
+
+impl<'a> Context<'a> {
+    #[inline(always)]
+    pub(super) fn new(routes: &'a mut Routes, birth: Birth) -> Self {
+        Self { routes, birth }
+    }
+
+    /// See [`Endpoint::try_send`].
+    #[inline(always)]
+    pub fn try_send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
+        let parts = Parts::of(&payload);
+        match self.routes.send_at_once(to, parts) {
+            Some(sent) => sent,
+            None if self.routes.advance(to, &parts, &mut Transfer::new(Style::AllOrNothing))? => {
+                Ok(())
+            }
+            None => Err(ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    /// See [`Endpoint::start_send`]. This is the way to answer when the peer's ring may be full.
+    pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
+        self.birth.check()?;
+        Ok(self.routes.start(to, payload.into_owned()))
+    }
+}
+
+impl fmt::Debug for Context<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,239 @@
+//! How an endpoint waits, and the chores that every wait does: handshakes, bells, started sends
+//! and peers' requests.
+
+use std::time::Duration;
+
+use super::Endpoint;
+use crate::error::{ErrorKind, Result};
+use crate::id::PeerId;
+use crate::queue::Spinner;
+use crate::sys::{Deadline, MODEL, Ready, clock};
+
+/// The poller's tokens that are not peers. No peer has such a slot.
+pub(super) const LOBBY: u64 = u64::MAX;
+pub(super) const CALL: u64 = u64::MAX - 1;
+pub(super) const WAKER: u64 = u64::MAX - 2;
+
+/// Calls between two looks at the poller, if no tick of the clock comes first. This bounds how many
+/// messages of busy peers go before the first of a quiet one.
+const CALLS_PER_LOOK: u32 = if MODEL { 1 } else { 256 };
+/// Polls of a spinning wait between two looks at the poller.
+const POLLS_PER_LOOK: u32 = 32;
+/// How often an idle endpoint wakes while it has memory to give back.
+const TIDY_PERIOD: Duration = Duration::from_millis(150);
+
+/// What a wait is for, besides the chores.
+pub(crate) trait Goal {
+    /// Whether another attempt is worth making. This is polled, and only reads.
+    fn is_near(&self, endpoint: &Endpoint) -> bool;
+    /// Asks to be rung when the goal is near, and looks again. Returns whether it is safe to sleep.
+    fn arm(&mut self, endpoint: &mut Endpoint) -> bool;
+}
+
+/// A goal that the chores bring about.
+pub(crate) struct Chores;
+
+impl Goal for Chores {
+    fn is_near(&self, _: &Endpoint) -> bool {
+        false
+    }
+
+    fn arm(&mut self, _: &mut Endpoint) -> bool {
+        true
+    }
+}
+
+impl Endpoint {
+    /// Counts a call, and returns whether it can skip the chores.
+    #[inline(always)]
+    pub(super) fn is_at_ease(&mut self) -> bool {
+        self.calls_left = self.calls_left.saturating_sub(1);
+        self.calls_left > 0
+            && self.routes.busy.is_empty()
+            && self.peers.served.is_empty()
+            && self.is_up_to_date()
+    }
+
+    /// Whether this is the right process, and it has looked at the poller since the last tick.
+    #[inline(always)]
+    pub(super) fn is_up_to_date(&self) -> bool {
+        !self.birth.is_forked() && clock::coarse() == self.looked_at
+    }
+
+    /// Makes attempts until one gives a value, with chores and waits between them.
+    pub(crate) fn block_on<T>(
+        &mut self,
+        timeout: Duration,
+        mut goal: impl Goal,
+        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.birth.check()?;
+        let mut deadline = None;
+        loop {
+            self.calls_left = self.calls_left.saturating_sub(1);
+            let has_looked = self.serve()?;
+            if let Some(found) = attempt(self)? {
+                return Ok(found);
+            }
+            let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
+            match deadline.check() {
+                Ok(()) => self.idle(deadline, &mut goal)?,
+                Err(error) if has_looked => return Err(error),
+                Err(_) => self.calls_left = 0,
+            }
+        }
+    }
+
+    /// Does the chores that are due. Returns whether that included a look at the poller.
+    pub(crate) fn serve(&mut self) -> Result<bool> {
+        let looks = self.calls_left == 0 || !self.is_up_to_date();
+        if looks {
+            self.look()?;
+        }
+        let mut index = 0;
+        while let Some(&id) = self.routes.busy.get(index) {
+            if self.routes.may_go_on(id) || self.routes.must_retry(id) {
+                self.routes.pump_one(id);
+            }
+            match self.routes.table.get(id) {
+                Some(route) if !route.is_idle() => index += 1,
+                Some(route) if route.is_closing => self.remove(id, &ErrorKind::Closed.into()),
+                _ => drop(self.routes.busy.swap_remove(index)),
+            }
+        }
+        for index in 0..self.peers.served.len() {
+            self.pump_lane(self.peers.served[index]);
+        }
+        Ok(looks)
+    }
+
+    fn look(&mut self) -> Result<()> {
+        (self.calls_left, self.looked_at) = (CALLS_PER_LOOK, clock::coarse());
+        if self.ready.is_empty() || self.may_have_more {
+            // Each descriptor is reported once per event, so this ends unless events never do.
+            for _ in 0..=self.addresses.len() / 32 {
+                if !self.poller.collect(&mut self.ready, Deadline::Now)? {
+                    break;
+                }
+            }
+        }
+        self.may_have_more = false;
+        let mut ready = std::mem::take(&mut self.ready);
+        for Ready { token, has_hung_up } in ready.drain(..) {
+            match token {
+                LOBBY => self.lobby_has_news = true,
+                CALL => {}
+                WAKER => self.drain_waker(),
+                bits => self.answer_bell(PeerId::from_bits(bits), has_hung_up),
+            }
+        }
+        self.ready = ready;
+        if self.lobby_has_news {
+            self.admit_visitors();
+        }
+        if self.watch.is_due() {
+            let now = self.watch.restart();
+            self.peers.sweep();
+            self.routes.tidy(now);
+            self.tidy_regions(now);
+        }
+        Ok(())
+    }
+
+    fn answer_bell(&mut self, id: PeerId, has_hung_up: bool) {
+        let Some(peer) = self.peers.table.get_mut(id) else { return };
+        // A limit comes up again with the record that needs the descriptor; any other error has
+        // ended the inbox, which reports it.
+        let _ = peer.inbox.drain();
+        peer.inbox.mailbox.has_hung_up |= has_hung_up;
+        if let Some(route) = self.routes.table.get_mut(id).filter(|_| has_hung_up) {
+            route.outbox.hang_up();
+        }
+        if let Some(echo) = self.own_echo.as_mut().filter(|_| self.own_id == Some(id)) {
+            // This endpoint sends it nothing but bells.
+            let _ = echo.drain();
+        }
+        self.peers.heat(id);
+    }
+
+    #[inline]
+    fn chores_are_ready(&self) -> bool {
+        let lane_is_ready =
+            |&id: &PeerId| self.peers.table.get(id).is_some_and(|peer| peer.reach.is_ready());
+        self.routes.busy.iter().any(|&id| self.routes.may_go_on(id))
+            || self.peers.served.iter().any(lane_is_ready)
+    }
+
+    /// Returns whether it is safe to sleep, and notes whether only for a moment.
+    fn arm_chores(&mut self) -> bool {
+        let lane_must_retry =
+            |&id: &PeerId| self.peers.table.get(id).is_some_and(|peer| peer.reach.must_retry());
+        self.must_retry |= self.lobby_has_news
+            || self.routes.busy.iter().any(|&id| self.routes.must_retry(id))
+            || self.peers.served.iter().any(lane_must_retry);
+        (0..self.routes.busy.len()).all(|index| self.routes.arm(self.routes.busy[index]))
+            && self.peers.cool_lanes()
+    }
+
+    /// For a caller that sleeps on the descriptor itself.
+    pub(super) fn arm_for(&mut self, mut goal: impl Goal) -> bool {
+        if self.birth.is_forked() {
+            return false;
+        }
+        self.calls_left = 0;
+        let is_safe = self.serve().is_ok() && goal.arm(self) && self.arm_chores();
+        // Whatever ends that sleep is in the poller.
+        self.calls_left = 0;
+        !std::mem::take(&mut self.must_retry) && is_safe
+    }
+
+    /// Returns when another attempt is worth making, which includes that the deadline has come.
+    fn idle(&mut self, deadline: Deadline, goal: &mut impl Goal) -> Result<()> {
+        let mut spinner = std::mem::replace(&mut self.spinner, Spinner::new(Duration::ZERO));
+        let idled = self.spin_or_sleep(&mut spinner, deadline, goal);
+        self.spinner = spinner;
+        idled
+    }
+
+    fn spin_or_sleep(
+        &mut self,
+        spinner: &mut Spinner,
+        deadline: Deadline,
+        goal: &mut impl Goal,
+    ) -> Result<()> {
+        if spinner.eagerly(|| goal.is_near(self) || self.chores_are_ready()) {
+            return Ok(());
+        }
+        let (mut polls, stride) = (0, if spinner.is_crowded() { 1 } else { POLLS_PER_LOOK });
+        let is_ready = spinner.patiently(deadline, || {
+            polls += 1;
+            // An error comes up again in the sleep.
+            goal.is_near(self)
+                || self.chores_are_ready()
+                || polls % stride == 0 && self.collect(Deadline::Now).unwrap_or(false)
+        });
+        if is_ready || !goal.arm(self) || !self.arm_chores() {
+            return Ok(());
+        }
+        let mut until = deadline;
+        if std::mem::take(&mut self.must_retry) {
+            until = until.or_retry();
+        } else if (self.routes.is_untidy || self.regions_are_untidy) && !MODEL {
+            until = until.min(Deadline::after(TIDY_PERIOD));
+        }
+        self.sleeps += 1;
+        self.collect(until)?;
+        self.calls_left = 0;
+        spinner.woke();
+        Ok(())
+    }
+
+    /// Takes the poller's news for the next chores. Returns whether there is any.
+    fn collect(&mut self, deadline: Deadline) -> Result<bool> {
+        self.may_have_more = self.poller.collect(&mut self.ready, deadline)?;
+        if !self.ready.is_empty() {
+            self.calls_left = 0;
+        }
+        Ok(!self.ready.is_empty())
+    }
+}
