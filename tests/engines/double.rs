@@ -165,3 +165,53 @@ pub fn attachments() -> usize {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     maps.lines().filter(|line| line.contains(" rw-s ") && line.contains(" 00:00 0")).count()
 }
+
+/// Private memory that its owner can take away from under a peer.
+pub struct Pages {
+    pub start: *mut u8,
+    pub len: usize,
+}
+
+impl Pages {
+    pub fn new(len: usize) -> Self {
+        if HEAP.is_some() {
+            return Self { start: HEAP_END as *mut u8, len };
+        }
+        let (anywhere, flags) = (std::ptr::null_mut(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: makes a new mapping.
+        let start = unsafe { libc::mmap(anywhere, len, PROT_READ | PROT_WRITE, flags, -1, 0) };
+        assert_ne!(start, MAP_FAILED);
+        Self { start: start.cast(), len }
+    }
+
+    /// Puts other pages at the same address, with these bytes.
+    pub fn renew(&self, bytes: &[u8]) {
+        let advice = if HEAP.is_some() { libc::MADV_REMOVE } else { libc::MADV_DONTNEED };
+        // SAFETY: no reference covers the pages.
+        unsafe {
+            assert_eq!(libc::madvise(self.start.cast(), self.len, advice), 0);
+            self.start.copy_from(bytes[..self.len].as_ptr(), self.len);
+        }
+    }
+
+    /// # Safety
+    /// This process must not touch the pages afterwards.
+    pub unsafe fn unmap(&self) {
+        // SAFETY: as the caller promises.
+        let result = unsafe {
+            match *HEAP {
+                Some(heap) => libc::ftruncate(heap, HEAP_END as _),
+                None => libc::munmap(self.start.cast(), self.len),
+            }
+        };
+        assert_eq!(result, 0);
+    }
+}
+
+/// Memory whose second half lies past the double's file, so that only the first can be attached.
+pub fn half_attachable(len: usize) -> Pages {
+    let (edge, flags) = (FILE_END as *mut c_void, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the address is only a hint, so this replaces nothing.
+    assert_eq!(unsafe { libc::mmap(edge, len, PROT_READ | PROT_WRITE, flags, -1, 0) }, edge);
+    Pages { start: (FILE_END - len / 2) as *mut u8, len }
+}

@@ -37,10 +37,12 @@ macro_rules! under_each_engine {
 #[path = "../common/mod.rs"]
 mod common;
 mod double;
+mod endpoints;
 mod fallback;
 mod links;
 mod namespaces;
 mod pair;
+mod regions;
 #[allow(dead_code)]
 mod seccomp;
 mod xpmem;

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Once;
 
-use fastbox::{Config, Engine, Link, Listener};
+use fastbox::{Config, Endpoint, Engine, Link, Listener, PeerId};
 
 use crate::common::{PATIENCE, Process, eventually, not_tried, pattern, role, unique_name};
 use crate::{double, namespaces};
@@ -23,6 +23,7 @@ pub struct Pair {
     forced: Option<Engine>,
     hides_xpmem: bool,
     needs_xpmem: bool,
+    needs_double: bool,
     needs_cma: bool,
     namespaces: [i32; 2],
 }
@@ -40,6 +41,11 @@ impl Pair {
 
     pub fn with_xpmem(self) -> Self {
         Self { needs_xpmem: true, ..self }
+    }
+
+    /// Even where there is a driver.
+    pub fn on_double(self) -> Self {
+        Self { needs_double: true, ..self.with_xpmem() }
     }
 
     pub fn without_xpmem(self) -> Self {
@@ -93,6 +99,9 @@ impl Pair {
         static SAID: Once = Once::new();
         if self.hides_xpmem {
             return Some(double::HIDDEN);
+        }
+        if self.needs_double {
+            return Some(double::VARIABLE);
         }
         (self.needs_xpmem && !has_driver()).then(|| {
             SAID.call_once(|| {
@@ -193,8 +202,25 @@ impl Side {
         }
     }
 
+    pub fn endpoint(&self) -> (Endpoint, PeerId) {
+        self.endpoint_with(&self.config())
+    }
+
+    pub fn endpoint_with(&self, config: &Config) -> (Endpoint, PeerId) {
+        if self.is_first {
+            let mut endpoint = Endpoint::bind_with(&self.path(), config).unwrap();
+            let (peer, _hello) = endpoint.recv_timeout(PATIENCE).unwrap();
+            return (endpoint, peer);
+        }
+        let mut endpoint = Endpoint::new_with(config).unwrap();
+        let peer = endpoint.connect(&self.path()).unwrap();
+        endpoint.send(peer, "hello").unwrap();
+        (endpoint, peer)
+    }
+
     pub fn tell(&self, bytes: &[u8]) {
-        (&self.line).write_all(&[&[bytes.len() as u8], bytes].concat()).unwrap();
+        // A side that does not need to hear it may have ended.
+        _ = (&self.line).write_all(&[&[bytes.len() as u8], bytes].concat());
     }
 
     pub fn hear(&self) -> Vec<u8> {
