@@ -100,6 +100,11 @@ impl Verdicts {
         }
     }
 
+    /// Whether `engine` found that its peer has no memory any more.
+    pub(crate) fn owner_is_exiting(self, engine: Engine) -> bool {
+        self.of(engine) == Verdict::Refused(Cause::Gone)
+    }
+
     /// The best single-copy engine that is allowed and not refused.
     #[inline]
     pub(crate) fn candidate(self, forced: Option<Engine>) -> Option<Engine> {

@@ -135,7 +135,7 @@ impl RemoteMemory {
                 }
             };
             let outcome = match cause {
-                Cause::Fault | Cause::NoRoom => self.read_secret(engine),
+                Cause::Fault | Cause::NoRoom => self.check_again(engine),
                 forbidden => Err(forbidden),
             };
             self.record(engine, outcome);
@@ -156,6 +156,17 @@ impl RemoteMemory {
             self.attachments = None;
         }
         self.verdicts.set(engine, outcome.map_or_else(Verdict::Refused, |()| Verdict::Works));
+    }
+
+    /// Whether an engine still works, after it failed on one range.
+    #[cold]
+    fn check_again(&mut self, engine: Engine) -> Result<(), Cause> {
+        let outcome = self.read_secret(engine);
+        // The pages of a dying owner go one by one, but its segment has gone before the first.
+        if engine == Engine::Xpmem && matches!(Permit::get(self.segment), Err(Cause::Gone)) {
+            return Err(Cause::Gone);
+        }
+        outcome
     }
 
     #[cold]

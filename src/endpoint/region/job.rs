@@ -136,6 +136,8 @@ impl Job {
         match (tools.gate.inside(&self.key, copy).ok_or_else(revoked)?, tools.forced) {
             (Some(_), _) => *tools.single_copies += 1,
             (None, _) if !is_alive() => return Err(ErrorKind::PeerDied.into()),
+            // A dying process loses its memory before its sockets. Asking it waits for the hang-up.
+            (None, Some(forced)) if remote.verdicts().owner_is_exiting(forced) => return Ok(false),
             (None, Some(forced)) => return Err(remote.verdicts().unavailable(forced)),
             (None, None) => return Ok(false),
         }
