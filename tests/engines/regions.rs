@@ -251,10 +251,9 @@ fn the_owner_finishes_a_copy_that_cma_began() {
             let (mut endpoint, peer) = owner.endpoint();
             let pages = Pages::new(LEN);
             // SAFETY: the pages are this test's, and stay accessible.
-            assert_eq!(
-                unsafe { libc::mprotect(pages.start.add(1 << 20).cast(), 1, libc::PROT_WRITE) },
-                0
-            );
+            let result =
+                unsafe { libc::mprotect(pages.start.add(1 << 20).cast(), 1, libc::PROT_WRITE) };
+            assert_eq!(result, 0);
             let _region = pages.offer(&mut endpoint, peer);
             endpoint.recv_from(peer).unwrap();
         },

@@ -23,7 +23,7 @@ fn increment(segment: i64, address: usize) -> std::io::Result<()> {
 #[test]
 fn a_forked_child_writes_to_its_parent() {
     if !Path::new("/dev/xpmem").exists() {
-        writeln!(std::io::stderr(), "no /dev/xpmem: the real XPMEM driver was NOT tried").unwrap();
+        std::io::stderr().write_all(b"NOT TRIED: the real XPMEM driver\n").unwrap();
         assert_eq!(xpmem_sys::version().unwrap_err().kind(), ErrorKind::NotFound);
         assert_eq!(increment(1, 0).unwrap_err().kind(), ErrorKind::NotFound);
         return;
