@@ -76,7 +76,9 @@ impl Listener {
 
     /// Whether it is now safe to sleep until the descriptor is readable. If not, try to accept.
     pub fn arm(&self) -> bool {
-        !self.birth.is_forked() && !lock(&self.lobby).has_postponed()
+        // Callers that are left over raise no new event for an edge-triggered loop.
+        let has_work = |lobby: &Lobby| lobby.has_postponed() || lobby.has_more();
+        !self.birth.is_forked() && !has_work(&lock(&self.lobby))
     }
 
     fn accept_by(&self, deadline: Deadline) -> Result<Link> {
