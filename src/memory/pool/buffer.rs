@@ -29,7 +29,8 @@ impl BufMut {
 
     /// Changes the length, and keeps the contents and the alignment. New bytes are not cleared.
     ///
-    /// A buffer that cannot grow where it lies moves, which may wait like [`Pool::alloc`].
+    /// A buffer that cannot grow where it lies moves, which may wait like [`Pool::alloc`]. Only
+    /// the growth counts against the pool's limit.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let size = self.pool.0.size_for(len)?;
         let Block { extent, store } = &mut self.block;
@@ -37,8 +38,9 @@ impl BufMut {
             Some(0) => {}
             None => store.change(|space| space.shrink(extent, extent.range.start + size)),
             Some(more) if store.change(|space| space.extend(extent, more)) => {}
-            Some(_) => {
-                let mut larger = self.pool.alloc_aligned(len, self.align)?;
+            Some(more) => {
+                let timeout = self.pool.0.timeout;
+                let mut larger = self.pool.alloc_within(len, self.align, size - more, timeout)?;
                 larger[..self.len].copy_from_slice(self);
                 *self = larger;
             }

@@ -136,7 +136,7 @@ impl Pool {
 
     /// Like [`alloc`](Self::alloc), but it waits no longer than `timeout`.
     pub fn alloc_timeout(&self, len: usize, timeout: Duration) -> Result<BufMut> {
-        self.alloc_within(len, LINE, Some(timeout))
+        self.alloc_within(len, LINE, 0, Some(timeout))
     }
 
     /// Like [`alloc`](Self::alloc), at a multiple of `align`, a power of two. For a borrower, the
@@ -147,11 +147,19 @@ impl Pool {
                 "the alignment is {align}; use a power of two"
             )));
         }
-        self.alloc_within(len, align.max(LINE), self.0.timeout)
+        self.alloc_within(len, align.max(LINE), 0, self.0.timeout)
     }
 
-    fn alloc_within(&self, len: usize, align: usize, timeout: Option<Duration>) -> Result<BufMut> {
-        let request = Request { size: self.0.size_for(len)?, align };
+    /// The `replaced` bytes of a buffer that moves do not count twice: it would wait for itself.
+    fn alloc_within(
+        &self,
+        len: usize,
+        align: usize,
+        replaced: usize,
+        timeout: Option<Duration>,
+    ) -> Result<BufMut> {
+        let size = self.0.size_for(len)?;
+        let request = Request { size, align, cost: size - replaced };
         let extent = match self.0.find(request)? {
             Some(extent) => extent,
             None => self.0.wait_for(request, Deadline::within(timeout))?,
@@ -222,7 +230,7 @@ impl Shared {
         self.sweep_thoroughly();
         let mut space = space();
         let found = space.start_lap().cut(request);
-        if found.is_some() || !space.allows(request.size) {
+        if found.is_some() || !space.allows(request.cost) {
             return Ok(found);
         }
         // Those are too small, and a pool that met every size once must not keep them all.

@@ -26,6 +26,8 @@ pub(super) struct Extent {
 pub(super) struct Request {
     pub(super) size: usize,
     pub(super) align: usize,
+    /// What it adds to the bytes in use: less than `size`, if it replaces a buffer.
+    pub(super) cost: usize,
 }
 
 struct Entry {
@@ -76,12 +78,12 @@ impl Space {
     }
 
     pub(super) fn allows(&self, size: usize) -> bool {
-        size <= self.limit - self.in_use
+        size <= self.limit.saturating_sub(self.in_use)
     }
 
     /// Goes on with this lap, if it can.
     pub(super) fn cut(&mut self, request: Request) -> Option<Extent> {
-        if self.lap >= self.lap_length || !self.allows(request.size) {
+        if self.lap >= self.lap_length || !self.allows(request.cost) {
             return None;
         }
         let range = match place(&self.entries.get(self.current)?.chunk, &self.run, request) {
