@@ -26,7 +26,9 @@ pub(crate) struct Chunk {
 
 pub(crate) fn check_huge_pages(pages: HugePages) -> Result<()> {
     match pages {
-        HugePages::Prefer(size) | HugePages::Require(size) if !size.is_power_of_two() => {
+        HugePages::Prefer(size) | HugePages::Require(size)
+            if !size.is_power_of_two() || size <= page_size() =>
+        {
             Err(Error::invalid(format_args!(
                 "no huge page has {size} bytes; use one of HugePages::sizes(): {:?}",
                 huge_page_sizes()
@@ -42,6 +44,7 @@ pub(crate) fn map_new_file(
     len: usize,
     pages: HugePages,
 ) -> Result<(SharedFile, Mapping, bool)> {
+    check_huge_pages(pages)?;
     let map = |huge: Option<usize>| {
         let len = len.max(1).checked_next_multiple_of(huge.unwrap_or_else(page_size));
         let file = SharedFile::create(name, len.unwrap_or(usize::MAX), huge)?;
