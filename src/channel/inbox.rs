@@ -126,11 +126,20 @@ impl Inbox {
     /// Receives a whole message in place. It counts as received even if `read` panics.
     #[inline(always)]
     pub(crate) fn read<R>(&mut self, record: Record, read: impl FnOnce(MessageRef<'_>) -> R) -> R {
+        /// Gives the room back on a panic too: a receiver that only polls would never do it.
+        struct Settles<'a>(&'a mut Consumer);
+
+        impl Drop for Settles<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.settle();
+            }
+        }
+
         self.count(record.span.len);
         self.queue.step(record);
-        let result = read(MessageRef::new(record.header.tag(), self.queue.payload(record)));
-        self.queue.settle();
-        result
+        let queue = Settles(&mut self.queue);
+        read(MessageRef::new(record.header.tag(), queue.0.payload(record)))
     }
 
     /// Receives a whole message into `buffer`, or leaves it if that is too small.
