@@ -14,13 +14,15 @@
 //! So every `role` of a test comes before anything else in it.
 #![allow(dead_code)]
 
+pub mod system;
+
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use fastbox::{Config, Error, ErrorKind, Link};
+use fastbox::{Buf, Config, Error, ErrorKind, Link, Pool};
 
 /// Longer than anything should take on a loaded machine. It turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -92,7 +94,9 @@ impl Process {
         self.signal(libc::SIGSTOP);
         let mut status = 0;
         // SAFETY: `status` outlives the call.
-        assert_eq!(unsafe { libc::waitpid(self.pid(), &mut status, libc::WUNTRACED) }, self.pid());
+        while unsafe { libc::waitpid(self.pid(), &mut status, libc::WUNTRACED) } < 0 {
+            assert_eq!(std::io::Error::last_os_error().kind(), std::io::ErrorKind::Interrupted);
+        }
         assert!(libc::WIFSTOPPED(status));
     }
 
@@ -149,6 +153,14 @@ pub fn kind<T>(result: Result<T, Error>) -> ErrorKind {
     result.err().expect("an error").kind()
 }
 
+/// Checks that a call failed with this kind of error, and that its text has all of these words.
+#[track_caller]
+pub fn fails<T>(result: Result<T, Error>, kind: ErrorKind, words: &[&str]) {
+    let error = result.err().expect("an error");
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} in {error:?}");
+}
+
 /// Waits for something that no event announces.
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
@@ -177,6 +189,30 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = block.repeat(len.div_ceil(PERIOD));
     bytes.truncate(len);
     bytes
+}
+
+pub fn frozen(pool: &Pool, bytes: &[u8]) -> Buf {
+    let mut buffer = pool.alloc(bytes.len()).unwrap();
+    buffer.copy_from_slice(bytes);
+    buffer.freeze()
+}
+
+/// The program of an example. `cargo test` builds those, unless it is given a single target.
+pub fn example(name: &str) -> Option<Command> {
+    let tests = std::env::current_exe().unwrap();
+    let program = tests.ancestors().nth(2).unwrap().join("examples").join(name);
+    if !program.exists() {
+        not_tried("the example is not built; run `cargo build --examples` first");
+    }
+    program.exists().then(|| Command::new(program))
+}
+
+/// What a command that succeeds prints.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 pub fn open_descriptors() -> usize {

@@ -1,12 +1,10 @@
 //! Messages of every size and form arrive whole and in order.
-#![cfg(not(fastbox_loom))]
-
-mod common;
 
 use std::io::IoSlice;
 
-use common::{PATIENCE, Random, kind, pattern, role};
 use fastbox::{Config, ErrorKind, Link, Pool};
+
+use crate::common::{PATIENCE, Random, kind, pattern, role};
 
 fn rings(name: &str) -> Config {
     match name {
