@@ -8,6 +8,7 @@ mod common;
 
 mod costs;
 mod death;
+mod examples;
 mod forks;
 mod limits;
 mod loans;
