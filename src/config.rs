@@ -70,6 +70,7 @@ pub struct Config {
     fifo_size: Option<usize>,
     fifo_budget: Option<usize>,
     max_message: Option<usize>,
+    max_in_place: Option<usize>,
     max_lent_bytes: Option<usize>,
     max_held_bytes: Option<usize>,
     max_held_loans: Option<usize>,
@@ -111,6 +112,14 @@ impl Config {
     /// The longest message that this side accepts. The default is 16 GiB.
     pub fn max_message(mut self, bytes: usize) -> Self {
         self.max_message = Some(bytes);
+        self
+    }
+
+    /// The longest message that this side sends as one record, which the receiver can read in place.
+    /// Longer ones go in fragments, which both sides copy at once. The default is 8 KiB, and the
+    /// most 64 KiB. [`Limits::in_place`](crate::Limits::in_place) is less if the FIFO is small.
+    pub fn max_in_place(mut self, bytes: usize) -> Self {
+        self.max_in_place = Some(bytes);
         self
     }
 
@@ -226,6 +235,12 @@ impl Config {
                 longest,
                 &(0..=isize::MAX as usize),
             )?,
+            max_in_place: from.size(
+                "max_in_place",
+                self.max_in_place,
+                8 << 10,
+                &(512..=64 << 10),
+            )?,
             max_lent_bytes: from.size("max_lent_bytes", self.max_lent_bytes, 64 << 20, &any)?,
             max_held_bytes: from.size("max_held_bytes", self.max_held_bytes, 128 << 20, &any)?,
             max_held_loans: from.size(
@@ -287,6 +302,7 @@ pub(crate) struct Options {
     pub(crate) fifo_size: usize,
     pub(crate) fifo_budget: usize,
     pub(crate) max_message: usize,
+    pub(crate) max_in_place: usize,
     pub(crate) max_lent_bytes: usize,
     pub(crate) max_held_bytes: usize,
     pub(crate) max_held_loans: usize,

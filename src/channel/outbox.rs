@@ -1,6 +1,7 @@
 //! The sending end of a channel.
 
 use super::lending::Lending;
+use super::payload::Gather;
 use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
 use crate::copy::{EngineChoice, Verdicts};
@@ -11,9 +12,6 @@ use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::record::{INLINE, Span, kind};
 use crate::wire::segment;
-
-/// Longer messages go in fragments, so that the receiver copies one while the sender copies the next.
-pub(super) const WHOLE: usize = 8 << 10;
 
 /// Where a reserved message is written.
 pub(crate) enum Place {
@@ -51,7 +49,7 @@ impl Outbox {
         Self {
             birth: Birth::now(),
             watch: Watch::new(),
-            whole: WHOLE.min(queue.fifo_record()).min(max_message),
+            whole: options.max_in_place.min(queue.fifo_record()).min(max_message),
             stats: Stats::default(),
             max_message,
             max_lent_bytes: options.max_lent_bytes,
@@ -72,16 +70,20 @@ impl Outbox {
     /// Sends a short message if nothing stands in the way. Else it is for a `Transfer`.
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
-        let Body::Bytes(bytes) = parts.body else { return None };
+        let len = parts.len();
         if !parts.header.is_empty()
-            || bytes.len() > self.whole
+            || matches!(parts.body, Body::Lent(_))
+            || len > self.whole
             || self.birth.is_forked()
             || self.watch.is_due()
         {
             return None;
         }
-        let span = self.queue.claim_at_once(bytes.len())?;
-        self.queue.write(span, 0, bytes);
+        let span = self.queue.claim_at_once(len)?;
+        match parts.body {
+            Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
+            _ => Gather::default().next(&parts, len, |at, bytes| self.queue.write(span, at, bytes)),
+        }
         Some(self.commit(span, parts.tag))
     }
 

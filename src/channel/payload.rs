@@ -45,6 +45,7 @@ impl<'a> Parts<'a> {
     }
 
     /// The length of header and body together.
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
         let body = match self.body {
             Body::Bytes(bytes) => bytes.len(),
@@ -56,6 +57,7 @@ impl<'a> Parts<'a> {
         body.saturating_add(self.header.len())
     }
 
+    #[inline]
     fn piece(&self, index: usize) -> &'a [u8] {
         match (index, self.body) {
             (0, _) => self.header,
