@@ -36,7 +36,7 @@ impl OperationId {
 pub struct Completion {
     pub(super) id: OperationId,
     pub(super) peer: PeerId,
-    pub(super) result: Result<()>,
+    pub(super) result: Result<u64>,
     pub(super) buffer: Option<Vec<u8>>,
 }
 
@@ -51,8 +51,13 @@ impl Completion {
         self.peer
     }
 
-    /// What the blocking form of the call would have returned.
+    /// Whether it worked, with the error that the blocking form of the call would have returned.
     pub fn result(&self) -> Result<()> {
+        self.value().map(drop)
+    }
+
+    /// Like [`result`](Self::result), with an atomic's old value. Other operations give 0.
+    pub fn value(&self) -> Result<u64> {
         self.result.clone()
     }
 

@@ -2,6 +2,7 @@
 
 use crate::channel::{Body, Message, Parts};
 use crate::memory::Buf;
+use crate::sys::Volatile;
 
 /// Something that [`start_send`](super::Endpoint::start_send) can own until it is sent: a
 /// `Vec<u8>`, a [`Buf`], a header with one as `(Vec<u8>, Buf)`, or a [`Message`] to pass on. Each
@@ -20,14 +21,31 @@ enum Content {
     Lent(Vec<u8>, Buf),
     /// Boxed, so that its bytes keep their address.
     Message(Box<Message>),
+    /// The caller of `start_send_raw` keeps them.
+    Raw(Volatile, usize),
 }
 
 impl Owned {
+    /// # Safety
+    /// The bytes stay readable and unchanged for as long as this is used.
+    pub(super) unsafe fn raw(tag: u8, bytes: *const u8, len: usize) -> Self {
+        let content = if len == 0 {
+            Content::Bytes(Vec::new())
+        } else {
+            Content::Raw(Volatile(bytes.cast_mut()), len)
+        };
+        Self { tag: Some(tag), content }
+    }
+
     pub(super) fn parts(&self) -> Parts<'_> {
         let parts = match &self.content {
             Content::Bytes(bytes) => Parts::plain(Body::Bytes(bytes)),
             Content::Lent(header, buffer) => Parts { tag: 0, header, body: Body::Lent(buffer) },
             Content::Message(message) => message.as_message_ref().into_parts(),
+            Content::Raw(bytes, len) => {
+                // SAFETY: the contract of `raw`.
+                Parts::plain(Body::Bytes(unsafe { std::slice::from_raw_parts(bytes.0, *len) }))
+            }
         };
         Parts { tag: self.tag.unwrap_or(parts.tag), ..parts }
     }
@@ -36,7 +54,7 @@ impl Owned {
         match self.content {
             Content::Bytes(bytes) => Some(bytes),
             Content::Lent(header, _) => Some(header).filter(|header| header.capacity() > 0),
-            Content::Message(_) => None,
+            Content::Message(_) | Content::Raw(..) => None,
         }
     }
 }

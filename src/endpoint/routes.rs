@@ -90,7 +90,7 @@ impl Routes {
         &mut self,
         id: OperationId,
         peer: PeerId,
-        result: Result<()>,
+        result: Result<u64>,
         buffer: Option<Vec<u8>>,
     ) {
         let result = result.map_err(|error| error.about(peer));
@@ -123,7 +123,7 @@ impl Routes {
             self.is_untidy = true;
             let result = match outbox.advance(&first.payload.parts(), &mut first.transfer) {
                 Ok(false) => return false,
-                done => done.map(drop),
+                done => done.map(|_| 0),
             };
             if let Some(Started { id, payload, .. }) = started.pop_front() {
                 self.complete(id, to, result, payload.into_vec());

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::owned::Owned;
 use super::routes::Routes;
 use super::waiting::Goal;
 use super::{Endpoint, OperationId, OwnedPayload};
@@ -79,6 +80,21 @@ impl Endpoint {
         Context::new(&mut self.routes, self.birth).start_send(to, payload)
     }
 
+    /// Like [`start_send`](Self::start_send), of bytes that the caller keeps.
+    ///
+    /// # Safety
+    /// They stay readable and unchanged until the operation's event, or the endpoint is dropped.
+    pub unsafe fn start_send_raw(
+        &mut self,
+        to: PeerId,
+        tag: u8,
+        bytes: *const u8,
+        len: usize,
+    ) -> Result<OperationId> {
+        // SAFETY: the caller's contract.
+        unsafe { Context::new(&mut self.routes, self.birth).start_send_raw(to, tag, bytes, len) }
+    }
+
     /// After a send to `peer` that said `WouldBlock`: asks it to make the descriptor readable when
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
     pub fn arm_send(&mut self, peer: PeerId) -> bool {
@@ -115,6 +131,22 @@ impl<'a> Context<'a> {
     pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
         self.birth.check()?;
         Ok(self.routes.start(to, payload.into_owned()))
+    }
+
+    /// See [`Endpoint::start_send_raw`].
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn start_send_raw(
+        &mut self,
+        to: PeerId,
+        tag: u8,
+        bytes: *const u8,
+        len: usize,
+    ) -> Result<OperationId> {
+        self.birth.check()?;
+        // SAFETY: the caller's contract. The route lets go of the bytes before it reports the event.
+        Ok(self.routes.start(to, unsafe { Owned::raw(tag, bytes, len) }))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::endpoint::waiting::Chores;
 use crate::endpoint::{Endpoint, OperationId};
 use crate::error::Result;
 use crate::id::PeerId;
+use crate::sys::Volatile;
 
 impl Endpoint {
     /// Lets peers reach `memory` with these rights, through the key of the region that comes back.
@@ -76,7 +77,7 @@ impl Endpoint {
     /// Starts a [`put`](Self::put) that never waits for the owner. It ends in an
     /// [`Event::Done`](crate::Event::Done), which carries any error and gives `from` back.
     ///
-    /// Started puts and gets to one peer take effect in order.
+    /// Started puts, gets and atomics to one peer take effect in order.
     pub fn start_put(
         &mut self,
         peer: PeerId,
@@ -84,7 +85,7 @@ impl Endpoint {
         offset: usize,
         from: Vec<u8>,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::put(&from), from)
+        self.start(peer, key, offset, Action::put(&from), Some(from))
     }
 
     /// Starts a [`get`](Self::get) that fills `into`, as [`start_put`](Self::start_put) does a put.
@@ -95,7 +96,61 @@ impl Endpoint {
         offset: usize,
         mut into: Vec<u8>,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::get(&mut into), into)
+        self.start(peer, key, offset, Action::get(&mut into), Some(into))
+    }
+
+    /// Like [`start_put`](Self::start_put), from bytes that the caller keeps.
+    ///
+    /// # Safety
+    /// They stay readable and unchanged until the operation's event, or the endpoint is dropped.
+    pub unsafe fn start_put_raw(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        from: *const u8,
+        len: usize,
+    ) -> Result<OperationId> {
+        self.start(peer, key, offset, Action::Put { from: Volatile(from.cast_mut()), len }, None)
+    }
+
+    /// Like [`start_get`](Self::start_get), into bytes that the caller keeps.
+    ///
+    /// # Safety
+    /// They stay writable, and nothing else uses them, until the operation's event, or the endpoint
+    /// is dropped.
+    pub unsafe fn start_get_raw(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        into: *mut u8,
+        len: usize,
+    ) -> Result<OperationId> {
+        self.start(peer, key, offset, Action::Get { into: Volatile(into), len }, None)
+    }
+
+    /// Starts an [`atomic`](Self::atomic), as [`start_put`](Self::start_put) does a put. The old
+    /// value is the [`Completion::value`](crate::Completion::value).
+    pub fn start_atomic(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        op: Op,
+    ) -> Result<OperationId> {
+        self.start(peer, key, offset, Action::atomic(op), None)
+    }
+
+    /// Like [`start_atomic`](Self::start_atomic), on a 32-bit word.
+    pub fn start_atomic32(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        op: Op<u32>,
+    ) -> Result<OperationId> {
+        self.start(peer, key, offset, Action::atomic(op), None)
     }
 
     fn start(
@@ -104,7 +159,7 @@ impl Endpoint {
         key: &Key,
         offset: usize,
         action: Action,
-        buffer: Vec<u8>,
+        buffer: Option<Vec<u8>>,
     ) -> Result<OperationId> {
         self.birth.check()?;
         if !self.is_up_to_date() {
@@ -112,8 +167,8 @@ impl Endpoint {
         }
         let id = self.routes.next_operation();
         match self.peer(peer) {
-            Ok(_) => self.enqueue(peer, Job::new(id, key, offset, action, Some(buffer))),
-            Err(error) => self.routes.complete(id, peer, Err(error), Some(buffer)),
+            Ok(_) => self.enqueue(peer, Job::new(id, key, offset, action).started(buffer)),
+            Err(error) => self.routes.complete(id, peer, Err(error), buffer),
         }
         Ok(id)
     }
@@ -165,7 +220,7 @@ impl Endpoint {
         let (id, timeout) =
             (self.routes.next_operation(), self.host.options.timeout.unwrap_or(Duration::MAX));
         let pending = Pending(self, peer, id);
-        pending.0.enqueue(peer, Job::new(id, key, offset, action, None));
+        pending.0.enqueue(peer, Job::new(id, key, offset, action));
         let outcome = match pending.0.outcome.take() {
             Some(outcome) => outcome,
             None => pending.0.block_on(timeout, Chores, |this| this.outcome.take().transpose()),
@@ -180,13 +235,11 @@ impl Endpoint {
 
     pub(in crate::endpoint) fn pump_lane(&mut self, id: PeerId) {
         let Some(peer) = self.peers.table.get_mut(id) else { return };
-        peer.reach.pump(&mut peer.inbox, self.host.options.engine, |job| {
-            match (job.buffer, job.outcome) {
-                (Some(buffer), Some(outcome)) => {
-                    self.routes.complete(job.id, id, outcome.map(drop), Some(buffer))
-                }
-                (_, outcome) => self.outcome = outcome,
+        peer.reach.pump(&mut peer.inbox, self.host.options.engine, |job| match job.outcome {
+            Some(outcome) if job.is_started => {
+                self.routes.complete(job.id, id, outcome, job.buffer)
             }
+            outcome => self.outcome = outcome,
         });
         self.regions_are_untidy |= peer.reach.lane.is_untidy();
         if peer.inbox.has_ended() {

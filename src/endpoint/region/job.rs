@@ -30,8 +30,10 @@ pub(super) struct Job {
     key: Key,
     offset: usize,
     action: Action,
-    /// What the action points into. Without one, a blocking call keeps that until it removes the job.
+    /// What the action points into, unless the job's maker keeps that until the job is over.
     pub(super) buffer: Option<Vec<u8>>,
+    /// It ends in an event. Otherwise a blocking call waits for it.
+    pub(super) is_started: bool,
     stage: Stage,
     pub(super) outcome: Option<Result<u64>>,
 }
@@ -48,14 +50,13 @@ pub(super) struct Tools<'a> {
 }
 
 impl Job {
-    pub(super) fn new(
-        id: OperationId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-        buffer: Option<Vec<u8>>,
-    ) -> Self {
-        Self { id, key: *key, offset, action, buffer, stage: Stage::Fresh, outcome: None }
+    pub(super) fn new(id: OperationId, key: &Key, offset: usize, action: Action) -> Self {
+        let (key, stage) = (*key, Stage::Fresh);
+        Self { id, key, offset, action, buffer: None, is_started: false, stage, outcome: None }
+    }
+
+    pub(super) fn started(self, buffer: Option<Vec<u8>>) -> Self {
+        Self { buffer, is_started: true, ..self }
     }
 
     /// Takes the job as far as it can go now. Returns its value once it is done.
@@ -201,7 +202,8 @@ impl Job {
                 }
                 self.stage = Stage::Asking { asked, answered: answered + len };
                 if answered + len == self.action.len() {
-                    self.outcome = Some(Ok(reply.value));
+                    let is_atomic = matches!(self.action, Action::Atomic { .. });
+                    self.outcome = Some(Ok(if is_atomic { reply.value } else { 0 }));
                 }
             }
             _ => return Err(Error::corrupt("a reply that nobody asked for")),

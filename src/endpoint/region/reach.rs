@@ -162,7 +162,7 @@ impl Reach {
     pub(crate) fn dismiss(
         &mut self,
         end: &Error,
-        mut complete: impl FnMut(OperationId, Result<()>, Option<Vec<u8>>),
+        mut complete: impl FnMut(OperationId, Result<u64>, Option<Vec<u8>>),
     ) {
         self.is_over = true;
         self.gate.forget_all();
