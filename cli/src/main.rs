@@ -2,6 +2,8 @@
 
 mod bench;
 mod doctor;
+mod table;
+mod units;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,9 @@
 //! Two processes, each pinned to a core of its own, and the floor between them.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::Error;
-use std::os::unix::net::UnixStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
@@ -14,7 +16,8 @@ const POLLS_BEFORE_YIELD: u32 = 1 << 16;
 
 pub struct Side {
     pub is_first: bool,
-    lines: [&'static AtomicU64; 2],
+    /// Each side's counter, and the word that the first side shares.
+    lines: [&'static AtomicU64; 3],
     turn: u64,
     polls_before_yield: u32,
     child: libc::pid_t,
@@ -55,17 +58,17 @@ pub fn on_both_sides<T>(work: impl FnOnce(&mut Side, UnixStream) -> Result<T>) -
     result
 }
 
-fn shared_lines() -> Result<[&'static AtomicU64; 2]> {
+fn shared_lines() -> Result<[&'static AtomicU64; 3]> {
     let (protection, flags) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
     // SAFETY: the kernel picks the address.
-    let base = unsafe { libc::mmap(std::ptr::null_mut(), 8192, protection, flags, -1, 0) };
+    let base = unsafe { libc::mmap(std::ptr::null_mut(), 16384, protection, flags, -1, 0) };
     ensure!(base != libc::MAP_FAILED, "could not map memory: {}", Error::last_os_error());
-    // SAFETY: both lie within the mapping, which is zeroed and never unmapped.
-    Ok([0, LINE_DISTANCE].map(|index| unsafe { &*base.cast::<AtomicU64>().add(index) }))
+    // SAFETY: all lie within the mapping, which is zeroed and never unmapped.
+    Ok([0, 1, 2].map(|line| unsafe { &*base.cast::<AtomicU64>().add(line * LINE_DISTANCE) }))
 }
 
-fn allowed_cores() -> Vec<usize> {
+pub fn allowed_cores() -> Vec<usize> {
     // SAFETY: a `cpu_set_t` is plain bits, and the calls stay within its size.
     unsafe {
         let mut set: libc::cpu_set_t = std::mem::zeroed();
@@ -74,7 +77,7 @@ fn allowed_cores() -> Vec<usize> {
     }
 }
 
-fn pin<'a>(cores: impl Iterator<Item = &'a usize>) {
+pub fn pin<'a>(cores: impl Iterator<Item = &'a usize>) {
     // SAFETY: as in `allowed_cores`, where the numbers come from.
     unsafe {
         let mut set: libc::cpu_set_t = std::mem::zeroed();
@@ -94,9 +97,8 @@ impl Side {
             if self.is_first {
                 mine.store(self.turn, Ordering::Release); // SYNC: turn
             }
-            while !(0..self.polls_before_yield).any(|_| theirs.load(Ordering::Acquire) >= self.turn)
-            {
-                // SYNC: turn, in the line above
+            let has_come = |_| theirs.load(Ordering::Acquire) >= self.turn; // SYNC: turn
+            while !(0..self.polls_before_yield).any(has_come) {
                 self.give_way()?;
             }
             if !self.is_first {
@@ -108,6 +110,38 @@ impl Side {
 
     pub fn barrier(&mut self) -> Result<()> {
         self.floor(2).map(drop)
+    }
+
+    pub fn shares_a_core(&self) -> bool {
+        self.polls_before_yield == 1
+    }
+
+    /// The first side's `value`, on both sides.
+    pub fn agree(&mut self, value: u64) -> Result<u64> {
+        if self.is_first {
+            self.lines[2].store(value, Ordering::Relaxed);
+        }
+        self.floor(1)?;
+        let value = self.lines[2].load(Ordering::Relaxed);
+        self.floor(1).map(|_| value)
+    }
+
+    /// A name that both sides know, and nobody else.
+    pub fn name(&mut self) -> Result<String> {
+        Ok(format!("fastbox-bench-{:x}", self.agree(RandomState::new().hash_one(0))?))
+    }
+
+    /// One more socket to the other side.
+    pub fn socket(&mut self) -> Result<UnixStream> {
+        let address = SocketAddr::from_abstract_name(self.name()?)?;
+        let listener = self.is_first.then(|| UnixListener::bind_addr(&address)).transpose()?;
+        self.barrier()?;
+        let Some(listener) = listener else {
+            let socket = UnixStream::connect_addr(&address)?;
+            return self.barrier().map(|()| socket);
+        };
+        self.barrier()?;
+        Ok(listener.accept()?.0)
     }
 
     #[cold]
