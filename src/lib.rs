@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 #![allow(dead_code, unused_imports)]
 
+mod byte_stream;
 mod channel;
 mod config;
 mod copy;
@@ -13,8 +14,11 @@ mod link;
 mod memory;
 mod queue;
 mod sys;
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub mod tokio;
 mod wire;
 
+pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
 pub use channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
 pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use super::peers::Peer;
 use super::region::Reach;
-use super::waiting::{CALL, Chores};
+use super::waiting::{CALL, Driver};
 use super::{Address, Endpoint, Event};
 use crate::channel::Mailbox;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::link::handshake::{self, Connection, Greeting, Offer};
 use crate::link::lobby::Visitor;
+use crate::link::manner::Blocking;
 use crate::sys::{Deadline, Sent, Socket};
 use crate::wire::hello::Verdict;
 
@@ -29,6 +30,18 @@ const VISITORS_AT_ONCE: usize = 64;
 pub(super) struct Call {
     pid: Option<u32>,
     held_back: Vec<Visitor>,
+}
+
+/// An endpoint with a [`Call`], which ends when this is dropped.
+struct Calling<'a, D: Driver>(&'a mut D);
+
+impl<D: Driver> Drop for Calling<'_, D> {
+    fn drop(&mut self) {
+        let endpoint = self.0.endpoint();
+        if let Some(call) = endpoint.call.take().filter(|_| !endpoint.birth.is_forked()) {
+            call.held_back.into_iter().for_each(|visitor| endpoint.admit(visitor));
+        }
+    }
 }
 
 enum Answer {
@@ -66,37 +79,49 @@ impl Endpoint {
         waits_for_name: bool,
         deadline: Deadline,
     ) -> Result<PeerId> {
-        self.birth.check()?;
+        Blocking::run(Self::calling(self, name, waits_for_name, deadline))
+    }
+
+    pub(crate) async fn calling(
+        driver: &mut impl Driver,
+        name: &str,
+        waits_for_name: bool,
+        deadline: Deadline,
+    ) -> Result<PeerId> {
+        driver.endpoint().birth.check()?;
         let target = name.parse::<Address>().ok();
         loop {
-            if let Some(id) = self.find_or_loop_back(target)? {
+            if let Some(id) = driver.endpoint().find_or_loop_back(target)? {
                 return Ok(id);
             }
-            let socket = self.retry(|_| handshake::dial(name, waits_for_name, deadline))?;
-            let pid = self.host.check_user(socket.credentials()?)?.pid;
-            let mut offer = Offer::new(&self.host)?;
-            self.retry(|this| match offer.send(&this.host, &socket)? {
+            let socket =
+                Self::retry(driver, |_| handshake::dial(name, waits_for_name, deadline)).await?;
+            let host = &driver.endpoint().host;
+            let pid = host.check_user(socket.credentials()?)?.pid;
+            let mut offer = Offer::new(host)?;
+            Self::retry(driver, |this| match offer.send(&this.host, &socket)? {
                 Sent::Later => handshake::check_patience(deadline).map(|()| None),
                 _ => Ok(Some(())),
-            })?;
+            })
+            .await?;
 
-            self.poller.add_edge(socket.descriptor(), CALL)?;
-            self.call = Some(Call { pid, held_back: Vec::new() });
-            let answer = self.await_answer(&socket, target, deadline);
-            self.poller.remove(socket.descriptor());
+            driver.endpoint().poller.add_edge(socket.descriptor(), CALL)?;
+            driver.endpoint().call = Some(Call { pid, held_back: Vec::new() });
+            let calling = Calling(&mut *driver);
+            let answer = Self::await_answer(calling.0, &socket, target, deadline).await;
+            let this = calling.0.endpoint();
+            this.poller.remove(socket.descriptor());
             let joined = answer.and_then(|answer| match answer {
                 Answer::Connected(id) => Ok(Some(id)),
                 Answer::Greeting(greeting) if greeting.hello.verdict == Verdict::Duplicate => {
-                    self.find_or_loop_back(Some(Address(greeting.hello.address)))
+                    this.find_or_loop_back(Some(Address(greeting.hello.address)))
                 }
                 Answer::Greeting(greeting) => {
                     let peer = greeting.map()?;
-                    self.add(offer.accept(&self.host, socket, greeting, peer)?).map(Some)
+                    this.add(offer.accept(&this.host, socket, greeting, peer)?).map(Some)
                 }
             });
-            for visitor in self.call.take().into_iter().flat_map(|call| call.held_back) {
-                self.admit(visitor);
-            }
+            drop(calling);
             // A duplicate of a connection that has just ended is tried again.
             match joined? {
                 Some(id) => return Ok(id),
@@ -106,24 +131,26 @@ impl Endpoint {
     }
 
     /// Repeats a step that no event announces, and does the chores meanwhile.
-    pub(crate) fn retry<T>(
-        &mut self,
+    pub(crate) async fn retry<T>(
+        driver: &mut impl Driver,
         mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.block_on(Duration::MAX, Chores, |this| {
-            let done = step(this)?;
-            this.must_retry |= done.is_none();
-            Ok(done)
-        })
+        driver
+            .drive(Duration::MAX, |this| {
+                let done = step(this)?;
+                this.must_retry |= done.is_none();
+                Ok(done)
+            })
+            .await
     }
 
-    fn await_answer(
-        &mut self,
+    async fn await_answer(
+        driver: &mut impl Driver,
         socket: &Socket,
         target: Option<Address>,
         deadline: Deadline,
     ) -> Result<Answer> {
-        let answer = self.block_on(deadline.remaining().unwrap_or(Duration::MAX), Chores, |this| {
+        let answer = driver.drive(deadline.remaining().unwrap_or(Duration::MAX), |this| {
             if let Some(greeting) = this.host.listen(socket)? {
                 return Ok(Some(Answer::Greeting(greeting)));
             }
@@ -137,7 +164,7 @@ impl Endpoint {
             first.into_iter().for_each(|visitor| this.admit(visitor));
             Ok(target.and_then(|target| this.find(target)).map(Answer::Connected))
         });
-        answer.map_err(|error| match error.kind() {
+        answer.await.map_err(|error| match error.kind() {
             ErrorKind::TimedOut | ErrorKind::WouldBlock => {
                 handshake::check_patience(deadline).err().unwrap_or(error)
             }

@@ -3,12 +3,12 @@
 mod address;
 mod event;
 mod meeting;
-mod owned;
+pub(crate) mod owned;
 mod peers;
-mod receiving;
-mod region;
+pub(crate) mod receiving;
+pub(crate) mod region;
 mod routes;
-mod sending;
+pub(crate) mod sending;
 mod table;
 pub(crate) mod waiting;
 mod waker;
@@ -210,6 +210,17 @@ impl Endpoint {
     pub fn pull_engine(&mut self, peer: PeerId) -> Result<EngineChoice> {
         let forced = self.host.options.engine;
         Ok(self.peer_mut(peer)?.inbox.probe().choice(forced))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn options(&self) -> &crate::config::Options {
+        &self.host.options
+    }
+
+    /// Whether something other than a message waits for `progress`.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn has_events(&self) -> bool {
+        !self.routes.events.is_empty()
     }
 
     /// The counters of all peers together, past ones too.

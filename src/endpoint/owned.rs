@@ -37,7 +37,7 @@ impl Owned {
         Self { tag: Some(tag), content }
     }
 
-    pub(super) fn parts(&self) -> Parts<'_> {
+    pub(crate) fn parts(&self) -> Parts<'_> {
         let parts = match &self.content {
             Content::Bytes(bytes) => Parts::plain(Body::Bytes(bytes)),
             Content::Lent(header, buffer) => Parts { tag: 0, header, body: Body::Lent(buffer) },
@@ -59,7 +59,7 @@ impl Owned {
     }
 }
 
-pub(super) mod sealed {
+pub(crate) mod sealed {
     #[diagnostic::on_unimplemented(
         message = "`{Self}` cannot be owned by a started send",
         note = "pass a `Vec<u8>`, a `Buf` or a `Message` by value; a tag is a `u8`"

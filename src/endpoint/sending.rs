@@ -10,9 +10,10 @@ use super::{Endpoint, OperationId, OwnedPayload};
 use crate::channel::{Parts, Payload, Style, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
+use crate::sys::Deadline;
 use crate::sys::process::Birth;
 
-struct Room(PeerId);
+pub(crate) struct Room(pub(crate) PeerId);
 
 impl Goal for Room {
     fn is_near(&self, endpoint: &Endpoint) -> bool {
@@ -55,8 +56,13 @@ impl Endpoint {
         }
     }
 
+    /// How long a send may wait. Nobody would make room for one to this endpoint itself.
+    pub(crate) fn patience_with(&self, to: PeerId, timeout: Duration) -> Duration {
+        if self.own_id == Some(to) { Duration::ZERO } else { timeout }
+    }
+
     fn transfer(&mut self, to: PeerId, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
-        let timeout = if self.own_id == Some(to) { Duration::ZERO } else { timeout };
+        let timeout = self.patience_with(to, timeout);
         let mut transfer = Transfer::new(if timeout == Duration::MAX {
             Style::Blocking
         } else {
@@ -98,7 +104,7 @@ impl Endpoint {
     /// After a send to `peer` that said `WouldBlock`: asks it to make the descriptor readable when
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
     pub fn arm_send(&mut self, peer: PeerId) -> bool {
-        self.arm_for(Room(peer))
+        self.arm_for(Room(peer)) == Deadline::Never
     }
 }
 

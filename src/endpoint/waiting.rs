@@ -43,6 +43,32 @@ impl Goal for Chores {
     }
 }
 
+/// An endpoint, and how its calls of several steps wait. See [`manner`](crate::link::manner).
+pub(crate) trait Driver {
+    fn endpoint(&mut self) -> &mut Endpoint;
+
+    /// Does what [`Endpoint::block_on`] does, for a goal that the chores bring about.
+    async fn drive<T>(
+        &mut self,
+        timeout: Duration,
+        attempt: impl FnMut(&mut Endpoint) -> Result<Option<T>>,
+    ) -> Result<T>;
+}
+
+impl Driver for Endpoint {
+    fn endpoint(&mut self) -> &mut Endpoint {
+        self
+    }
+
+    async fn drive<T>(
+        &mut self,
+        timeout: Duration,
+        attempt: impl FnMut(&mut Endpoint) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.block_on(timeout, Chores, attempt)
+    }
+}
+
 impl Endpoint {
     /// Counts a call, and returns whether it can skip the chores.
     #[inline(always)]
@@ -175,16 +201,32 @@ impl Endpoint {
             && self.peers.cool_lanes()
     }
 
-    /// For a caller that sleeps on the descriptor itself.
-    pub(super) fn arm_for(&mut self, mut goal: impl Goal) -> bool {
+    /// Arms after an attempt that has failed, and returns how long it is safe to sleep.
+    pub(crate) fn arm_until(&mut self, goal: &mut impl Goal) -> Deadline {
+        let is_safe = goal.arm(self) && self.arm_chores();
+        match (is_safe, std::mem::take(&mut self.must_retry)) {
+            (false, _) => Deadline::Now,
+            (true, true) => Deadline::Never.or_retry(),
+            (true, false) => Deadline::Never,
+        }
+    }
+
+    /// When an idle endpoint should wake to give memory back.
+    pub(crate) fn next_tidy(&self) -> Deadline {
+        let is_untidy = (self.routes.is_untidy || self.regions_are_untidy) && !MODEL;
+        Deadline::within(is_untidy.then_some(TIDY_PERIOD))
+    }
+
+    /// Like [`arm_until`](Self::arm_until), at any time, for a caller that sleeps on the descriptor.
+    pub(crate) fn arm_for(&mut self, mut goal: impl Goal) -> Deadline {
         if self.birth.is_forked() {
-            return false;
+            return Deadline::Now;
         }
         self.calls_left = 0;
-        let is_safe = self.serve().is_ok() && goal.arm(self) && self.arm_chores();
+        let until = self.serve().map_or(Deadline::Now, |_| self.arm_until(&mut goal));
         // Whatever ends that sleep is in the poller.
         self.calls_left = 0;
-        !std::mem::take(&mut self.must_retry) && is_safe
+        until
     }
 
     /// Returns when another attempt is worth making, which includes that the deadline has come.
@@ -212,15 +254,11 @@ impl Endpoint {
                 || self.chores_are_ready()
                 || polls % stride == 0 && self.collect(Deadline::Now).unwrap_or(false)
         });
-        if is_ready || !goal.arm(self) || !self.arm_chores() {
+        let until = if is_ready { Deadline::Now } else { self.arm_until(goal) };
+        if until == Deadline::Now {
             return Ok(());
         }
-        let mut until = deadline;
-        if std::mem::take(&mut self.must_retry) {
-            until = until.or_retry();
-        } else if (self.routes.is_untidy || self.regions_are_untidy) && !MODEL {
-            until = until.min(Deadline::after(TIDY_PERIOD));
-        }
+        let until = until.min(deadline).min(self.next_tidy());
         self.sleeps += 1;
         self.collect(until)?;
         self.calls_left = 0;

@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use super::manner::{Blocking, Manner};
 use crate::channel::{Inbox, Outbox};
 use crate::config::{Engine, Options};
 use crate::copy::own_identity;
@@ -313,16 +314,16 @@ pub(crate) fn check_patience(deadline: Deadline) -> Result<()> {
     })
 }
 
-fn send_offer(socket: &Socket, host: &Host, deadline: Deadline) -> Result<Offer> {
+async fn send_offer<M: Manner>(socket: &Socket, host: &Host, deadline: Deadline) -> Result<Offer> {
     let mut offer = Offer::new(host)?;
     while offer.send(host, socket)? == Sent::Later {
         check_patience(deadline)?;
-        sys::process::sleep_until(deadline.or_retry());
+        M::pause(deadline.or_retry()).await;
     }
     Ok(offer)
 }
 
-fn await_answer(
+async fn await_answer<M: Manner>(
     offer: Offer,
     socket: Socket,
     host: &Host,
@@ -334,23 +335,28 @@ fn await_answer(
             return offer.accept(host, socket, greeting, peer);
         }
         check_patience(deadline)?;
-        socket.wait(&[], deadline)?;
+        M::readable(&socket, deadline).await?;
     }
 }
 
 /// The caller's side of a link's handshake.
-pub(super) fn call(socket: Socket, host: &Host, deadline: Deadline) -> Result<Connection> {
+pub(super) async fn call<M: Manner>(
+    socket: Socket,
+    host: &Host,
+    deadline: Deadline,
+) -> Result<Connection> {
     if !socket.is_one_of_a_pair() {
         host.check_user(socket.credentials()?)?;
     }
-    await_answer(send_offer(&socket, host, deadline)?, socket, host, deadline)
+    let offer = send_offer::<M>(&socket, host, deadline).await?;
+    await_answer::<M>(offer, socket, host, deadline).await
 }
 
 /// Both sides of a link's handshake, in one thread.
 pub(super) fn pair(host: &Host) -> Result<[Connection; 2]> {
     let (one, other) = Socket::pair()?;
     let deadline = Deadline::within(host.options.timeout);
-    let offer = send_offer(&one, host, deadline)?;
-    let second = call(other, host, deadline)?;
-    Ok([await_answer(offer, one, host, deadline)?, second])
+    let offer = Blocking::run(send_offer::<Blocking>(&one, host, deadline))?;
+    let second = Blocking::run(call::<Blocking>(other, host, deadline))?;
+    Ok([Blocking::run(await_answer::<Blocking>(offer, one, host, deadline))?, second])
 }

@@ -76,9 +76,20 @@ impl Listener {
 
     /// Whether it is now safe to sleep until the descriptor is readable. If not, try to accept.
     pub fn arm(&self) -> bool {
-        // Callers that are left over raise no new event for an edge-triggered loop.
-        let has_work = |lobby: &Lobby| lobby.has_postponed() || lobby.has_more();
-        !self.birth.is_forked() && !has_work(&lock(&self.lobby))
+        self.arm_until() == Deadline::Never
+    }
+
+    /// How long it is safe to sleep.
+    pub(crate) fn arm_until(&self) -> Deadline {
+        if self.birth.is_forked() {
+            return Deadline::Now;
+        }
+        match &*lock(&self.lobby) {
+            lobby if lobby.has_postponed() => Deadline::Never.or_retry(),
+            // Callers that are left over raise no new event for an edge-triggered loop.
+            lobby if lobby.has_more() => Deadline::Now,
+            _ => Deadline::Never,
+        }
     }
 
     fn accept_by(&self, deadline: Deadline) -> Result<Link> {

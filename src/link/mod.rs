@@ -3,6 +3,7 @@
 pub(crate) mod handshake;
 mod listener;
 pub(crate) mod lobby;
+pub(crate) mod manner;
 mod receiver;
 mod reservation;
 mod sender;
@@ -27,6 +28,7 @@ use crate::copy::EngineChoice;
 use crate::error::Result;
 use crate::sys::{Credentials, Deadline, Socket};
 use handshake::{Connection, Host};
+use manner::{Blocking, Manner};
 
 /// A two-way connection to one other process.
 ///
@@ -62,16 +64,20 @@ impl Link {
 
     /// [`connect`](Self::connect) with options.
     pub fn connect_with(name: &str, config: &Config) -> Result<Self> {
+        Blocking::run(Self::connecting::<Blocking>(name, config))
+    }
+
+    pub(crate) async fn connecting<M: Manner>(name: &str, config: &Config) -> Result<Self> {
         let host = Host::for_links(config.resolve()?);
         let deadline = Deadline::within(host.options.timeout);
         let waits_for_name = host.options.timeout.is_some();
         let socket = loop {
             match handshake::dial(name, waits_for_name, deadline)? {
                 Some(socket) => break socket,
-                None => crate::sys::process::sleep_until(deadline.or_retry()),
+                None => M::pause(deadline.or_retry()).await,
             }
         };
-        Self::meet(socket, &host, deadline)
+        Self::meet::<M>(socket, &host, deadline).await
     }
 
     /// Two ends of one link, for threads and tests.
@@ -86,8 +92,8 @@ impl Link {
         Ok((Self::new(one, &host.options)?, Self::new(other, &host.options)?))
     }
 
-    fn meet(socket: Socket, host: &Host, deadline: Deadline) -> Result<Self> {
-        Self::new(handshake::call(socket, host, deadline)?, &host.options)
+    async fn meet<M: Manner>(socket: Socket, host: &Host, deadline: Deadline) -> Result<Self> {
+        Self::new(handshake::call::<M>(socket, host, deadline).await?, &host.options)
     }
 
     fn new(connection: Connection, options: &Options) -> Result<Self> {
@@ -131,16 +137,43 @@ impl Link {
 
     /// [`spawn`](Self::spawn) with options, for this side.
     pub fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
-        let host = Host::for_links(config.resolve()?);
-        let (socket, mut child) = crate::sys::child::spawn(command)?;
-        match Self::meet(socket, &host, Deadline::within(host.options.timeout)) {
-            Ok(link) => Ok((link, child)),
-            Err(error) => {
+        Blocking::run(Self::spawning::<Blocking, _>(command, config, Ok))
+    }
+
+    pub(crate) async fn spawning<M: Manner, L>(
+        command: Command,
+        config: &Config,
+        wrap: impl FnOnce(Self) -> Result<L>,
+    ) -> Result<(L, Child)> {
+        /// Kills and reaps a child that has made no link, also if the call is dropped.
+        struct Unmet(Option<Child>);
+
+        impl Unmet {
+            fn end(&mut self) -> Option<String> {
+                let mut child = self.0.take()?;
                 // It may have ended already.
                 let _ = child.kill();
-                let status = child
-                    .wait()
-                    .map_or_else(|cause| cause.to_string(), |status| status.to_string());
+                Some(
+                    child
+                        .wait()
+                        .map_or_else(|cause| cause.to_string(), |status| status.to_string()),
+                )
+            }
+        }
+
+        impl Drop for Unmet {
+            fn drop(&mut self) {
+                self.end();
+            }
+        }
+
+        let host = Host::for_links(config.resolve()?);
+        let (socket, child) = crate::sys::child::spawn(command)?;
+        let mut child = Unmet(Some(child));
+        match Self::meet::<M>(socket, &host, Deadline::within(host.options.timeout)).await {
+            Ok(link) => Ok((wrap(link)?, child.0.take().expect("nothing has ended it"))),
+            Err(error) => {
+                let status = child.end().unwrap_or_default();
                 Err(crate::Error::new(
                     error.kind(),
                     format_args!(
@@ -158,8 +191,7 @@ impl Link {
 
     /// [`from_parent`](Self::from_parent) with options.
     pub fn from_parent_with(config: &Config) -> Result<Self> {
-        let host = Host::for_links(config.resolve()?);
-        Self::meet(crate::sys::child::inherited()?, &host, Deadline::within(host.options.timeout))
+        Blocking::run(Self::meeting::<Blocking>(crate::sys::child::inherited, config))
     }
 
     /// Meets the peer over a socket, and returns once that has done the same with the other end.
@@ -171,8 +203,16 @@ impl Link {
 
     /// [`from_socket`](Self::from_socket) with options.
     pub fn from_socket_with(socket: UnixStream, config: &Config) -> Result<Self> {
+        Blocking::run(Self::meeting::<Blocking>(|| Socket::from_user(socket.into()), config))
+    }
+
+    /// The socket is taken only if the options are good.
+    pub(crate) async fn meeting<M: Manner>(
+        socket: impl FnOnce() -> Result<Socket>,
+        config: &Config,
+    ) -> Result<Self> {
         let host = Host::for_links(config.resolve()?);
-        Self::meet(Socket::from_user(socket.into())?, &host, Deadline::within(host.options.timeout))
+        Self::meet::<M>(socket()?, &host, Deadline::within(host.options.timeout)).await
     }
 }
 

@@ -213,7 +213,30 @@ impl Receiver {
     /// # Ok::<(), fastbox::Error>(())
     /// ```
     pub fn arm(&mut self) -> bool {
-        !self.inbox.birth.is_forked() && self.inbox.drain().is_ok() && self.inbox.arm()
+        self.arm_until() == Deadline::Never
+    }
+
+    /// Arms, and returns how long it is safe to sleep.
+    pub(crate) fn arm_until(&mut self) -> Deadline {
+        if self.inbox.birth.is_forked() {
+            return Deadline::Now;
+        }
+        match self.inbox.drain() {
+            Ok(()) if self.inbox.arm() => Deadline::Never,
+            Err(_) if !self.inbox.has_ended() => Deadline::Never.or_retry(),
+            _ => Deadline::Now,
+        }
+    }
+
+    /// Whether every call fails from now on.
+    #[cfg(any(feature = "serde", feature = "tokio"))]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.inbox.birth.is_forked() || self.inbox.has_ended()
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn longest_spin(&self) -> Duration {
+        self.waiter.spinner.longest()
     }
 
     /// Tries the engines on the peer's memory, and returns the best that can read it, and why.

@@ -19,7 +19,7 @@ pub struct Reservation<'a> {
 }
 
 impl<'a> Reservation<'a> {
-    pub(super) fn new(sender: &'a mut Sender, place: Place) -> Self {
+    pub(crate) fn new(sender: &'a mut Sender, place: Place) -> Self {
         let len = match &place {
             Place::Ring(span) => span.len,
             Place::Pool(buffer) => buffer.len(),

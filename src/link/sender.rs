@@ -82,7 +82,7 @@ impl Sender {
     }
 
     #[inline(always)]
-    pub(super) fn send_within(
+    pub(crate) fn send_within(
         &mut self,
         parts: Parts<'_>,
         timeout: Option<Duration>,
@@ -139,14 +139,42 @@ impl Sender {
         }
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn try_place(&mut self, len: usize) -> Result<crate::channel::Place> {
+        self.half.outbox.reserve(len)?.ok_or(crate::ErrorKind::WouldBlock.into())
+    }
+
     /// After a send that said `WouldBlock`: asks the receiver to make the descriptor readable when
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
     pub fn arm(&mut self) -> bool {
+        self.arm_until() == Deadline::Never
+    }
+
+    /// Arms, and returns how long it is safe to sleep.
+    pub(crate) fn arm_until(&mut self) -> Deadline {
         let half = &mut self.half;
-        !half.outbox.birth.is_forked()
-            && half.drain().is_ok()
-            && !half.outbox.must_retry()
-            && half.arm()
+        if half.outbox.birth.is_forked() || half.drain().is_err() {
+            Deadline::Now
+        } else if half.outbox.must_retry() {
+            Deadline::Never.or_retry()
+        } else if half.arm() {
+            Deadline::Never
+        } else {
+            Deadline::Now
+        }
+    }
+
+    /// Closes this direction, as dropping would.
+    pub(crate) fn close(&mut self) -> Result<()> {
+        self.half.outbox.birth.check()?;
+        let text = "this side has shut down its sending; open another link to send more";
+        self.half.outbox.finish(crate::Error::new(crate::ErrorKind::Closed, text));
+        Ok(())
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn longest_spin(&self) -> Duration {
+        self.waiter.spinner.longest()
     }
 
     /// The engine that [`send`](Self::send) would use for `len` bytes, and why.

@@ -36,6 +36,8 @@ pub(crate) use grant::Budget;
 pub(crate) use pace::Pace;
 pub(crate) use producer::{Producer, Room};
 pub(crate) use sleep::ring;
+#[cfg(feature = "tokio")]
+pub(crate) use spin::Backoff;
 pub(crate) use spin::Spinner;
 pub(crate) use watch::Watch;
 

@@ -18,19 +18,19 @@ const MOST_SKIPPED_YIELDS: u32 = 4096;
 
 /// Skips something that has failed for a number of turns, which doubles with each failure.
 #[derive(Default)]
-struct Backoff {
+pub(crate) struct Backoff {
     skips: u32,
     length: u32,
 }
 
 impl Backoff {
-    fn take_turn(&mut self) -> bool {
+    pub(crate) fn take_turn(&mut self) -> bool {
         let is_on = self.skips == 0;
         self.skips = self.skips.saturating_sub(1);
         is_on
     }
 
-    fn fail(&mut self, longest: u32) {
+    pub(crate) fn fail(&mut self, longest: u32) {
         self.length = (2 * self.length + 1).min(longest);
         self.skips = self.length;
     }
@@ -50,6 +50,11 @@ impl Spinner {
         let longest = if MODEL { 0 } else { nanos(longest) };
         let (spinning, yielding) = Default::default();
         Self { longest, patience: longest, spinning, yielding, gave_up_at: 0 }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn longest(&self) -> Duration {
+        Duration::from_nanos(self.longest)
     }
 
     /// Whether waits have lately ended only once another thread had this core.

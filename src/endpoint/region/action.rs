@@ -84,7 +84,7 @@ macro_rules! apply {
 
 /// The pointers are the local side. Whoever makes an action keeps that valid while it is used.
 #[derive(Clone, Copy)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Put { from: Volatile, len: usize },
     Get { into: Volatile, len: usize },
     Atomic { operation: [u64; 3], width: usize },
@@ -92,17 +92,17 @@ pub(super) enum Action {
 
 impl Action {
     #[inline(always)]
-    pub(super) fn put(from: &[u8]) -> Self {
+    pub(crate) fn put(from: &[u8]) -> Self {
         Self::Put { from: Volatile(from.as_ptr().cast_mut()), len: from.len() }
     }
 
     #[inline(always)]
-    pub(super) fn get(into: &mut [u8]) -> Self {
+    pub(crate) fn get(into: &mut [u8]) -> Self {
         Self::Get { into: Volatile(into.as_mut_ptr()), len: into.len() }
     }
 
     #[inline(always)]
-    pub(super) fn atomic<T: Into<u64>>(op: Op<T>) -> Self {
+    pub(crate) fn atomic<T: Into<u64>>(op: Op<T>) -> Self {
         Self::Atomic { operation: op.encode(), width: size_of::<T>() }
     }
 

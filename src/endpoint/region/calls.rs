@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::action::Action;
 use super::job::Job;
 use super::{Access, Key, Memory, Op, Region};
-use crate::endpoint::waiting::Chores;
+use crate::endpoint::waiting::Driver;
 use crate::endpoint::{Endpoint, OperationId};
 use crate::error::Result;
 use crate::id::PeerId;
+use crate::link::manner::Blocking;
 use crate::sys::Volatile;
 
 impl Endpoint {
@@ -185,45 +186,67 @@ impl Endpoint {
 
     #[inline(always)]
     fn act(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
-        if self.is_up_to_date()
-            && let Some(peer) = self.peers.table.get_mut(id)
-            && let Some(value) = peer.reach.gate.act(key, offset, action)
-        {
-            peer.reach.stats.one_sided_operations += 1;
-            return Ok(value);
+        match self.act_at_once(id, key, offset, action) {
+            Some(value) => Ok(value),
+            None => self.act_slowly(id, key, offset, action),
         }
-        self.act_slowly(id, key, offset, action)
     }
 
-    fn act_slowly(
+    /// Acts on a region that is mapped.
+    #[inline(always)]
+    pub(crate) fn act_at_once(
         &mut self,
+        id: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+    ) -> Option<u64> {
+        if !self.is_up_to_date() {
+            return None;
+        }
+        let peer = self.peers.table.get_mut(id)?;
+        let value = peer.reach.gate.act(key, offset, action)?;
+        peer.reach.stats.one_sided_operations += 1;
+        Some(value)
+    }
+
+    #[inline(never)]
+    fn act_slowly(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
+        Blocking::run(Self::acting(self, id, key, offset, action))
+    }
+
+    /// The action's bytes must last until this is dropped, and for ever if it is forgotten.
+    pub(crate) async fn acting(
+        driver: &mut impl Driver,
         peer: PeerId,
         key: &Key,
         offset: usize,
         action: Action,
     ) -> Result<u64> {
         /// Takes the job out again, on a panic too, since it points at the caller's bytes.
-        struct Pending<'a>(&'a mut Endpoint, PeerId, OperationId);
+        struct Pending<'a, D: Driver>(&'a mut D, PeerId, OperationId);
 
-        impl Drop for Pending<'_> {
+        impl<D: Driver> Drop for Pending<'_, D> {
             fn drop(&mut self) {
-                if let Some(peer) = self.0.peers.table.get_mut(self.1) {
+                let endpoint = self.0.endpoint();
+                if let Some(peer) = endpoint.peers.table.get_mut(self.1) {
                     peer.reach.abandon(self.2, &mut peer.inbox);
                 }
-                self.0.outcome = None;
+                endpoint.outcome = None;
             }
         }
 
-        self.birth.check()?;
-        self.serve()?;
-        self.peer(peer)?;
+        let this = driver.endpoint();
+        this.birth.check()?;
+        this.serve()?;
+        this.peer(peer)?;
         let (id, timeout) =
-            (self.routes.next_operation(), self.host.options.timeout.unwrap_or(Duration::MAX));
-        let pending = Pending(self, peer, id);
-        pending.0.enqueue(peer, Job::new(id, key, offset, action));
-        let outcome = match pending.0.outcome.take() {
+            (this.routes.next_operation(), this.host.options.timeout.unwrap_or(Duration::MAX));
+        let pending = Pending(driver, peer, id);
+        pending.0.endpoint().enqueue(peer, Job::new(id, key, offset, action));
+        let outcome = match pending.0.endpoint().outcome.take() {
             Some(outcome) => outcome,
-            None => pending.0.block_on(timeout, Chores, |this| this.outcome.take().transpose()),
+            None => pending.0.drive(timeout, |this| this.outcome.take().transpose()).await,
         };
         outcome.map_err(|error| error.about(peer))
     }

@@ -20,6 +20,8 @@ mod lane;
 mod memory;
 mod reach;
 
+#[cfg(feature = "tokio")]
+pub(crate) use action::Action;
 pub use action::Op;
 pub(super) use directory::Directory;
 pub use exposed::Region;

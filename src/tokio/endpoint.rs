@@ -1,0 +1,289 @@
+//! An async endpoint.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use futures_core::Stream;
+
+use super::watched::Watched;
+use crate::channel::{Limits, Message, Payload, Stats};
+use crate::config::Config;
+use crate::copy::EngineChoice;
+use crate::endpoint::receiving::{AnyMessage, MessageFrom};
+use crate::endpoint::region::Action;
+use crate::endpoint::sending::Room;
+use crate::endpoint::waiting::{Chores, Driver, Goal};
+use crate::endpoint::{
+    Access, Address, Context, Event, Key, Memory, Op, OperationId, OwnedPayload, Region, Waker,
+};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::PeerId;
+use crate::sys::{Credentials, Deadline};
+
+type Blocking = crate::Endpoint;
+
+/// Messages and one-sided memory with any number of peers: the async form of [`crate::Endpoint`].
+///
+/// It answers callers, moves started operations and serves peers' requests while one of its futures
+/// is awaited. As a [`Stream`] it gives what [`recv`](Self::recv) does, and never ends.
+pub struct Endpoint {
+    endpoint: Watched<Blocking>,
+}
+
+fn arm(endpoint: &mut Blocking, goal: impl Goal) -> Deadline {
+    endpoint.arm_for(goal).min(endpoint.next_tidy())
+}
+
+impl Endpoint {
+    /// See [`crate::Endpoint::new`].
+    pub fn new() -> Result<Self> {
+        Blocking::new()?.try_into()
+    }
+
+    /// [`new`](Self::new) with options.
+    pub fn new_with(config: &Config) -> Result<Self> {
+        Blocking::new_with(config)?.try_into()
+    }
+
+    /// See [`crate::Endpoint::bind`].
+    pub fn bind(name: &str) -> Result<Self> {
+        Blocking::bind(name)?.try_into()
+    }
+
+    /// [`bind`](Self::bind) with options.
+    pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
+        Blocking::bind_with(name, config)?.try_into()
+    }
+
+    /// Takes it out of the runtime.
+    pub fn into_blocking(self) -> crate::Endpoint {
+        self.endpoint.into_inner()
+    }
+
+    /// See [`crate::Endpoint::connect`]. If the future is dropped, the other side may see a peer
+    /// that joins and dies.
+    pub async fn connect(&mut self, name: &str) -> Result<PeerId> {
+        let timeout = self.endpoint.get().options().timeout;
+        self.call(name, timeout.is_some(), timeout).await
+    }
+
+    /// See [`crate::Endpoint::connect_timeout`].
+    pub async fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
+        self.call(name, true, Some(timeout)).await
+    }
+
+    /// See [`crate::Endpoint::connect_address`].
+    pub async fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
+        self.call(&address.to_string(), false, self.endpoint.get().options().timeout).await
+    }
+
+    async fn call(&mut self, name: &str, waits: bool, timeout: Option<Duration>) -> Result<PeerId> {
+        Blocking::calling(&mut self.endpoint, name, waits, Deadline::within(timeout)).await
+    }
+
+    /// Sends a message as [`Sender::send`](super::Sender::send) does. A send to this endpoint itself
+    /// never waits: it acts as [`try_send`](Self::try_send).
+    pub async fn send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
+        self.send_timeout(to, payload, Duration::MAX).await
+    }
+
+    /// Like [`send`](Self::send), but it waits no longer than `timeout`.
+    pub async fn send_timeout(
+        &mut self,
+        to: PeerId,
+        payload: impl Payload,
+        timeout: Duration,
+    ) -> Result<()> {
+        let timeout = self.endpoint.get().patience_with(to, timeout);
+        let attempt = move |endpoint: &mut Blocking| endpoint.try_send(to, payload);
+        self.endpoint.wait(timeout, |endpoint| arm(endpoint, Room(to)), attempt).await
+    }
+
+    /// See [`crate::Endpoint::recv`].
+    pub async fn recv(&mut self) -> Result<(PeerId, Message)> {
+        self.recv_timeout(Duration::MAX).await
+    }
+
+    /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
+    pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
+        self.endpoint.wait(timeout, |endpoint| arm(endpoint, AnyMessage), Blocking::try_recv).await
+    }
+
+    /// See [`crate::Endpoint::recv_from`].
+    pub async fn recv_from(&mut self, peer: PeerId) -> Result<Message> {
+        self.recv_from_timeout(peer, Duration::MAX).await
+    }
+
+    /// Like [`recv_from`](Self::recv_from), but it waits no longer than `timeout`.
+    pub async fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
+        let attempt = |endpoint: &mut Blocking| endpoint.recv_from_timeout(peer, Duration::ZERO);
+        self.endpoint.wait(timeout, |endpoint| arm(endpoint, MessageFrom(peer)), attempt).await
+    }
+
+    /// See [`crate::Endpoint::wait`].
+    pub async fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let arm = |endpoint: &mut Blocking| {
+            let until = arm(endpoint, AnyMessage);
+            if endpoint.has_events() { Deadline::Now } else { until }
+        };
+        let attempt = |endpoint: &mut Blocking| {
+            endpoint.wait(Duration::ZERO)?.then_some(true).ok_or(ErrorKind::WouldBlock.into())
+        };
+        self.endpoint.wait(timeout, arm, attempt).await.or_else(|error| match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Ok(false),
+            _ => Err(error),
+        })
+    }
+
+    /// See [`crate::Endpoint::put`]. Like one that times out, a put whose future is dropped may take
+    /// effect, in part too. Unless the region is shared, the bytes are copied once more, which
+    /// [`start_put`](Self::start_put) avoids.
+    pub async fn put(&mut self, peer: PeerId, key: &Key, offset: usize, from: &[u8]) -> Result<()> {
+        if self.act_at_once(peer, key, offset, Action::put(from)).await.is_none() {
+            // A future that is forgotten ends its borrow, but leaks what it owns.
+            let copy = from.to_vec();
+            Blocking::acting(&mut self.endpoint, peer, key, offset, Action::put(&copy)).await?;
+        }
+        Ok(())
+    }
+
+    /// See [`crate::Endpoint::get`]. It copies as [`put`](Self::put) does.
+    pub async fn get(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        into: &mut [u8],
+    ) -> Result<()> {
+        if self.act_at_once(peer, key, offset, Action::get(into)).await.is_none() {
+            // Owned, as in `put`.
+            let mut copy = vec![0; into.len()];
+            Blocking::acting(&mut self.endpoint, peer, key, offset, Action::get(&mut copy)).await?;
+            into.copy_from_slice(&copy);
+        }
+        Ok(())
+    }
+
+    /// See [`crate::Endpoint::atomic`]. On private memory, one whose future is dropped may take
+    /// effect, once.
+    pub async fn atomic(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op) -> Result<u64> {
+        self.act(peer, key, offset, Action::atomic(op)).await
+    }
+
+    /// Like [`atomic`](Self::atomic), on a 32-bit word.
+    pub async fn atomic32(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        op: Op<u32>,
+    ) -> Result<u32> {
+        self.act(peer, key, offset, Action::atomic(op)).await.map(|old| old as u32)
+    }
+
+    async fn act(&mut self, peer: PeerId, key: &Key, offset: usize, atomic: Action) -> Result<u64> {
+        match self.act_at_once(peer, key, offset, atomic).await {
+            Some(old) => Ok(old),
+            None => Blocking::acting(&mut self.endpoint, peer, key, offset, atomic).await,
+        }
+    }
+
+    async fn act_at_once(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+    ) -> Option<u64> {
+        // A loop that polls a word must let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        self.endpoint.get_mut().act_at_once(peer, key, offset, action)
+    }
+
+    /// See [`crate::Endpoint::expose_raw`].
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn expose_raw(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Region> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.endpoint.get_mut().expose_raw(start, len, access) }
+    }
+}
+
+super::forward! {
+    Endpoint => crate::Endpoint, |this| this.endpoint.get(), this.endpoint.get_mut();
+    shared {
+        address() -> Address;
+        peers() -> impl Iterator<Item = PeerId>;
+        peer_address(peer: PeerId) -> Result<Address>;
+        credentials(peer: PeerId) -> Result<Credentials>;
+        limits(peer: PeerId) -> Result<Limits>;
+        start_send_engine(peer: PeerId, len: usize) -> Result<EngineChoice>;
+        stats() -> Stats;
+    }
+    unique {
+        disconnect(peer: PeerId) -> Result<()>;
+        try_send(to: PeerId, payload: impl Payload) -> Result<()>;
+        try_recv() -> Result<(PeerId, Message)>;
+        progress(handler: impl FnMut(&mut Context<'_>, Event<'_>)) -> Result<usize>;
+        start_send(to: PeerId, payload: impl OwnedPayload) -> Result<OperationId>;
+        start_put(peer: PeerId, key: &Key, offset: usize, from: Vec<u8>) -> Result<OperationId>;
+        start_get(peer: PeerId, key: &Key, offset: usize, into: Vec<u8>) -> Result<OperationId>;
+        expose(memory: impl Into<Memory>, access: Access) -> Result<Region>;
+        pull_engine(peer: PeerId) -> Result<EngineChoice>;
+        waker() -> Result<Waker>;
+    }
+    waiting {}
+}
+
+impl Driver for Watched<Blocking> {
+    fn endpoint(&mut self) -> &mut Blocking {
+        self.get_mut()
+    }
+
+    async fn drive<T>(
+        &mut self,
+        timeout: Duration,
+        mut attempt: impl FnMut(&mut Blocking) -> Result<Option<T>>,
+    ) -> Result<T> {
+        // No chores between the attempt and the sleep: they may bring about what it waits for.
+        let arm = |endpoint: &mut Blocking| endpoint.arm_until(&mut Chores);
+        self.wait(timeout, arm, |endpoint| endpoint.block_on(Duration::ZERO, Chores, &mut attempt))
+            .await
+    }
+}
+
+impl TryFrom<crate::Endpoint> for Endpoint {
+    type Error = Error;
+
+    /// Hands a blocking endpoint to the present runtime.
+    fn try_from(endpoint: crate::Endpoint) -> Result<Self> {
+        let spin = endpoint.options().spin;
+        Ok(Self { endpoint: Watched::new(endpoint, spin)? })
+    }
+}
+
+impl Stream for Endpoint {
+    type Item = Result<(PeerId, Message)>;
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context<'_>,
+    ) -> Poll<Option<Self::Item>> {
+        let arm = |endpoint: &mut _| arm(endpoint, AnyMessage);
+        self.endpoint.poll(context, Deadline::Never, arm, Blocking::try_recv).map(Some)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.endpoint.get().fmt(f)
+    }
+}

@@ -1,0 +1,181 @@
+//! An async link, and how it is made.
+
+use std::fmt;
+use std::pin::Pin;
+use std::process::{Child, Command};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_core::Stream;
+use futures_sink::Sink;
+use tokio::net::UnixStream;
+
+use super::watched::Yielding;
+use super::{Receiver, Sender};
+use crate::channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
+use crate::config::Config;
+use crate::copy::EngineChoice;
+use crate::endpoint::OwnedPayload;
+use crate::error::{Error, Result};
+use crate::link::Reservation;
+use crate::sys::{Credentials, Socket, child};
+
+/// A two-way connection to one other process: the async form of [`crate::Link`].
+///
+/// It is a [`Stream`] as its [`Receiver`] is, and a [`Sink`] as its [`Sender`] is.
+pub struct Link {
+    sender: Sender,
+    receiver: Receiver,
+}
+
+impl Link {
+    /// See [`crate::Link::connect`]. If the future is dropped, the listener may still accept a
+    /// link, which then reports `PeerDied`.
+    pub async fn connect(name: &str) -> Result<Self> {
+        Self::connect_with(name, &Config::new()).await
+    }
+
+    /// See [`crate::Link::connect_timeout`].
+    pub async fn connect_timeout(name: &str, timeout: Duration) -> Result<Self> {
+        Self::connect_with(name, &Config::new().timeout(timeout)).await
+    }
+
+    /// [`connect`](Self::connect) with options.
+    pub async fn connect_with(name: &str, config: &Config) -> Result<Self> {
+        crate::Link::connecting::<Yielding>(name, config).await?.try_into()
+    }
+
+    /// Two ends of one link, for tasks and tests.
+    pub fn pair() -> Result<(Self, Self)> {
+        Self::pair_with(&Config::new())
+    }
+
+    /// [`pair`](Self::pair) with options, for both ends.
+    pub fn pair_with(config: &Config) -> Result<(Self, Self)> {
+        let (one, other) = crate::Link::pair_with(config)?;
+        Ok((one.try_into()?, other.try_into()?))
+    }
+
+    /// See [`crate::Link::spawn`]. If the future is dropped, the child is killed and reaped.
+    pub async fn spawn(command: Command) -> Result<(Self, Child)> {
+        Self::spawn_with(command, &Config::new()).await
+    }
+
+    /// [`spawn`](Self::spawn) with options, for this side.
+    pub async fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
+        crate::Link::spawning::<Yielding, _>(command, config, Self::try_from).await
+    }
+
+    /// See [`crate::Link::from_parent`]. There is one attempt: dropping the future ends it.
+    pub async fn from_parent() -> Result<Self> {
+        Self::from_parent_with(&Config::new()).await
+    }
+
+    /// [`from_parent`](Self::from_parent) with options.
+    pub async fn from_parent_with(config: &Config) -> Result<Self> {
+        crate::Link::meeting::<Yielding>(child::inherited, config).await?.try_into()
+    }
+
+    /// See [`crate::Link::from_socket`].
+    pub async fn from_socket(socket: UnixStream) -> Result<Self> {
+        Self::from_socket_with(socket, &Config::new()).await
+    }
+
+    /// [`from_socket`](Self::from_socket) with options.
+    pub async fn from_socket_with(socket: UnixStream, config: &Config) -> Result<Self> {
+        let socket = socket.into_std().map_err(|cause| Error::os("adopt the socket", cause))?;
+        let adopt = || Socket::from_user(socket.into());
+        crate::Link::meeting::<Yielding>(adopt, config).await?.try_into()
+    }
+
+    /// The two directions, each of which can go to a task of its own and be dropped on its own.
+    pub fn split(self) -> (Sender, Receiver) {
+        (self.sender, self.receiver)
+    }
+
+    /// The two directions, borrowed.
+    pub fn halves(&mut self) -> (&mut Sender, &mut Receiver) {
+        (&mut self.sender, &mut self.receiver)
+    }
+
+    /// The counters of both directions.
+    pub fn stats(&self) -> Stats {
+        self.sender.stats().plus(self.receiver.stats())
+    }
+}
+
+super::forward! {
+    Link => Sender, |this| this.sender, this.sender;
+    shared {
+        limits() -> Limits;
+        credentials() -> Credentials;
+    }
+    unique {
+        try_send(payload: impl Payload) -> Result<()>;
+    }
+    waiting {
+        send(payload: impl Payload) -> Result<()>;
+        send_timeout(payload: impl Payload, timeout: Duration) -> Result<()>;
+        reserve(len: usize) -> Result<Reservation<'_>>;
+    }
+}
+
+super::forward! {
+    Link => Receiver, |this| this.receiver, this.receiver;
+    shared {}
+    unique {
+        try_recv() -> Result<Message>;
+        pull_engine() -> Result<EngineChoice>;
+    }
+    waiting {
+        recv() -> Result<Message>;
+        recv_timeout(timeout: Duration) -> Result<Message>;
+        recv_into(buffer: &mut [u8]) -> Result<usize>;
+        recv_with<R>(read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R>;
+        peek() -> Result<Preview>;
+    }
+}
+
+impl TryFrom<crate::Link> for Link {
+    type Error = Error;
+
+    /// Hands a blocking link to the present runtime.
+    fn try_from(link: crate::Link) -> Result<Self> {
+        let (sender, receiver) = link.split();
+        Ok(Self { sender: sender.try_into()?, receiver: receiver.try_into()? })
+    }
+}
+
+impl Stream for Link {
+    type Item = Result<Message>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        Pin::new(&mut self.receiver).poll_next(context)
+    }
+}
+
+impl<P: OwnedPayload> Sink<P> for Link {
+    type Error = Error;
+
+    fn poll_ready(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        Sink::<P>::poll_ready(Pin::new(&mut self.sender), context)
+    }
+
+    fn start_send(mut self: Pin<&mut Self>, item: P) -> Result<()> {
+        Pin::new(&mut self.sender).start_send(item)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        Sink::<P>::poll_flush(Pin::new(&mut self.sender), context)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        Sink::<P>::poll_close(Pin::new(&mut self.sender), context)
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").field("peer", &self.credentials()).finish_non_exhaustive()
+    }
+}

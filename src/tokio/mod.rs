@@ -1,0 +1,70 @@
+//! Links, listeners, endpoints and byte streams for tokio. This needs the feature `tokio`.
+//!
+//! The types and calls have the names of the blocking ones, and either kind can be the other's
+//! peer. They start no thread. They need a runtime with I/O and time enabled, as `#[tokio::main]`
+//! makes it, and like tokio's own sockets they panic when they are made outside one.
+//!
+//! Every future is cancel-safe: a dropped send has sent nothing, and a dropped receive or accept
+//! has taken nothing. So they can be used in `select!`.
+//!
+//! ```
+//! use fastbox::tokio::{Link, Listener};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> fastbox::Result<()> {
+//! let name = format!("async-greeter-{}", std::process::id());
+//! let listener = Listener::bind(&name)?;
+//! let (mut client, mut server) = tokio::try_join!(Link::connect(&name), listener.accept())?;
+//! client.send("hello").await?;
+//! assert_eq!(&*server.recv().await?, b"hello");
+//! # Ok(()) }
+//! ```
+
+mod byte_stream;
+mod endpoint;
+mod linger;
+mod link;
+mod listener;
+mod receiver;
+mod sender;
+mod watched;
+
+pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
+pub use endpoint::Endpoint;
+pub use link::Link;
+pub use listener::Listener;
+pub use receiver::Receiver;
+pub use sender::Sender;
+
+/// Gives a type the methods of `$source`, which `$shared` and `$unique` lead to.
+macro_rules! forward {
+    ($type:ty => $source:path, |$this:ident| $shared:expr, $unique:expr;
+     shared { $($look:ident($($a:ident: $at:ty),*) -> $seen:ty;)* }
+     unique { $($name:ident$(<$generic:ident>)?($($b:ident: $bt:ty),*) -> $result:ty;)* }
+     waiting { $($wait:ident$(<$other:ident>)?($($c:ident: $ct:ty),*) -> $awaited:ty;)* }) => {
+        impl $type {
+            $(
+                #[doc = concat!("See [`", stringify!($source), "::", stringify!($look), "`].")]
+                pub fn $look(&self, $($a: $at),*) -> $seen {
+                    let $this = self;
+                    $shared.$look($($a),*)
+                }
+            )*
+            $(
+                #[doc = concat!("See [`", stringify!($source), "::", stringify!($name), "`].")]
+                #[inline]
+                pub fn $name$(<$generic>)?(&mut self, $($b: $bt),*) -> $result {
+                    let $this = self;
+                    $unique.$name($($b),*)
+                }
+            )*
+            $(
+                #[doc = concat!("See [`", stringify!($source), "::", stringify!($wait), "`].")]
+                pub async fn $wait$(<$other>)?(&mut self, $($c: $ct),*) -> $awaited {
+                    let $this = self;
+                    $unique.$wait($($c),*).await
+                }
+            )*
+        }
+    };
+}
+use forward;

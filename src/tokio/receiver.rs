@@ -1,0 +1,121 @@
+//! The receiving half of an async link.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_core::Stream;
+
+use super::watched::Watched;
+use crate::channel::{Message, MessageRef, Preview, Stats};
+use crate::copy::EngineChoice;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Credentials, Deadline};
+
+/// The receiving half of a [`Link`](super::Link). Dropping it closes this direction.
+///
+/// As a [`Stream`] it ends when the peer has closed. A death is its last item, as an error.
+pub struct Receiver {
+    half: Watched<crate::Receiver>,
+    has_reported_end: bool,
+}
+
+impl Receiver {
+    /// Waits for the next message. What has arrived of a long one stays if the future is dropped.
+    pub async fn recv(&mut self) -> Result<Message> {
+        self.recv_timeout(Duration::MAX).await
+    }
+
+    /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
+    pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<Message> {
+        self.half.wait(timeout, crate::Receiver::arm_until, crate::Receiver::try_recv).await
+    }
+
+    /// Waits for the next message, copies it to the start of `buffer` and returns its length. If
+    /// `buffer` is too small, the message stays, and [`Error::needed`] gives its length.
+    pub async fn recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.wait(|half| half.recv_into_timeout(buffer, Duration::ZERO)).await
+    }
+
+    /// Waits for the next message, and lets `read` see it where it arrived.
+    pub async fn recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
+        let mut read = Some(read);
+        self.wait(|half| {
+            half.recv_with_timeout(Duration::ZERO, |message| {
+                read.take().expect("the first message ends the wait")(message)
+            })
+        })
+        .await
+    }
+
+    /// Waits until the next message has begun to arrive, and leaves it there.
+    pub async fn peek(&mut self) -> Result<Preview> {
+        self.wait(|half| half.peek_timeout(Duration::ZERO)).await
+    }
+
+    async fn wait<R>(
+        &mut self,
+        attempt: impl FnMut(&mut crate::Receiver) -> Result<R>,
+    ) -> Result<R> {
+        self.half.wait(Duration::MAX, crate::Receiver::arm_until, attempt).await
+    }
+
+    #[inline]
+    pub(super) fn poll<R>(
+        &mut self,
+        context: &mut Context<'_>,
+        attempt: impl FnMut(&mut crate::Receiver) -> Result<R>,
+    ) -> Poll<Result<R>> {
+        self.half.poll(context, Deadline::Never, crate::Receiver::arm_until, attempt)
+    }
+
+    /// Takes it out of the runtime.
+    pub fn into_blocking(self) -> crate::Receiver {
+        self.half.into_inner()
+    }
+}
+
+super::forward! {
+    Receiver => crate::Receiver, |this| this.half.get(), this.half.get_mut();
+    shared {
+        credentials() -> Credentials;
+        stats() -> Stats;
+    }
+    unique {
+        try_recv() -> Result<Message>;
+        pull_engine() -> Result<EngineChoice>;
+    }
+    waiting {}
+}
+
+impl TryFrom<crate::Receiver> for Receiver {
+    type Error = Error;
+
+    /// Hands a blocking receiver to the present runtime.
+    fn try_from(half: crate::Receiver) -> Result<Self> {
+        let spin = half.longest_spin();
+        Ok(Self { half: Watched::new(half, spin)?, has_reported_end: false })
+    }
+}
+
+impl Stream for Receiver {
+    type Item = Result<Message>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.has_reported_end {
+            return Poll::Ready(None);
+        }
+        self.poll(context, crate::Receiver::try_recv).map(|received| {
+            self.has_reported_end = received.is_err() && self.half.get().has_ended();
+            Some(received)
+                .filter(|item| !matches!(item, Err(end) if end.kind() == ErrorKind::Closed))
+        })
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.half.get().fmt(f)
+    }
+}
