@@ -16,6 +16,9 @@ mod queue;
 mod sys;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub mod tokio;
+mod trace;
+#[cfg(all(feature = "serde", not(fastbox_loom)))]
+pub mod typed;
 mod wire;
 
 pub use byte_stream::{ByteReader, ByteStream, ByteWriter};

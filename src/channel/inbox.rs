@@ -179,6 +179,7 @@ impl Inbox {
     /// Closes the channel, which reports `end` from now on.
     pub(crate) fn finish(&mut self, end: Error) -> Error {
         if self.end.is_none() {
+            crate::trace::ended("receiving", self.remote.pid(), &end);
             self.assembly = None;
             self.queue.close();
             self.borrowing.close(&mut self.mailbox);

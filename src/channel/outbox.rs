@@ -40,6 +40,8 @@ pub(crate) struct Outbox {
     /// The last send waits for room in the socket, which no event announces.
     pub(super) must_retry: bool,
     pub(super) has_hung_up: bool,
+    /// For traces.
+    pub(crate) peer_pid: Option<u32>,
     /// Why nothing more can be sent.
     end: Option<Error>,
 }
@@ -62,6 +64,7 @@ impl Outbox {
             stalled_at: None,
             must_retry: false,
             has_hung_up: false,
+            peer_pid: None,
             end: None,
             queue,
         }
@@ -156,6 +159,7 @@ impl Outbox {
     #[cold]
     pub(crate) fn finish(&mut self, end: Error) -> Error {
         if self.end.is_none() {
+            crate::trace::ended("sending", self.peer_pid, &end);
             self.watch.trip();
             self.queue.close();
             // The bytes of a rendezvous may be freed next.

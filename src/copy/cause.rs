@@ -19,7 +19,7 @@ macro_rules! causes {
                 }
             }
 
-            pub(super) fn text(self) -> &'static str {
+            pub(crate) fn text(self) -> &'static str {
                 match self {
                     $(Self::$name => $text,)+
                 }

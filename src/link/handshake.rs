@@ -270,8 +270,9 @@ impl Connection {
         let consumer = Consumer::new(self.incoming.clone(), &self.peer_layout.messages, budget);
         let remote = RemoteMemory::new(self.credentials.pid, self.hello.identity, options.engine)
             .owned_by(self.credentials.uid);
-        let outbox =
+        let mut outbox =
             Outbox::new(producer, self.hello.max_message.min(isize::MAX as usize), options);
+        outbox.peer_pid = self.credentials.pid;
         let mut inbox = Inbox::new(consumer, remote, options);
         if let Some(forced) = options.engine.filter(|&engine| engine != Engine::Plain) {
             let verdicts = inbox.probe();
@@ -283,6 +284,13 @@ impl Connection {
                 return Err(verdicts.unavailable(forced));
             }
         }
+        crate::trace::trace!(
+            INFO,
+            "connected",
+            pid = self.credentials.pid,
+            uid = self.credentials.uid,
+            endpoint = self.hello.role == Role::Endpoint
+        );
         Ok((outbox, inbox))
     }
 }

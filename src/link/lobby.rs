@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::handshake::{Connection, Greeting, Host, Offer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Deadline, ListeningSocket, Poller, Ready, Sent, Socket};
+use crate::trace::trace;
 use crate::wire::hello::Verdict;
 
 /// Past this many silent callers, the one that has been silent the longest is sent away.
@@ -46,6 +47,7 @@ impl Lobby {
         let door = ListeningSocket::bind(name, host.options.users.include_others())?;
         self.poller.add(door.descriptor(), DOOR)?;
         self.doors.push(door);
+        trace!(DEBUG, "listening", name = name);
         Ok(())
     }
 
@@ -148,6 +150,7 @@ fn turn_away(socket: &Socket, host: &Host, error: Error) -> Result<()> {
         ErrorKind::VersionMismatch | ErrorKind::InvalidInput => Verdict::Mismatch,
         _ => Verdict::Exhausted,
     };
+    trace!(WARN, "caller refused", cause = error.to_string());
     host.refuse(socket, verdict);
     Err(error)
 }

@@ -11,6 +11,7 @@ use super::cache::{CacheOptions, Registrar, RegistrationCache, Rights};
 use crate::config::Engine;
 use crate::copy::xpmem::Permit;
 use crate::copy::{Cause, Local, SINGLE_COPY, Verdict, Verdicts, cma, guard};
+use crate::trace::trace;
 
 /// XPMEM attaches aligned windows of this size. They cost only address space until touched, and
 /// one serves all buffers in it: it follows the owner's addresses through `munmap` and `mmap`.
@@ -71,6 +72,10 @@ impl RemoteMemory {
     pub(crate) fn probe(&mut self) -> Verdicts {
         SINGLE_COPY.into_iter().any(|engine| self.works(engine));
         self.verdicts
+    }
+
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.pid.map(i32::cast_unsigned)
     }
 
     pub(crate) fn verdicts(&self) -> Verdicts {
@@ -154,6 +159,25 @@ impl RemoteMemory {
     fn record(&mut self, engine: Engine, outcome: Result<(), Cause>) {
         if engine == Engine::Xpmem && outcome.is_err() {
             self.attachments = None;
+        }
+        let (pid, name) = (self.pid(), || engine.to_string());
+        match (self.verdicts.of(engine), outcome) {
+            (Verdict::Works, Ok(())) => {}
+            (_, Ok(())) => trace!(INFO, "engine chosen", pid = pid, engine = name()),
+            (Verdict::Works, Err(cause)) => trace!(
+                WARN,
+                "engine failed, falling back",
+                pid = pid,
+                engine = name(),
+                cause = cause.text()
+            ),
+            (_, Err(cause)) => trace!(
+                INFO,
+                "engine not available",
+                pid = pid,
+                engine = name(),
+                cause = cause.text()
+            ),
         }
         self.verdicts.set(engine, outcome.map_or_else(Verdict::Refused, |()| Verdict::Works));
     }

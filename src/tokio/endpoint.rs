@@ -236,6 +236,8 @@ super::forward! {
         start_send(to: PeerId, payload: impl OwnedPayload) -> Result<OperationId>;
         start_put(peer: PeerId, key: &Key, offset: usize, from: Vec<u8>) -> Result<OperationId>;
         start_get(peer: PeerId, key: &Key, offset: usize, into: Vec<u8>) -> Result<OperationId>;
+        start_atomic(peer: PeerId, key: &Key, offset: usize, op: Op) -> Result<OperationId>;
+        start_atomic32(peer: PeerId, key: &Key, offset: usize, op: Op<u32>) -> Result<OperationId>;
         expose(memory: impl Into<Memory>, access: Access) -> Result<Region>;
         pull_engine(peer: PeerId) -> Result<EngineChoice>;
         waker() -> Result<Waker>;

@@ -54,7 +54,15 @@ pub(crate) fn map_new_file(
     check_huge_pages(pages)?;
     match pages {
         HugePages::Never => map(None),
-        HugePages::Prefer(size) => map(Some(size)).or_else(|_: Error| map(None)),
+        HugePages::Prefer(size) => map(Some(size)).or_else(|cause: Error| {
+            crate::trace::trace!(
+                WARN,
+                "no huge pages, falling back",
+                size = size,
+                cause = cause.to_string()
+            );
+            map(None)
+        }),
         HugePages::Require(size) => map(Some(size)).map_err(|cause| {
             Error::new(
                 ErrorKind::Unavailable,

@@ -1,0 +1,111 @@
+//! Decoding values, where they arrived.
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Receives values of type `T`. Dropping it closes the channel.
+///
+/// As an [`Iterator`] it waits for each value, and ends when the sender has closed. A message that
+/// does not decode is an error among the items, and the sender's death is one that comes last.
+pub struct Receiver<T> {
+    half: crate::Receiver,
+    has_reported_end: bool,
+    values: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned> Receiver<T> {
+    /// Waits for the next value.
+    pub fn recv(&mut self) -> Result<T> {
+        self.recv_timeout(Duration::MAX)
+    }
+
+    /// The next value, or `WouldBlock` if it is not there yet.
+    pub fn try_recv(&mut self) -> Result<T> {
+        self.recv_timeout(Duration::ZERO)
+    }
+
+    /// Waits for the next value, but no longer than `timeout`.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T> {
+        self.half.recv_with_timeout(timeout, |message| decode(&message))?
+    }
+
+    /// Iterates over the values that are there already.
+    pub fn try_iter(&mut self) -> impl Iterator<Item = Result<T>> {
+        std::iter::from_fn(|| self.item(Duration::ZERO))
+    }
+
+    fn item(&mut self, timeout: Duration) -> Option<Result<T>> {
+        if self.has_reported_end {
+            return None;
+        }
+        let received = self.recv_timeout(timeout);
+        self.has_reported_end = received.is_err() && self.half.has_ended();
+        match received.as_ref().map_err(Error::kind) {
+            Err(ErrorKind::Closed | ErrorKind::WouldBlock) => None,
+            _ => Some(received),
+        }
+    }
+}
+
+impl<T> Receiver<T> {
+    /// See [`crate::Receiver::arm`].
+    pub fn arm(&mut self) -> bool {
+        self.half.arm()
+    }
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let cause = match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => return Ok(value),
+        Ok((_, rest)) => format!("{} bytes are left over", rest.len()),
+        Err(cause) => cause.to_string(),
+    };
+    Err(Error::new(
+        ErrorKind::Corrupt,
+        format_args!(
+            "a message of {} bytes is not a {} ({cause}); it has been dropped and the channel goes \
+             on, but make sure that both sides use the same type",
+            bytes.len(),
+            type_name::<T>()
+        ),
+    ))
+}
+
+impl<T: DeserializeOwned> Iterator for Receiver<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Result<T>> {
+        self.item(Duration::MAX)
+    }
+}
+
+impl<T> From<crate::Receiver> for Receiver<T> {
+    fn from(half: crate::Receiver) -> Self {
+        Self { half, has_reported_end: false, values: PhantomData }
+    }
+}
+
+impl<T> std::os::fd::AsFd for Receiver<T> {
+    /// For `poll` or `epoll`: wait until it is readable, but only after `arm` said so.
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.half.as_fd()
+    }
+}
+
+impl<T> std::os::fd::AsRawFd for Receiver<T> {
+    fn as_raw_fd(&self) -> std::os::fd::RawFd {
+        self.half.as_raw_fd()
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("of", &type_name::<T>()).finish_non_exhaustive()
+    }
+}
