@@ -63,6 +63,14 @@ impl Mailbox {
         Ok(())
     }
 
+    /// Follows a drain before a sleep in the caller's own poller. A bell and the hang-up behind it
+    /// may have been one edge, and no other will come.
+    pub(crate) fn look_behind_bells(&mut self) {
+        if std::mem::take(&mut self.has_news) {
+            self.has_hung_up |= self.socket.has_hung_up();
+        }
+    }
+
     /// Descriptors belong to the last notice of a read.
     fn sort(&mut self, bytes: &[u8], mut descriptors: Vec<Descriptor>) -> Result<()> {
         let (notices, []) = bytes.as_chunks() else {

@@ -221,7 +221,9 @@ impl Receiver {
         if self.inbox.birth.is_forked() {
             return Deadline::Now;
         }
-        match self.inbox.drain() {
+        let drained = self.inbox.drain();
+        self.inbox.mailbox.look_behind_bells();
+        match drained {
             Ok(()) if self.inbox.arm() => Deadline::Never,
             Err(_) if !self.inbox.has_ended() => Deadline::Never.or_retry(),
             _ => Deadline::Now,

@@ -154,6 +154,11 @@ impl Sender {
     pub(crate) fn arm_until(&mut self) -> Deadline {
         let half = &mut self.half;
         if half.outbox.birth.is_forked() || half.drain().is_err() {
+            return Deadline::Now;
+        }
+        half.mailbox.look_behind_bells();
+        if half.mailbox.has_hung_up {
+            half.outbox.hang_up();
             Deadline::Now
         } else if half.outbox.must_retry() {
             Deadline::Never.or_retry()
