@@ -12,6 +12,8 @@ mod error;
 mod id;
 mod link;
 mod memory;
+#[cfg(fastbox_loom)]
+pub mod model;
 mod queue;
 mod sys;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]

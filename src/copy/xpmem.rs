@@ -4,10 +4,14 @@ use std::io;
 use std::ops::Range;
 
 use super::Cause;
+use crate::sys::MODEL;
 use crate::sys::process::Birth;
 
 /// Offers all of this process's memory to processes of the same user.
 pub(super) fn offer_address_space() -> io::Result<u64> {
+    if MODEL {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
     xpmem_sys::make(0, xpmem_sys::MAXADDR_SIZE, 0o600).map(|segment| segment as u64)
 }
 
@@ -19,6 +23,9 @@ pub(crate) struct Permit {
 
 impl Permit {
     pub(crate) fn get(segment: u64) -> Result<Self, Cause> {
+        if MODEL {
+            return Err(Cause::NoDevice);
+        }
         xpmem_sys::open().map_err(|error| match error.raw_os_error().unwrap_or(0) {
             libc::ENOENT | libc::ENODEV | libc::ENXIO => Cause::NoDevice,
             libc::EACCES | libc::EPERM => Cause::DeviceDenied,

@@ -287,6 +287,13 @@ macro_rules! pollable {
             }
         }
 
+        #[cfg(fastbox_loom)]
+        impl $crate::sys::Sealed for $type {
+            fn source(&self) -> $crate::sys::Source {
+                self.descriptor().source()
+            }
+        }
+
         impl $type {
             pub(crate) fn descriptor(&self) -> &$crate::sys::Descriptor {
                 let $this = self;

@@ -61,6 +61,9 @@ pub(crate) struct Ready {
     pub(crate) has_hung_up: bool,
 }
 
+/// How soon to look again at a condition that has no event to wait for.
+pub(super) const RETRY: Duration = Duration::from_millis(2);
+
 /// When a wait ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Deadline {
@@ -110,7 +113,7 @@ impl Deadline {
 
     /// This deadline, cut short for a condition that has no event to wait for.
     pub(crate) fn or_retry(self) -> Self {
-        self.min(Self::after(Duration::from_millis(2)))
+        self.min(Self::after(RETRY))
     }
 }
 
@@ -132,17 +135,4 @@ impl Volatile {
     pub(crate) fn at(self, offset: usize) -> *mut u8 {
         self.0.wrapping_add(offset)
     }
-}
-
-/// A copy that the compiler cannot see through, so that it assumes nothing about either side.
-///
-/// # Safety
-/// `from` is readable and `to` is writable for `len` bytes. They may overlap.
-#[inline(always)]
-pub(crate) unsafe fn copy_opaque(from: *const u8, to: *mut u8, len: usize) {
-    use libc::c_void;
-    static MOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
-        libc::memmove;
-    // SAFETY: the caller's contract. The volatile read hides which function this calls.
-    unsafe { (&raw const MOVE).read_volatile()(to.cast(), from.cast(), len) };
 }

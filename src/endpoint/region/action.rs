@@ -1,9 +1,9 @@
 //! A put, a get or an atomic: its checks, and its effect on memory that is at hand.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-
 use super::Access;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::region::{AtomicU32, AtomicU64};
+use crate::sys::sync::Ordering;
 use crate::sys::{Volatile, copy_opaque};
 
 /// An atomic operation on a word of 64 bits, or of 32 as `Op<u32>`. All are sequentially

@@ -1,6 +1,6 @@
 //! The owner's side: which regions there are, and who may be inside them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::action::Action;
@@ -35,7 +35,7 @@ struct State {
     free: Vec<usize>,
     last_generation: u64,
     /// Each peer, by a number of its own.
-    accessors: HashMap<u64, Wires>,
+    accessors: BTreeMap<u64, Wires>,
     last_accessor: u64,
     /// Those that were inside when the owner closed on them.
     dismissed: Vec<Wires>,

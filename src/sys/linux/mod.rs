@@ -9,12 +9,14 @@ mod listener;
 mod memory;
 mod poller;
 pub(crate) mod process;
+pub(crate) mod region;
 mod socket;
 
 pub(crate) use descriptor::Descriptor;
 pub(crate) use listener::{ListeningSocket, dial};
 pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size};
 pub(crate) use poller::Poller;
+pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
 
 /// Whether this is the model, in which nothing spins and no timer runs.

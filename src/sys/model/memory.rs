@@ -1,55 +1,56 @@
 //! Shared memory in the model.
 //!
-//! Each word is a loom atomic for loads and stores, and a loom cell for payloads, so that loom sees
-//! a slot that is released before it is read. A payload also overwrites the atomic, so that old
-//! payload can pass for a header here too.
+//! Each word that is touched has a loom atomic. A payload reads and writes it without
+//! synchronisation, so loom reports every race that involves one, and old payload can pass for a
+//! header here too. The payload's own bytes lie beside the atomics.
 
 use std::cell::UnsafeCell;
 use std::ffi::CStr;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use loom::sync::atomic::{AtomicU64, Ordering};
 
 use super::Descriptor;
+use super::weaken::weakened;
+use super::world::{self, OutOfWords};
 use crate::error::{Error, Result};
 
-struct Word {
-    atomic: UnsafeCell<AtomicU64>,
-    cell: loom::cell::UnsafeCell<()>,
-}
+const LARGEST: usize = 1 << 20;
 
 #[repr(align(64))]
-struct Line(#[allow(dead_code)] UnsafeCell<[u8; 64]>);
+struct Line(#[allow(dead_code, reason = "reached by pointer")] UnsafeCell<[u8; 64]>);
 
 pub(crate) struct Memory {
-    words: Vec<Word>,
+    words: Vec<OnceLock<UnsafeCell<AtomicU64>>>,
     bytes: Vec<Line>,
 }
 
 // SAFETY: loom runs one thread at a time, and reports accesses that would race.
 unsafe impl Sync for Memory {}
-// SAFETY: as for `Sync`.
-unsafe impl Send for Memory {}
 
 pub(crate) struct SharedFile(Descriptor);
 
 impl SharedFile {
-    pub(crate) fn create(_: &CStr, len: usize, huge_page: Option<usize>) -> Result<Self> {
-        if huge_page.is_some() || len > 1 << 16 {
-            return Err(Error::invalid("the model has only small memories; use smaller sizes"));
+    pub(crate) fn create(name: &CStr, len: usize, huge_page: Option<usize>) -> Result<Self> {
+        if huge_page.is_some() || len > LARGEST {
+            return Err(Error::invalid(
+                "the model has no huge pages and no memory over 1 MiB; use smaller sizes",
+            ));
         }
-        let word =
-            |_| Word { atomic: AtomicU64::new(0).into(), cell: loom::cell::UnsafeCell::new(()) };
+        let words = (0..len / 8).map(|_| OnceLock::new()).collect();
         let bytes = (0..len / 64).map(|_| Line([0; 64].into())).collect();
-        Ok(Self(Descriptor::Memory(Arc::new(Memory {
-            words: (0..len / 8).map(word).collect(),
-            bytes,
-        }))))
+        let file = Self(Descriptor::Memory(Arc::new(Memory { words, bytes })));
+        if name == c"fastbox-region" {
+            let region = file.map_writable()?;
+            world::with(|world| world.regions.push(region));
+        }
+        Ok(file)
     }
 
-    pub(crate) fn map_from_peer(descriptor: &Descriptor, _is_writable: bool) -> Result<Mapping> {
+    pub(crate) fn map_from_peer(descriptor: &Descriptor, is_writable: bool) -> Result<Mapping> {
         match descriptor {
-            Descriptor::Memory(memory) => Ok(Mapping(memory.clone())),
+            Descriptor::Memory(memory) => Ok(Mapping { memory: memory.clone(), is_writable }),
             _ => Err(Error::corrupt("memory that is empty or not sealed")),
         }
     }
@@ -64,68 +65,142 @@ impl SharedFile {
 }
 
 #[derive(Clone)]
-pub(crate) struct Mapping(Arc<Memory>);
+pub(crate) struct Mapping {
+    memory: Arc<Memory>,
+    is_writable: bool,
+}
+
+fn words_of(offset: usize, len: usize) -> Range<usize> {
+    if len == 0 { 0..0 } else { offset / 8..(offset + len).div_ceil(8) }
+}
+
+/// Loom dates an unsynchronised access like the operation before it. So without this, a slot that
+/// is released before it is read would pass.
+fn tick() {
+    world::with(|world| world.tick.clone()).with(|_| ());
+}
 
 impl Mapping {
     pub(crate) fn len(&self) -> usize {
-        self.0.words.len() * 8
+        self.memory.words.len() * 8
     }
 
     pub(crate) fn at(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(offset + len <= self.len());
-        self.0.bytes.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
+        self.memory.bytes.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
     }
 
-    fn words(&self, offset: usize, len: usize) -> &[Word] {
-        if len == 0 { &[] } else { &self.0.words[offset / 8..(offset + len).div_ceil(8)] }
+    fn word(&self, index: usize) -> *mut AtomicU64 {
+        let spare = || match world::with(|world| world.spare_words.pop()) {
+            Some(word) => UnsafeCell::new(word),
+            None => std::panic::resume_unwind(Box::new(OutOfWords)),
+        };
+        self.memory.words[index].get_or_init(spare).get()
     }
 
-    fn atomic(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the only exclusive borrow, in `overwrite`, ends before loom switches threads.
-        unsafe { &*self.0.words[offset / 8].atomic.get() }
+    pub(super) fn atomic(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8));
+        // SAFETY: the one exclusive borrow, in `overwrite`, ends before loom switches threads.
+        unsafe { &*self.word(offset / 8) }
     }
 
-    pub(crate) fn load(&self, offset: usize) -> u64 {
-        self.atomic(offset).load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
-        self.0.words[offset / 8].cell.with_mut(|_| ());
-        self.atomic(offset).store(value, ordering);
-    }
-
-    /// Marks a range as written, by what reads as `value` where it is taken for a header.
-    fn overwrite(&self, offset: usize, len: usize, value: u64) {
-        for word in self.words(offset, len) {
-            word.cell.with_mut(|_| ());
-            // SAFETY: loom switches threads only inside its own calls, and this one does not.
-            unsafe { (*word.atomic.get()).with_mut(|word| *word = value) };
+    /// Returns whether the write is to be made.
+    fn begin_write(&self) -> bool {
+        assert!(self.is_writable, "a write to a read-only mapping");
+        !world::is_unwinding() && {
+            world::step();
+            true
         }
     }
 
+    #[track_caller]
+    pub(crate) fn load(&self, offset: usize) -> u64 {
+        if world::is_unwinding() { 0 } else { self.atomic(offset).load(Ordering::Relaxed) }
+    }
+
+    #[track_caller]
+    pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
+        if self.begin_write() {
+            self.atomic(offset).store(value, weakened(ordering));
+            // SAFETY: the word is aligned and in bounds, and no other thread runs.
+            unsafe { self.at(offset, 8).cast::<u64>().write(value) };
+        }
+    }
+
+    /// An atomic read, change and write. Returns the old value.
+    pub(super) fn update(
+        &self,
+        offset: usize,
+        ordering: Ordering,
+        change: impl Fn(u64) -> u64,
+    ) -> u64 {
+        let word = self.at(offset, 8).cast::<u64>();
+        // SAFETY: the word is aligned and in bounds, and no other thread runs.
+        let mut old = unsafe { word.read() };
+        if self.begin_write() {
+            // Starting from the latest value spares loom the stale ones, which would only fail.
+            let atomic = self.atomic(offset);
+            while let Err(found) =
+                atomic.compare_exchange(old, change(old), ordering, Ordering::Relaxed)
+            {
+                old = found;
+            }
+            // SAFETY: as above.
+            unsafe { word.write(change(old)) };
+        }
+        old
+    }
+
+    /// Marks words as written, by what reads as `value` where it is taken for a header.
+    #[track_caller]
+    fn overwrite(&self, words: impl Iterator<Item = usize>, value: u64) {
+        tick();
+        for index in words {
+            // SAFETY: loom switches threads only inside its own calls, and this one does not.
+            unsafe { (*self.word(index)).with_mut(|word| *word = value) };
+        }
+    }
+
+    #[track_caller]
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the caller's contract.
         unsafe { self.slice_mut(offset, bytes.len()) }.copy_from_slice(bytes);
     }
 
+    #[track_caller]
     pub(crate) unsafe fn slice(&self, offset: usize, len: usize) -> &[u8] {
-        self.words(offset, len).iter().for_each(|word| word.cell.with(|_| ()));
-        // SAFETY: the caller's contract, which the cells check.
+        if !world::is_unwinding() {
+            tick();
+            for index in words_of(offset, len) {
+                // SAFETY: loom checks that no write races with this.
+                unsafe { self.atomic(index * 8).unsync_load() };
+            }
+        }
+        // SAFETY: the caller's contract, which loom checks.
         unsafe { std::slice::from_raw_parts(self.at(offset, len), len) }
     }
 
     #[allow(clippy::mut_from_ref)]
+    #[track_caller]
     pub(crate) unsafe fn slice_mut(&self, offset: usize, len: usize) -> &mut [u8] {
-        self.overwrite(offset, len, u64::MAX);
-        // SAFETY: the caller's contract, which the cells check.
+        if len > 0 && self.begin_write() {
+            self.overwrite(words_of(offset, len), u64::MAX);
+        }
+        // SAFETY: the caller's contract, which loom checks.
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
 
+    #[track_caller]
     pub(crate) unsafe fn discard(&self, offset: usize, len: usize) {
-        // SAFETY: the caller's contract.
-        unsafe { self.slice_mut(offset, len) }.fill(0);
-        self.overwrite(offset, len, 0);
+        let page = super::page_size();
+        let (start, end) = (offset.next_multiple_of(page), (offset + len) / page * page);
+        if start < end && self.begin_write() {
+            let is_touched = |&index: &usize| self.memory.words[index].get().is_some();
+            self.overwrite(words_of(start, end - start).filter(is_touched), 0);
+            // SAFETY: the caller's contract, which loom has just checked.
+            unsafe { self.at(start, end - start).write_bytes(0, end - start) };
+        }
     }
 }

@@ -1,13 +1,42 @@
 //! A model of the machine for loom. A thread stands for a process.
+//!
+//! The kernel's state is plain data, since loom runs one thread at a time. Each system call begins
+//! with one operation on a loom atomic that stands for the object: there loom may switch threads,
+//! and from it loom learns which calls conflict. Its ordering is the least that Linux gives, so a
+//! write orders what came before it for its reader, a hang-up for whoever sees it, and nothing else
+//! does. Loom's mutexes would order every call after the last, and hide a missing fence.
+//!
+//! While a thread unwinds, after a kill or a failure, nothing here calls loom or has an effect.
 
+mod checker;
 pub(crate) mod cma;
+mod listener;
 mod memory;
+mod poller;
+pub(crate) mod region;
 mod socket;
+mod stack;
+pub(crate) mod sync;
+mod thread;
+mod weaken;
+mod world;
 
+pub(crate) use listener::{ListeningSocket, dial};
 pub(crate) use memory::{Mapping, SharedFile};
-pub(crate) use socket::{Descriptor, ListeningSocket, Poller, Socket, dial};
+pub(crate) use poller::Poller;
+pub(crate) use region::copy_opaque;
+pub(crate) use socket::{Descriptor, Socket};
 
-/// Whether this is the model, in which nothing spins and no timer runs.
+/// What `fastbox::model` shows.
+pub(crate) mod public {
+    pub use super::checker::{Checker, advance_clock, unexplored};
+    pub use super::cma::{Private, forbid_cma};
+    pub use super::poller::{Epoll, Pollable, wait_readable};
+    pub use super::thread::{Process, spawn, spawn_mortal};
+}
+pub(crate) use poller::{Sealed, Source};
+
+/// Whether this is the model, in which nothing spins and sizes are small.
 pub(crate) const MODEL: bool = true;
 
 pub(crate) fn page_size() -> usize {
@@ -18,9 +47,9 @@ pub(crate) fn huge_page_sizes() -> Vec<usize> {
     Vec::new()
 }
 
-pub(crate) mod sync {
-    pub(crate) use loom::sync::atomic::{AtomicUsize, Ordering, fence};
-    pub(crate) use loom::sync::{Arc, Condvar, Mutex, MutexGuard};
+/// Takes a lock on the kernel's state. It is never held while loom may switch threads.
+fn plain<T>(state: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 pub(crate) mod cpu {
@@ -31,31 +60,20 @@ pub(crate) mod cpu {
     }
 }
 
-/// Time stands still, but for a timed sleep that nothing ends.
+/// Time stands still until a timer fires or the model moves it.
 pub(crate) mod clock {
-    use std::sync::atomic::{AtomicU64, Ordering};
-
-    loom::lazy_static! {
-        static ref NOW: AtomicU64 = AtomicU64::new(0);
-    }
-
     pub(crate) fn now() -> u64 {
-        NOW.load(Ordering::Relaxed)
+        super::world::with(|world| world.now)
     }
 
     pub(crate) use now as coarse;
-
-    pub(super) fn advance_to(time: u64) {
-        NOW.fetch_max(time, Ordering::Relaxed);
-    }
 }
 
 pub(crate) mod process {
-    use std::sync::atomic::{AtomicU64, Ordering};
-
+    use super::world;
     use crate::sys::Deadline;
 
-    /// Nothing forks here.
+    /// Nothing forks here. But a killed process, like a forked child, drops without a goodbye.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(crate) struct Birth;
 
@@ -65,11 +83,11 @@ pub(crate) mod process {
         }
 
         pub(crate) fn is_forked(self) -> bool {
-            false
+            world::is_unwinding()
         }
 
         pub(crate) fn check(self) -> crate::Result<()> {
-            Ok(())
+            if self.is_forked() { Err(crate::ErrorKind::Forked.into()) } else { Ok(()) }
         }
     }
 
@@ -79,18 +97,15 @@ pub(crate) mod process {
 
     /// The same in every run of a model, as loom requires.
     pub(crate) fn random() -> u64 {
-        loom::lazy_static! {
-            static ref DRAWN: AtomicU64 = AtomicU64::new(1);
-        }
-        DRAWN.fetch_add(1, Ordering::Relaxed)
+        world::with(|world| {
+            world.draws += 1;
+            world.draws
+        })
     }
 
     pub(crate) use loom::thread::yield_now;
 
     pub(crate) fn sleep_until(deadline: Deadline) {
-        yield_now();
-        if let Deadline::At(time) = deadline {
-            super::clock::advance_to(time);
-        }
+        world::sleep("time to pass", deadline, || false);
     }
 }

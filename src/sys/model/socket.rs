@@ -1,80 +1,119 @@
-//! Sockets, names and pollers in the model: a mutex around each queue, and a condvar for each sleep.
+//! Unix stream sockets in the model.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Weak};
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, Mutex};
 
-use loom::sync::{Condvar, Mutex};
+use loom::sync::atomic::{AtomicU64, Ordering};
 
 use super::memory::Memory;
-use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Credentials, Deadline, Dialed, Ready, Received, Sent, lock};
+use super::poller::{Set, Source, sleep_on};
+use super::{plain, world};
+use crate::error::{Error, Result};
+use crate::sys::{Credentials, Deadline, Received, Sent};
 
-/// What is on its way to one socket, listener or poller.
+const OPEN: u64 = 0;
+const HUNG_UP: u64 = 1;
+
+/// What has come to one side of a connection.
 #[derive(Default)]
-struct Queue {
+struct Inbound {
     writes: VecDeque<(Vec<u8>, Vec<Descriptor>)>,
-    /// Of a poller: the tokens of the descriptors that had news.
-    tokens: Vec<u64>,
-    has_hung_up: bool,
-    watchers: Vec<(Weak<Port>, u64)>,
+    /// How many writes and hang-ups have come in all.
+    news: u64,
+    is_closed: bool,
 }
 
-impl Queue {
-    fn is_readable(&self) -> bool {
-        self.has_hung_up || !self.writes.is_empty() || !self.tokens.is_empty()
+struct Connection {
+    /// `OPEN` or `HUNG_UP`. Every call on either side begins here.
+    order: AtomicU64,
+    sides: [Mutex<Inbound>; 2],
+    is_a_pair: bool,
+}
+
+/// Names one side of a connection, without keeping it open.
+#[derive(Clone)]
+pub struct Side(Arc<Connection>, usize);
+
+impl Side {
+    fn own(&self) -> std::sync::MutexGuard<'_, Inbound> {
+        plain(&self.0.sides[self.1])
     }
-}
 
-#[derive(Default)]
-pub(crate) struct Port {
-    queue: Mutex<Queue>,
-    changed: Condvar,
-}
+    pub(super) fn peer(&self) -> Self {
+        Self(self.0.clone(), 1 - self.1)
+    }
 
-impl Port {
-    fn change(&self, change: impl FnOnce(&mut Queue)) {
-        let mut queue = lock(&self.queue);
-        change(&mut queue);
-        let watchers = queue.watchers.clone();
-        drop(queue);
-        self.changed.notify_all();
-        for (watcher, token) in watchers {
-            watcher.upgrade().inspect(|watcher| watcher.report(token));
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) && self.1 == other.1
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.own().is_closed
+    }
+
+    pub(super) fn has_hung_up(&self) -> bool {
+        plain(&self.0.sides[1 - self.1]).is_closed
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        !self.is_closed() && (self.has_hung_up() || !self.own().writes.is_empty())
+    }
+
+    pub(super) fn news(&self) -> u64 {
+        self.own().news
+    }
+
+    /// Begins a call that learns of writes and of a hang-up.
+    pub(super) fn look(&self) {
+        self.0.order.fetch_add(0, Ordering::Acquire);
+    }
+
+    /// Begins a call that learns only of a hang-up.
+    pub(super) fn glance(&self) {
+        let _ =
+            self.0.order.compare_exchange(HUNG_UP, HUNG_UP, Ordering::Acquire, Ordering::Relaxed);
+    }
+
+    pub(super) fn write(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Sent {
+        if world::is_unwinding() {
+            return Sent::HungUp;
         }
-    }
-
-    fn report(&self, token: u64) {
-        self.change(|queue| {
-            if !queue.tokens.contains(&token) {
-                queue.tokens.push(token);
-            }
-        });
-    }
-
-    fn sleep(&self, deadline: Deadline) {
-        let mut queue = lock(&self.queue);
-        if deadline == Deadline::Never {
-            while !queue.is_readable() {
-                queue = self.changed.wait(queue).expect("no model goes on after a panic");
-            }
-        } else if !queue.is_readable() && deadline != Deadline::Now {
-            drop(queue);
-            super::process::sleep_until(deadline);
+        world::step();
+        if self.0.order.compare_exchange(OPEN, OPEN, Ordering::Release, Ordering::Acquire).is_err()
+        {
+            return Sent::HungUp;
         }
+        let write = (bytes.to_vec(), descriptors.iter().copied().cloned().collect());
+        self.tell_peer(|inbound| inbound.writes.push_back(write));
+        Sent::Done
+    }
+
+    fn tell_peer(&self, change: impl FnOnce(&mut Inbound)) {
+        let mut inbound = plain(&self.0.sides[1 - self.1]);
+        change(&mut inbound);
+        inbound.news += 1;
+        drop(inbound);
+        world::changed();
     }
 }
 
-/// One end of a connection. The last copy hangs up.
-pub(crate) struct End {
-    own: Arc<Port>,
-    peer: Weak<Port>,
-    is_one_of_a_pair: bool,
-}
+/// An open side. Dropping it hangs up.
+pub(crate) struct End(Side);
 
 impl Drop for End {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.peer.upgrade().inspect(|peer| peer.change(|queue| queue.has_hung_up = true));
+        let side = &self.0;
+        if world::is_unwinding() {
+            return world::with(|world| world.orphans.push(Self(side.clone())));
+        }
+        side.0.order.swap(HUNG_UP, Ordering::Release);
+        side.own().is_closed = true;
+        side.tell_peer(|_| ());
+        // Descriptors in flight close in turn, which must come after their making.
+        let unread = mem::take(&mut side.own().writes);
+        if unread.iter().any(|(_, descriptors)| !descriptors.is_empty()) {
+            side.look();
         }
     }
 }
@@ -83,14 +122,14 @@ impl Drop for End {
 pub(crate) enum Descriptor {
     Memory(Arc<Memory>),
     Socket(Arc<End>),
-    Port(Arc<Port>),
+    Poller(Arc<Set>),
 }
 
 impl Descriptor {
-    fn port(&self) -> &Arc<Port> {
+    pub(crate) fn source(&self) -> Source {
         match self {
-            Self::Socket(end) => &end.own,
-            Self::Port(port) => port,
+            Self::Socket(end) => Source::Socket(end.0.clone()),
+            Self::Poller(set) => Source::Poller(set.clone()),
             Self::Memory(_) => unreachable!("nothing polls memory"),
         }
     }
@@ -99,21 +138,16 @@ impl Descriptor {
 pub(crate) struct Socket(Descriptor);
 
 impl Socket {
-    fn connected(is_one_of_a_pair: bool) -> (Self, Self) {
-        let (one, other) = (Arc::default(), Arc::default());
-        let end = |own: &Arc<Port>, peer| {
-            Self(Descriptor::Socket(Arc::new(End {
-                own: own.clone(),
-                peer: Arc::downgrade(peer),
-                is_one_of_a_pair,
-            })))
-        };
-        (end(&one, &other), end(&other, &one))
+    pub(super) fn connected(is_a_pair: bool) -> (Self, Self) {
+        let (order, sides) = (AtomicU64::new(OPEN), Default::default());
+        let side = Side(Arc::new(Connection { order, sides, is_a_pair }), 0);
+        let open = |side| Self(Descriptor::Socket(Arc::new(End(side))));
+        (open(side.clone()), open(side.peer()))
     }
 
-    fn end(&self) -> &End {
+    pub(super) fn side(&self) -> &Side {
         let Descriptor::Socket(end) = &self.0 else { unreachable!("a socket holds an end") };
-        end
+        &end.0
     }
 
     pub(crate) fn pair() -> Result<(Self, Self)> {
@@ -131,174 +165,50 @@ impl Socket {
         &self.0
     }
 
+    /// Objects move between threads, so all have one pid.
     pub(crate) fn credentials(&self) -> Result<Credentials> {
-        Ok(Credentials { pid: Some(std::process::id()), uid: 0, gid: 0 })
+        Ok(Credentials { pid: Some(1), uid: 0, gid: 0 })
     }
 
     pub(crate) fn is_one_of_a_pair(&self) -> bool {
-        self.end().is_one_of_a_pair
+        self.side().0.is_a_pair
     }
 
     pub(crate) fn send(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Result<Sent> {
-        let Some(peer) = self.end().peer.upgrade() else { return Ok(Sent::HungUp) };
-        let write = (bytes.to_vec(), descriptors.iter().copied().cloned().collect());
-        peer.change(|queue| queue.writes.push_back(write));
-        Ok(Sent::Done)
+        Ok(self.side().write(bytes, descriptors))
     }
 
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
-        let mut queue = lock(&self.end().own.queue);
+        if world::is_unwinding() {
+            return Ok(Received::HungUp);
+        }
+        self.side().look();
+        let mut inbound = self.side().own();
         let (mut len, mut descriptors) = (0, Vec::new());
         while descriptors.is_empty()
             && let Some(write) =
-                queue.writes.pop_front_if(|write| len + write.0.len() <= bytes.len())
+                inbound.writes.pop_front_if(|write| len + write.0.len() <= bytes.len())
         {
             bytes[len..][..write.0.len()].copy_from_slice(&write.0);
             (len, descriptors) = (len + write.0.len(), write.1);
         }
         Ok(match len {
-            0 if queue.has_hung_up => Received::HungUp,
+            0 if self.side().has_hung_up() => Received::HungUp,
             0 => Received::Nothing,
             _ => Received::Bytes(len, descriptors),
         })
     }
 
     pub(crate) fn has_hung_up(&self) -> bool {
-        lock(&self.end().own.queue).has_hung_up
+        world::is_unwinding() || {
+            self.side().glance();
+            self.side().has_hung_up()
+        }
     }
 
     pub(crate) fn wait(&self, others: &[&Self], deadline: Deadline) -> Result<()> {
-        if others.is_empty() {
-            self.end().own.sleep(deadline);
-            return Ok(());
-        }
-        let poller = Poller::new()?;
-        poller.add(&self.0, 0)?;
-        for other in others {
-            if poller.watch(&other.0, 0, false, |queue| queue.has_hung_up) {
-                return Ok(());
-            }
-        }
-        poller.wait(deadline)
-    }
-}
-
-pub(crate) struct Poller {
-    descriptor: Descriptor,
-    /// Each port with its token, and whether it is reported only on news.
-    watched: std::sync::Mutex<Vec<(Arc<Port>, u64, bool)>>,
-}
-
-impl Poller {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self { descriptor: Descriptor::Port(Arc::default()), watched: Default::default() })
-    }
-
-    pub(crate) fn descriptor(&self) -> &Descriptor {
-        &self.descriptor
-    }
-
-    fn watched(&self) -> std::sync::MutexGuard<'_, Vec<(Arc<Port>, u64, bool)>> {
-        self.watched.lock().expect("no model goes on after a panic")
-    }
-
-    fn watch(
-        &self,
-        descriptor: &Descriptor,
-        token: u64,
-        is_edge: bool,
-        is_ready: fn(&Queue) -> bool,
-    ) -> bool {
-        self.watched().push((descriptor.port().clone(), token, is_edge));
-        let mut queue = lock(&descriptor.port().queue);
-        queue.watchers.push((Arc::downgrade(self.descriptor.port()), token));
-        let is_ready = is_ready(&queue);
-        drop(queue);
-        if is_ready {
-            self.descriptor.port().report(token);
-        }
-        is_ready
-    }
-
-    pub(crate) fn add(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
-        self.watch(descriptor, token, false, Queue::is_readable);
+        let hang_ups = others.iter().map(|other| Source::HangUp(other.side().clone()));
+        sleep_on(hang_ups.chain([self.0.source()]).collect(), deadline);
         Ok(())
-    }
-
-    pub(crate) fn add_edge(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
-        self.watch(descriptor, token, true, Queue::is_readable);
-        Ok(())
-    }
-
-    pub(crate) fn remove(&self, descriptor: &Descriptor) {
-        self.watched().retain(|(port, ..)| !Arc::ptr_eq(port, descriptor.port()));
-        let own = Arc::downgrade(self.descriptor.port());
-        lock(&descriptor.port().queue).watchers.retain(|(watcher, _)| !watcher.ptr_eq(&own));
-    }
-
-    pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        self.descriptor.port().sleep(deadline);
-        Ok(())
-    }
-
-    pub(crate) fn collect(&self, ready: &mut Vec<Ready>, deadline: Deadline) -> Result<bool> {
-        let own = self.descriptor.port();
-        if deadline != Deadline::Now {
-            own.sleep(deadline);
-        }
-        let tokens = std::mem::take(&mut lock(&own.queue).tokens);
-        let watched = self.watched().clone();
-        for (port, token, is_edge) in
-            watched.into_iter().filter(|(_, token, _)| tokens.contains(token))
-        {
-            let queue = lock(&port.queue);
-            let (is_readable, has_hung_up) = (queue.is_readable(), queue.has_hung_up);
-            drop(queue);
-            if is_readable {
-                ready.push(Ready { token, has_hung_up });
-                if !is_edge {
-                    own.report(token);
-                }
-            }
-        }
-        Ok(false)
-    }
-}
-
-loom::lazy_static! {
-    static ref NAMES: Mutex<HashMap<String, Weak<Port>>> = Mutex::new(HashMap::new());
-}
-
-pub(crate) fn dial(name: &str) -> Result<Dialed> {
-    let Some(door) = lock(&NAMES).get(name).and_then(Weak::upgrade) else {
-        return Ok(Dialed::Nobody);
-    };
-    let (ours, theirs) = Socket::connected(false);
-    door.change(|queue| queue.writes.push_back((Vec::new(), vec![theirs.0])));
-    Ok(Dialed::Connected(ours))
-}
-
-pub(crate) struct ListeningSocket(Descriptor);
-
-impl ListeningSocket {
-    pub(crate) fn bind(name: &str, _for_others: bool) -> Result<Self> {
-        let (mut names, door) = (lock(&NAMES), Arc::default());
-        if names.get(name).is_some_and(|door| door.strong_count() > 0) {
-            return Err(Error::new(
-                ErrorKind::NameInUse,
-                format_args!("{name:?} is taken; choose another name"),
-            ));
-        }
-        names.insert(name.to_owned(), Arc::downgrade(&door));
-        Ok(Self(Descriptor::Port(door)))
-    }
-
-    pub(crate) fn descriptor(&self) -> &Descriptor {
-        &self.0
-    }
-
-    pub(crate) fn accept(&self) -> Result<Option<Socket>> {
-        let caller = lock(&self.0.port().queue).writes.pop_front();
-        Ok(caller.and_then(|(_, mut descriptors)| descriptors.pop()).map(Socket))
     }
 }

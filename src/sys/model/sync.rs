@@ -1,0 +1,170 @@
+//! What the threads of one process share. Unlike loom's own types, these can be dropped by a killed
+//! thread, can time out, and take part in the planting of bugs.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{self, LockResult};
+use std::time::Duration;
+
+use loom::sync::atomic as modelled;
+pub(crate) use loom::sync::atomic::Ordering;
+
+use super::weaken::weakened;
+use super::{plain, world};
+use crate::sys::Deadline;
+
+#[track_caller]
+pub(crate) fn fence(ordering: Ordering) {
+    let ordering = weakened(ordering);
+    if ordering == Ordering::Relaxed || world::is_unwinding() {
+        return;
+    }
+    // Loom orders all that follows such a fence after all that preceded the last, yet neither
+    // switches threads at one nor tries two in the other order. This makes it do both.
+    if ordering == Ordering::SeqCst {
+        world::with(|world| world.fence_order.clone()).fetch_add(0, Ordering::Relaxed);
+    }
+    modelled::fence(ordering);
+}
+
+macro_rules! atomic {
+    ($name:ident, $type:ty, $($change:ident),*) => {
+        #[derive(Debug, Default)]
+        pub(crate) struct $name(modelled::$name);
+
+        #[allow(dead_code, reason = "the same methods for each type")]
+        impl $name {
+            pub(crate) fn new(value: $type) -> Self {
+                Self(modelled::$name::new(value))
+            }
+
+            #[track_caller]
+            pub(crate) fn load(&self, ordering: Ordering) -> $type {
+                if world::is_unwinding() { <$type>::default() } else { self.0.load(weakened(ordering)) }
+            }
+
+            #[track_caller]
+            pub(crate) fn store(&self, value: $type, ordering: Ordering) {
+                if !world::is_unwinding() {
+                    self.0.store(value, weakened(ordering));
+                }
+            }
+
+            $(
+                #[track_caller]
+                pub(crate) fn $change(&self, value: $type, ordering: Ordering) -> $type {
+                    if world::is_unwinding() { value } else { self.0.$change(value, weakened(ordering)) }
+                }
+            )*
+        }
+    };
+}
+
+atomic!(AtomicUsize, usize, swap, fetch_add, fetch_sub);
+
+/// An `Arc` whose last drop is ordered after the others, as far as loom can tell.
+pub(crate) struct Arc<T>(sync::Arc<(T, modelled::AtomicU64)>);
+
+impl<T> Arc<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(sync::Arc::new((value, modelled::AtomicU64::new(0))))
+    }
+}
+
+impl<T> Clone for Arc<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Deref for Arc<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0.0
+    }
+}
+
+impl<T> Drop for Arc<T> {
+    fn drop(&mut self) {
+        if !world::is_unwinding() {
+            self.0.1.fetch_add(0, Ordering::Release);
+            if sync::Arc::strong_count(&self.0) == 1 {
+                self.0.1.fetch_add(0, Ordering::Acquire);
+            }
+        }
+    }
+}
+
+pub(crate) struct Mutex<T> {
+    order: loom::sync::Mutex<()>,
+    value: sync::Mutex<T>,
+}
+
+pub(crate) struct MutexGuard<'a, T> {
+    value: sync::MutexGuard<'a, T>,
+    _order: Option<loom::sync::MutexGuard<'a, ()>>,
+    mutex: &'a Mutex<T>,
+}
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { order: loom::sync::Mutex::new(()), value: sync::Mutex::new(value) }
+    }
+
+    pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
+        let order = if world::is_unwinding() { None } else { self.order.lock().ok() };
+        Ok(MutexGuard { value: plain(&self.value), _order: order, mutex: self })
+    }
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Condvar {
+    order: modelled::AtomicU64,
+    notices: sync::Arc<sync::Mutex<u64>>,
+}
+
+impl Condvar {
+    pub(crate) fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.order.fetch_add(0, Ordering::Relaxed);
+        *plain(&self.notices) += 1;
+        world::changed();
+    }
+
+    pub(crate) fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
+        Ok(self.wait_until(guard, Deadline::Never))
+    }
+
+    pub(crate) fn wait_timeout<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        timeout: Duration,
+    ) -> LockResult<(MutexGuard<'a, T>, ())> {
+        Ok((self.wait_until(guard, Deadline::after(timeout)), ()))
+    }
+
+    fn wait_until<'a, T>(&self, guard: MutexGuard<'a, T>, deadline: Deadline) -> MutexGuard<'a, T> {
+        self.order.fetch_add(0, Ordering::Relaxed);
+        let (mutex, notices, seen) = (guard.mutex, self.notices.clone(), *plain(&self.notices));
+        drop(guard);
+        world::sleep("another thread", deadline, move || *plain(&notices) != seen);
+        crate::sys::lock(mutex)
+    }
+}

@@ -1,0 +1,180 @@
+//! One-sided operations, and revoking a region while a peer is inside it.
+
+use std::time::Duration;
+
+use fastbox::model::{self, Private};
+use fastbox::{Access, Config, Endpoint, Engine, ErrorKind, Key, Memory, Op, Region, Result};
+
+use crate::endpoints::{Side, completion, two};
+use crate::support::*;
+
+/// Serves the peer's requests until it says that it is done.
+fn serve(owner: &mut Endpoint) {
+    owner.recv().unwrap();
+}
+
+/// A shared region that the peer has mapped.
+fn mapped(len: usize) -> (Side, Region, Side) {
+    let ((mut owner, id), (mut peer, to)) = two(&Config::new());
+    model::unexplored(|| {
+        let region = owner.expose(Memory::shared(len).unwrap(), Access::all()).unwrap();
+        let key = region.key();
+        let opening = model::spawn(move || {
+            peer.get(to, &key, 0, &mut []).unwrap();
+            peer.send(to, "done").unwrap();
+            peer
+        });
+        serve(&mut owner);
+        ((owner, id), region, (opening.join().unwrap(), to))
+    })
+}
+
+fn puts((mut peer, to): Side, key: Key) -> model::Process<(Result<()>, Endpoint)> {
+    model::spawn(move || (peer.put(to, &key, 0, &[7; 8]), peer))
+}
+
+/// What the owner gets back has the put if and only if that said `Ok`.
+fn assert_agree(put: Result<()>, bytes: &[u8], refusal: ErrorKind) {
+    match put {
+        Ok(()) => assert_eq!(bytes, [7; 8]),
+        Err(error) => assert_eq!((error.kind(), bytes), (refusal, &[0; 8][..])),
+    }
+}
+
+#[test]
+fn revoking_shared_memory_waits_for_a_put() {
+    check(3, || {
+        let (_owner, region, peer) = mapped(8);
+        let putting = puts(peer, region.key());
+        let bytes = region.revoke(Duration::MAX).unwrap().into_vec();
+        assert_agree(putting.join().unwrap().0, &bytes, ErrorKind::Revoked);
+    });
+}
+
+#[test]
+fn revoking_private_memory_waits_for_a_put() {
+    check(2, || {
+        let ((mut owner, _), peer) = two(&Config::new().engine(Engine::Cma));
+        let bytes = vec![0; 8];
+        let memory = Private::watch(&bytes);
+        let region = owner.expose(bytes, Access::WRITE).unwrap();
+        let putting = puts(peer, region.key());
+        let bytes = region.revoke(Duration::MAX).unwrap().into_vec();
+        memory.reclaim();
+        assert_agree(putting.join().unwrap().0, &bytes, ErrorKind::Revoked);
+    });
+}
+
+/// Freeing discards the pages, which loom checks against the put.
+#[test]
+fn a_dropped_region_is_freed_only_once_the_peer_has_left() {
+    check(3, || {
+        let (owner, region, peer) = mapped(8);
+        let putting = puts(peer, region.key());
+        drop((region, owner));
+        let (put, _open) = putting.join().unwrap();
+        assert!(put.is_ok() || [ErrorKind::Revoked, ErrorKind::Closed].contains(&kind(put)));
+    });
+}
+
+#[test]
+fn revoking_waits_for_a_peer_that_was_disconnected_inside() {
+    check(3, || {
+        let ((mut owner, id), region, peer) = mapped(8);
+        let putting = puts(peer, region.key());
+        owner.disconnect(id).unwrap();
+        let bytes = region.revoke(Duration::MAX).unwrap().into_vec();
+        let put = putting.join().unwrap().0;
+        assert_eq!(bytes, if put.is_ok() { [7; 8] } else { [0; 8] });
+    });
+}
+
+#[test]
+fn revoking_outlasts_a_peer_that_is_killed_inside() {
+    check(2, || {
+        let (_owner, region, (mut peer, to)) = mapped(8);
+        let key = region.key();
+        let putting = model::spawn_mortal(move || peer.put(to, &key, 0, &[7; 8]));
+        let bytes = region.revoke(Duration::MAX).unwrap().into_vec();
+        if let Some(put) = putting.join() {
+            assert_agree(put, &bytes, ErrorKind::Revoked);
+        }
+    });
+}
+
+#[test]
+fn an_old_key_never_reaches_the_next_region_in_its_slot() {
+    check(2, || {
+        let ((mut owner, _), peer) = two(&Config::new().engine(Engine::Cma));
+        let old = owner.expose(vec![0; 8], Access::WRITE).unwrap();
+        let putting = puts(peer, old.key());
+        let new = owner.expose(old.revoke(Duration::MAX).unwrap(), Access::WRITE).unwrap();
+        new.write(0, &[1; 8]).unwrap();
+        let _open = putting.join();
+        assert_eq!(new.revoke(Duration::MAX).unwrap().into_vec(), [1; 8]);
+    });
+}
+
+#[test]
+fn the_first_use_of_a_key_fetches_the_memory_from_a_sleeping_owner() {
+    check(1, || {
+        let ((mut owner, _), (mut peer, to)) = two(&Config::new());
+        let region = owner.expose(Memory::shared(8).unwrap(), Access::WRITE).unwrap();
+        let key = region.key();
+        let putting = model::spawn(move || {
+            peer.put(to, &key, 0, &[7; 8]).unwrap();
+            peer.send(to, "done").unwrap();
+            peer
+        });
+        serve(&mut owner);
+        let mut bytes = [0; 8];
+        region.read(0, &mut bytes).unwrap();
+        assert_eq!(bytes, [7; 8]);
+        putting.join();
+    });
+}
+
+#[test]
+fn an_owner_serves_a_get_in_pieces() {
+    check(1, || {
+        let ((mut owner, _), (mut peer, to)) = two(&Config::new().engine(Engine::Plain));
+        let region = owner.expose(message(0, 100), Access::READ).unwrap();
+        let key = region.key();
+        let getting = model::spawn(move || {
+            peer.start_get(to, &key, 0, vec![0; 100]).unwrap();
+            assert_eq!(completion(&mut peer).into_buffer().unwrap(), message(0, 100));
+        });
+        assert_eq!(kind(owner.recv()), ErrorKind::Closed);
+        getting.join();
+    });
+}
+
+#[test]
+fn a_request_ends_when_its_owner_is_killed() {
+    check(1, || {
+        let ((mut owner, _), (mut peer, to)) = two(&Config::new());
+        let region = owner.expose(vec![0; 16], Access::ATOMIC).unwrap();
+        let (key, offset) = (region.key(), region.as_ptr().align_offset(8));
+        let owning = model::spawn_mortal(move || drop((owner.recv(), region)));
+        let added = peer.atomic(to, &key, offset, Op::Add(1));
+        drop(peer);
+        let was_killed = owning.join().is_none();
+        assert!(matches!(added, Ok(0)) || was_killed && kind(added) == ErrorKind::PeerDied);
+    });
+}
+
+#[test]
+fn atomics_are_atomic_and_publish_the_puts_before_them() {
+    check(3, || {
+        let (_owner, region, (mut peer, to)) = mapped(16);
+        let key = region.key();
+        let signalling = model::spawn(move || {
+            peer.put(to, &key, 0, &[7; 8]).unwrap();
+            (peer.atomic(to, &key, 8, Op::Add(1)).unwrap(), peer)
+        });
+        let (seen, mut bytes) = (region.atomic(8, Op::Add(2)).unwrap(), [0; 8]);
+        region.read(0, &mut bytes).unwrap();
+        assert!(seen == 0 || bytes == [7; 8]);
+        assert!([(0, 2), (1, 0)].contains(&(seen, signalling.join().unwrap().0)));
+    });
+}
