@@ -82,6 +82,7 @@ pub struct Config {
     allow_ptrace: bool,
     pool_limit: Option<usize>,
     huge_pages: HugePages,
+    keys_on_first_use: bool,
 }
 
 impl Config {
@@ -204,6 +205,14 @@ impl Config {
         self
     }
 
+    /// Has a rank fetch another's segment of the symmetric heap when it first uses it, and not when
+    /// it is allocated. That spares a large group many mappings, but each first use waits until the
+    /// owner is in a call that waits.
+    pub fn keys_on_first_use(mut self, on_first_use: bool) -> Self {
+        self.keys_on_first_use = on_first_use;
+        self
+    }
+
     /// Every tuning option, with the value that it has under this configuration and the present
     /// environment.
     pub fn settings(&self) -> Result<Vec<Setting>> {
@@ -257,6 +266,7 @@ impl Config {
             allow_ptrace: self.allow_ptrace,
             pool_limit: self.pool_limit,
             huge_pages: self.huge_pages,
+            keys_on_first_use: self.keys_on_first_use,
         };
         if options.fifo_size < options.fastbox_size {
             return Err(Error::invalid(format_args!(
@@ -314,4 +324,5 @@ pub(crate) struct Options {
     pub(crate) allow_ptrace: bool,
     pub(crate) pool_limit: Option<usize>,
     pub(crate) huge_pages: HugePages,
+    pub(crate) keys_on_first_use: bool,
 }

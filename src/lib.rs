@@ -9,6 +9,7 @@ mod config;
 mod copy;
 mod endpoint;
 mod error;
+mod group;
 mod id;
 mod link;
 mod memory;
@@ -32,6 +33,7 @@ pub use endpoint::{
     OwnedPayload, Region, Waker,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use group::{Group, Hints, Sym};
 pub use id::PeerId;
 pub use link::{Link, Listener, Receiver, Reservation, Sender};
 pub use memory::{Buf, BufMut, Pool, PoolStats};

@@ -196,6 +196,11 @@ impl Inbox {
         self.has_ended() || self.mailbox.has_hung_up || self.queue.producer_has_closed()
     }
 
+    /// Whether the peer has said goodbye.
+    pub(crate) fn sender_has_closed(&self) -> bool {
+        self.queue.producer_has_closed()
+    }
+
     /// Reads the socket. An error other than a limit ends the channel.
     pub(crate) fn drain(&mut self) -> Result<()> {
         let drained = self.mailbox.drain();

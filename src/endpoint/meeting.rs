@@ -131,7 +131,7 @@ impl Endpoint {
     }
 
     /// Repeats a step that no event announces, and does the chores meanwhile.
-    pub(crate) async fn retry<T>(
+    async fn retry<T>(
         driver: &mut impl Driver,
         mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
@@ -228,6 +228,9 @@ impl Endpoint {
         if address == self.address() || self.find(address).is_some() {
             return self.host.refuse(&visitor.socket, Verdict::Duplicate);
         }
+        if self.is_taken(visitor.greeting.hello.seat) {
+            return;
+        }
         let added = self
             .lobby
             .welcome(visitor, &self.host)
@@ -247,10 +250,14 @@ impl Endpoint {
 
     fn add(&mut self, connection: Connection) -> Result<PeerId> {
         let address = Address(connection.hello.address);
-        let is_self = address == self.address();
+        let (is_self, seat) = (address == self.address(), connection.hello.seat);
+        if self.is_taken(seat) {
+            let text = "a process has had this rank before; restart the whole job";
+            return Err(Error::new(ErrorKind::NameInUse, text));
+        }
         let (outbox, inbox) = connection.channels(&self.host.options, Some(&self.budget))?;
         let reach = Reach::new(&connection, &self.directory, is_self)?;
-        let id = self.routes.ids.next();
+        let id = seat.map_or_else(|| self.routes.ids.next(), |seat| PeerId::rank(seat.rank));
         if let Err(error) = self.poller.add_edge(inbox.mailbox.socket().descriptor(), id.to_bits())
         {
             self.routes.ids.release(id);
@@ -287,6 +294,7 @@ impl Endpoint {
 
     /// Ends all that comes from a peer.
     fn dismiss(&mut self, id: PeerId, end: &Error) {
+        self.note_departure(id, Some(end.kind()));
         let Some(peer) = self.peers.table.get_mut(id) else { return };
         peer.inbox.finish(end.clone());
         peer.reach.dismiss(end, |operation, result, buffer| {

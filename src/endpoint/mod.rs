@@ -5,6 +5,7 @@ mod event;
 mod meeting;
 pub(crate) mod owned;
 mod peers;
+mod ranks;
 pub(crate) mod receiving;
 pub(crate) mod region;
 mod routes;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub use address::Address;
 pub use event::{Completion, Event, OperationId};
 pub use owned::OwnedPayload;
+pub(crate) use region::Action;
 pub use region::{Access, Key, Memory, Op, Region};
 pub use sending::Context;
 pub use waker::Waker;
@@ -90,6 +92,7 @@ pub struct Endpoint {
     /// This endpoint as its own peer, and the second end of that connection's socket.
     own_id: Option<PeerId>,
     own_echo: Option<Mailbox>,
+    departures: ranks::Departures,
 
     budget: Arc<Budget>,
     directory: Arc<Directory>,
@@ -113,7 +116,7 @@ impl Endpoint {
             (config.resolve()?, Address::fresh(), Directory::new()?);
         let (poller, mut lobby) = (Poller::new()?, Lobby::new()?);
         let (spinner, budget) = (Spinner::new(options.spin), Budget::new(options.fifo_budget));
-        let host = Host::for_endpoint(options, address.0, None, directory.file().clone());
+        let host = Host::for_endpoint(options, address.0, directory.file().clone());
         lobby.open_door(&address.to_string(), &host)?;
         poller.add_edge(lobby.poller().descriptor(), waiting::LOBBY)?;
         Ok(Self {
@@ -138,6 +141,7 @@ impl Endpoint {
             addresses: HashMap::new(),
             own_id: None,
             own_echo: None,
+            departures: ranks::Departures::default(),
             budget,
             directory,
             regions_are_untidy: false,

@@ -82,7 +82,7 @@ impl Endpoint {
 
     /// Whether this is the right process, and it has looked at the poller since the last tick.
     #[inline(always)]
-    pub(super) fn is_up_to_date(&self) -> bool {
+    pub(crate) fn is_up_to_date(&self) -> bool {
         !self.birth.is_forked() && clock::coarse() == self.looked_at
     }
 
@@ -178,6 +178,9 @@ impl Endpoint {
         if let Some(echo) = self.own_echo.as_mut().filter(|_| self.own_id == Some(id)) {
             // This endpoint sends it nothing but bells.
             let _ = echo.drain();
+        }
+        if peer.inbox.sender_is_gone() {
+            self.note_departure(id, None);
         }
         self.peers.heat(id);
     }

@@ -14,12 +14,13 @@ use crate::channel::{Inbox, Outbox};
 use crate::config::{Engine, Options};
 use crate::copy::own_identity;
 use crate::error::{Error, ErrorKind, Result};
+use crate::id::PeerId;
 use crate::memory::RemoteMemory;
 use crate::queue::{Budget, Consumer, Producer, Wires, prepare_lane};
 use crate::sys::{
     self, Credentials, Deadline, Descriptor, Dialed, Mapping, Received, Sent, SharedFile, Socket,
 };
-use crate::wire::hello::{self, Hello, Role, Seat, Verdict};
+use crate::wire::hello::{self, Hello, Role, Verdict};
 use crate::wire::segment::Layout;
 
 /// What one side says of itself to every peer.
@@ -48,13 +49,12 @@ impl Host {
     pub(crate) fn for_endpoint(
         options: Options,
         address: [u64; 2],
-        seat: Option<Seat>,
         directory: Arc<SharedFile>,
     ) -> Self {
         let Self { options, hello, .. } = Self::for_links(options);
         Self {
             options,
-            hello: Hello { role: Role::Endpoint, address, seat, ..hello },
+            hello: Hello { role: Role::Endpoint, address, ..hello },
             directory: Some(directory),
         }
     }
@@ -118,7 +118,20 @@ impl Host {
                  connect a Link to a Listener, or an Endpoint to an Endpoint",
             ));
         }
-        Ok(())
+        match (self.hello.seat, theirs.seat) {
+            (None, None) => Ok(()),
+            (Some(own), Some(theirs)) if own.size == theirs.size => Ok(()),
+            (Some(own), Some(theirs)) => Err(Error::invalid(format_args!(
+                "it takes the group to have {} ranks, and rank {} takes it to have {}; \
+                 give every rank the same size",
+                theirs.size, own.rank, own.size
+            ))
+            .about(PeerId::rank(theirs.rank))),
+            _ => Err(Error::new(
+                ErrorKind::NameInUse,
+                "one side is joining a group and the other is not; give each job a name of its own",
+            )),
+        }
     }
 }
 

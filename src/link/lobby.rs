@@ -147,7 +147,9 @@ fn turn_away(socket: &Socket, host: &Host, error: Error) -> Result<()> {
     let verdict = match error.kind() {
         ErrorKind::Corrupt | ErrorKind::PeerDied => return Ok(()),
         ErrorKind::PermissionDenied => Verdict::Stranger,
-        ErrorKind::VersionMismatch | ErrorKind::InvalidInput => Verdict::Mismatch,
+        ErrorKind::VersionMismatch | ErrorKind::InvalidInput | ErrorKind::NameInUse => {
+            Verdict::Mismatch
+        }
         _ => Verdict::Exhausted,
     };
     trace!(WARN, "caller refused", cause = error.to_string());

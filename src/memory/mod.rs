@@ -8,6 +8,7 @@ mod remote;
 pub use cache::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };
+pub(crate) use pool::free_list::FreeList;
 pub(crate) use pool::{Borrower, Chunk, Ticket, WeakPool, map_new_file};
 pub use pool::{Buf, BufMut, Pool, PoolStats};
 pub(crate) use remote::RemoteMemory;

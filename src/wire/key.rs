@@ -20,14 +20,15 @@ pub(crate) const SHARED: u64 = 1 << 8;
 
 /// The regions that one endpoint can expose at once.
 pub(crate) const SLOTS: usize = if MODEL { 4 } else { 1 << 16 };
-pub(crate) const DIRECTORY_LEN: usize = SLOTS * ENTRY_WORDS * 8;
+pub(crate) const DIRECTORY_LEN: usize = entry(SLOTS);
 /// The most bytes in one request or reply.
 pub(crate) const PIECE: usize = if MODEL { 64 } else { 32 << 10 };
 /// The most requests that wait for their replies.
 pub(crate) const WINDOW: usize = 16;
 
+/// The entries follow the board of a rank.
 pub(crate) const fn entry(slot: usize) -> usize {
-    slot * ENTRY_WORDS * 8
+    super::board::LEN + slot * ENTRY_WORDS * 8
 }
 
 /// The tag of a request.

@@ -107,7 +107,7 @@ impl Action {
     }
 
     #[inline(always)]
-    pub(super) fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         match self {
             Self::Put { len, .. } | Self::Get { len, .. } | Self::Atomic { width: len, .. } => len,
         }
@@ -122,16 +122,19 @@ impl Action {
         }
     }
 
-    /// Whether this may run at `offset` of a region that starts at `address`.
+    /// Whether this is in bounds and aligned at `offset` of a region that starts at `address`.
     #[inline(always)]
-    pub(super) fn is_allowed(
-        self,
-        offset: usize,
-        (address, len): (usize, usize),
-        access: Access,
-    ) -> bool {
-        let is_aligned = !matches!(self, Self::Atomic { width, .. } if address.wrapping_add(offset) & (width - 1) != 0);
-        access.contains(self.right()) && offset <= len && self.len() <= len - offset && is_aligned
+    pub(crate) fn fits(self, offset: usize, (address, len): (usize, usize)) -> bool {
+        let is_aligned = match self {
+            Self::Atomic { width, .. } => address.wrapping_add(offset) & (width - 1) == 0,
+            _ => true,
+        };
+        offset <= len && self.len() <= len - offset && is_aligned
+    }
+
+    #[inline(always)]
+    pub(super) fn is_allowed(self, offset: usize, region: (usize, usize), access: Access) -> bool {
+        access.contains(self.right()) && self.fits(offset, region)
     }
 
     #[inline(always)]
@@ -166,9 +169,9 @@ impl Action {
     /// Returns an atomic's old value, or 0.
     ///
     /// # Safety
-    /// The action [is allowed](Self::is_allowed) at `target`, which stays mapped meanwhile.
+    /// The action [fits](Self::fits) at `target`, which stays mapped meanwhile.
     #[inline(always)]
-    pub(super) unsafe fn apply(self, target: *mut u8) -> u64 {
+    pub(crate) unsafe fn apply(self, target: *mut u8) -> u64 {
         // SAFETY: the caller vouches for the target's bounds and alignment, and the action's maker
         // for the local side.
         unsafe {

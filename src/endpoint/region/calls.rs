@@ -10,7 +10,7 @@ use crate::endpoint::{Endpoint, OperationId};
 use crate::error::Result;
 use crate::id::PeerId;
 use crate::link::manner::Blocking;
-use crate::sys::Volatile;
+use crate::sys::{Mapping, Volatile};
 
 impl Endpoint {
     /// Lets peers reach `memory` with these rights, through the key of the region that comes back.
@@ -185,7 +185,13 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn act(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
+    pub(crate) fn act(
+        &mut self,
+        id: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+    ) -> Result<u64> {
         match self.act_at_once(id, key, offset, action) {
             Some(value) => Ok(value),
             None => self.act_slowly(id, key, offset, action),
@@ -251,9 +257,15 @@ impl Endpoint {
         outcome.map_err(|error| error.about(peer))
     }
 
-    /// Where a peer's shared region is mapped, once its key has been used.
-    pub(crate) fn mapped_at(&self, peer: PeerId, key: &Key) -> Option<*mut u8> {
-        self.peers.table.get(peer)?.reach.gate.base(key)
+    /// Fetches a peer's shared region, for a caller that keeps the mapping itself.
+    pub(crate) fn take_mapping(&mut self, peer: PeerId, key: &Key) -> Result<Mapping> {
+        loop {
+            self.put(peer, key, 0, &[])?;
+            // It is gone again only if the peer is, which the next put reports.
+            if let Some(mapping) = self.peer_mut(peer)?.reach.gate.take(key) {
+                return Ok(mapping);
+            }
+        }
     }
 
     pub(in crate::endpoint) fn pump_lane(&mut self, id: PeerId) {

@@ -82,6 +82,11 @@ impl Region {
         self.act(offset, Action::atomic(op)).map(|old| old as u32)
     }
 
+    /// Zeroes a range that no peer uses.
+    pub(crate) fn clear(&self, range: std::ops::Range<usize>) {
+        self.memory.iter().for_each(|memory| memory.clear(range.clone()));
+    }
+
     /// Revokes the key, waits until no peer is inside, and gives the memory back.
     ///
     /// A peer can be stopped in the middle of a put. If `timeout` passes, the region comes back in

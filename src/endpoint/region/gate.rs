@@ -17,7 +17,7 @@ pub(super) struct Mapped {
     len: usize,
     access: Access,
     /// `None` for private memory of this very endpoint.
-    _mapping: Option<Mapping>,
+    mapping: Option<Mapping>,
 }
 
 pub(super) struct Gate {
@@ -71,9 +71,14 @@ impl Gate {
         self.inside(key, || unsafe { action.apply(base.at(offset)) })
     }
 
-    /// Where a mapped region starts.
-    pub(super) fn base(&self, key: &Key) -> Option<*mut u8> {
-        self.find(key).map(|mapped| mapped.base.0)
+    /// Forgets a mapped region, and hands its mapping over.
+    pub(super) fn take(&mut self, key: &Key) -> Option<Mapping> {
+        self.find(key)?;
+        self.mapped[key.slot()].take()?.mapping
+    }
+
+    pub(super) fn directory(&self) -> &Mapping {
+        &self.directory
     }
 
     /// Checks a key against the owner's directory, which alone is believed.
@@ -100,7 +105,7 @@ impl Gate {
         }
         self.mapped.resize(self.mapped.len().max(key.slot() + 1), None);
         let (generation, len, access) = (key.generation(), key.len(), key.access());
-        self.mapped[key.slot()] = Some(Mapped { generation, base, len, access, _mapping: mapping });
+        self.mapped[key.slot()] = Some(Mapped { generation, base, len, access, mapping });
     }
 
     /// Unmaps the regions that have been revoked.

@@ -75,9 +75,7 @@ impl Job {
     fn begin(&mut self, tools: &mut Tools<'_>) -> Result<Option<u64>> {
         let (key, gate) = (&self.key, &mut *tools.gate);
         gate.verify(key)?;
-        // A mapping starts on a page, wherever the owner says that its own does.
-        let address = if key.is_shared() { 0 } else { key.address() as usize };
-        self.action.check(self.offset, (address, key.len()), key.access())?;
+        self.action.check(self.offset, (key.alignment_base(), key.len()), key.access())?;
         if let Some(own) = tools.own.filter(|_| gate.find(key).is_none()) {
             let listing =
                 own.with(key.slot(), key.generation(), Clone::clone).ok_or_else(revoked)?;

@@ -86,6 +86,12 @@ impl Key {
         self.0[1]
     }
 
+    /// An address that is aligned as the region's start is. A mapping starts on a page, wherever
+    /// the owner says that its own does.
+    pub(crate) fn alignment_base(&self) -> usize {
+        if self.is_shared() { 0 } else { self.address() as usize }
+    }
+
     #[inline(always)]
     pub(super) fn slot(&self) -> usize {
         self.0[4] as usize

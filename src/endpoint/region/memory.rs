@@ -1,13 +1,14 @@
 //! Memory that can be exposed.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::config::Config;
 use crate::error::Result;
 use crate::memory::map_new_file;
 use crate::sys::process::Birth;
-use crate::sys::{Mapping, SharedFile, Volatile, copy_opaque};
+use crate::sys::{Mapping, SharedFile, Volatile, copy_opaque, page_size};
 
 /// Memory to [`expose`](crate::Endpoint::expose): fresh shared memory, or a `Vec<u8>`.
 pub struct Memory {
@@ -18,6 +19,10 @@ pub struct Memory {
 
 enum Owner {
     Vector(Vec<u8>),
+    /// A vector of other elements, which is only kept.
+    Typed {
+        _vector: Box<dyn Send + Sync>,
+    },
     Shared(Shared),
     /// The caller of `expose_raw`.
     Foreign,
@@ -32,11 +37,16 @@ pub(super) struct Pages {
 struct Shared {
     pages: Pages,
     is_huge: bool,
+    /// Peers use their mappings without the gate, so the pages stay until the last is unmapped.
+    lingers: bool,
     birth: Birth,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if self.lingers {
+            return;
+        }
         // SAFETY: memory is dropped only when no peer is inside it. Their mappings may stay, and
         // would keep the pages.
         unsafe { self.pages.mapping.discard(0, self.pages.mapping.len()) };
@@ -56,10 +66,52 @@ impl Memory {
             map_new_file(c"fastbox-region", len, config.resolve()?.huge_pages)?;
         let base = Volatile(mapping.at(0, len));
         let pages = Pages { file: Arc::new(file), mapping };
-        Ok(Self { base, len, owner: Owner::Shared(Shared { pages, is_huge, birth: Birth::now() }) })
+        Ok(Self {
+            base,
+            len,
+            owner: Owner::Shared(Shared { pages, is_huge, lingers: false, birth: Birth::now() }),
+        })
     }
 
-    pub(super) fn foreign(base: *mut u8, len: usize) -> Self {
+    /// Keeps the contents of shared memory for peers that have mapped it, after it is dropped.
+    pub(crate) fn lingering(mut self) -> Self {
+        if let Owner::Shared(shared) = &mut self.owner {
+            shared.lingers = true;
+        }
+        self
+    }
+
+    pub(crate) fn typed<T: bytemuck::Pod + Send + Sync>(mut vector: Vec<T>) -> Self {
+        let (len, base) = (size_of_val(&*vector), Volatile(vector.as_mut_ptr().cast()));
+        Self { base, len, owner: Owner::Typed { _vector: Box::new(vector) } }
+    }
+
+    /// Zeroes a range, and gives its whole pages back where that is possible.
+    pub(super) fn clear(&self, range: Range<usize>) {
+        assert!(range.start <= range.end && range.end <= self.len);
+        let page = page_size();
+        let mut pages = range.start.next_multiple_of(page)..range.end / page * page;
+        let is_discarded = match &self.owner {
+            // SAFETY: the pages are normal ones, and no reference covers exposed memory.
+            Owner::Shared(shared) if !shared.is_huge && !pages.is_empty() => unsafe {
+                shared.pages.mapping.try_discard(pages.start, pages.len())
+            },
+            _ => false,
+        };
+        if !is_discarded {
+            pages = range.end..range.end;
+        }
+        static ZEROS: [u8; 4096] = [0; 4096];
+        for edge in [range.start..pages.start, pages.end..range.end] {
+            for at in edge.clone().step_by(ZEROS.len()) {
+                let len = ZEROS.len().min(edge.end - at);
+                // SAFETY: it lies within this memory, which no reference covers.
+                unsafe { copy_opaque(ZEROS.as_ptr(), self.base.at(at), len) };
+            }
+        }
+    }
+
+    pub(crate) fn foreign(base: *mut u8, len: usize) -> Self {
         Self { base: Volatile(base), len, owner: Owner::Foreign }
     }
 

@@ -20,7 +20,6 @@ mod lane;
 mod memory;
 mod reach;
 
-#[cfg(feature = "tokio")]
 pub(crate) use action::Action;
 pub use action::Op;
 pub(super) use directory::Directory;

@@ -12,6 +12,7 @@ use crate::config::Engine;
 use crate::endpoint::OperationId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::handshake::Connection;
+use crate::sys::Mapping;
 use crate::wire::notice::Notice;
 
 pub(crate) struct Reach {
@@ -126,6 +127,11 @@ impl Reach {
             return Some(ErrorKind::Closed.into());
         }
         inbox.mailbox.has_hung_up.then(|| ErrorKind::PeerDied.into())
+    }
+
+    /// The peer's directory.
+    pub(crate) fn directory(&self) -> &Mapping {
+        self.gate.directory()
     }
 
     pub(crate) fn uses_lane(&self) -> bool {

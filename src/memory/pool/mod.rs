@@ -2,7 +2,7 @@
 
 mod buffer;
 mod chunk;
-mod free_list;
+pub(super) mod free_list;
 mod ledger;
 mod space;
 mod waiting;

@@ -17,6 +17,17 @@ pub(crate) fn l2_size() -> usize {
     *SIZE.get_or_init(|| ask().unwrap_or(1 << 20))
 }
 
+/// A `SeqCst` fence, right after a `SeqCst` atomic that writes. On x86-64 that is one already.
+#[inline(always)]
+pub(crate) fn fence_after_atomic() {
+    use std::sync::atomic::{Ordering, compiler_fence, fence};
+    if cfg!(target_arch = "x86_64") {
+        compiler_fence(Ordering::SeqCst);
+    } else {
+        fence(Ordering::SeqCst);
+    }
+}
+
 #[inline(always)]
 pub(super) fn prefetch_for_write(address: *const u8) {
     // SAFETY: a prefetch has no effect that a program can see, and never faults. The few x86-64

@@ -215,6 +215,14 @@ impl Mapping {
         }
     }
 
+    /// Like [`discard`](Self::discard), for whole pages. Returns whether they now read as zero.
+    ///
+    /// # Safety
+    /// As for `discard`.
+    pub(crate) unsafe fn try_discard(&self, offset: usize, len: usize) -> bool {
+        self.advise(offset, len, libc::MADV_REMOVE).is_ok()
+    }
+
     fn advise(&self, offset: usize, len: usize, advice: libc::c_int) -> Result<(), Errno> {
         // SAFETY: the range is within this mapping, and only `discard` changes its contents.
         Errno::result(unsafe { libc::madvise(self.at(offset, len).cast(), len, advice) }).map(drop)

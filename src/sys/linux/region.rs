@@ -11,6 +11,14 @@ pub(crate) unsafe fn copy_opaque(from: *const u8, to: *mut u8, len: usize) {
     use libc::c_void;
     static MOVE: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void =
         libc::memmove;
+    if len == 8 && (from.addr() | to.addr()).is_multiple_of(8) {
+        use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+        // SAFETY: the caller's contract, and both are aligned. Read-only memory allows this load.
+        return unsafe {
+            let word = AtomicU64::from_ptr(from.cast_mut().cast()).load(Relaxed);
+            AtomicU64::from_ptr(to.cast()).store(word, Relaxed);
+        };
+    }
     // SAFETY: the caller's contract. The volatile read hides which function this calls.
     unsafe { (&raw const MOVE).read_volatile()(to.cast(), from.cast(), len) };
 }

@@ -192,6 +192,10 @@ impl Mapping {
 
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
 
+    pub(crate) unsafe fn try_discard(&self, _offset: usize, _len: usize) -> bool {
+        false
+    }
+
     #[track_caller]
     pub(crate) unsafe fn discard(&self, offset: usize, len: usize) {
         let page = super::page_size();

@@ -55,6 +55,10 @@ fn plain<T>(state: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 pub(crate) mod cpu {
     pub(crate) use std::ptr::copy_nonoverlapping as copy;
 
+    pub(crate) fn fence_after_atomic() {
+        super::sync::fence(super::sync::Ordering::SeqCst);
+    }
+
     pub(crate) fn l2_size() -> usize {
         0
     }

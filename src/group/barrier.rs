@@ -1,0 +1,234 @@
+//! The barrier, on which every collective is built.
+//!
+//! A rank enters a round by storing a stamp on its board (`SYNC: arrive`), and passes it once every
+//! board has that round. There is no tree: with more ranks than cores, each then has to run only
+//! once a round. Rounds take turns between two places, and nobody gets two rounds ahead, so a stamp
+//! and the note beside it stay until all have read them.
+//!
+//! **Sleeping.** After its stamp, a rank fences and looks at the others. A waiter stores the round
+//! in its sleep word, fences and looks again (`SYNC: round sleep`). Whoever fences last sees every
+//! stamp. If that is a waiter it does not sleep, and if it is an arrival it also sees every sleep
+//! word, and rings. Should it die first, its hang-up wakes them.
+//!
+//! **Departures** are noticed before the stamps are read. A rank that left after it passed the round
+//! had seen every stamp, so then this rank does too, and passes. Any other departure is an error.
+
+use std::cell::Cell;
+
+use super::failure::{self, is_timeout};
+use super::{Group, Member};
+use crate::endpoint::Endpoint;
+use crate::endpoint::waiting::Goal;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::PeerId;
+use crate::sys::Mapping;
+use crate::sys::sync::{Ordering, fence};
+use crate::wire::board::{self, NOTE_WORDS, ROUND_SLEEP};
+
+/// The collective that a round is a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Call {
+    Join,
+    Barrier,
+    Alloc,
+    Expose,
+    Resize,
+    Free,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    InStep,
+    /// The last call was a barrier that stopped waiting. The next barrier takes that wait up.
+    Waiting,
+    /// Another collective stopped halfway.
+    OutOfStep,
+}
+
+/// The wait for one round.
+struct Round<'a> {
+    members: &'a [Member],
+    rank: usize,
+    stamp: u64,
+    /// The first rank that has not been seen to arrive.
+    missing: Cell<usize>,
+    /// A rank that arrived in another call.
+    dissenter: Cell<Option<usize>>,
+}
+
+impl<'a> Round<'a> {
+    #[inline(always)]
+    fn new(members: &'a [Member], rank: usize, stamp: u64) -> Self {
+        Self { members, rank, stamp, missing: Cell::new(0), dissenter: Cell::new(None) }
+    }
+
+    #[inline(always)]
+    fn number(&self) -> u64 {
+        self.stamp >> 8
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        while let Some(member) = self.members.get(self.missing.get()) {
+            if self.missing.get() != self.rank {
+                let stamp = member.board.load(board::stamp(self.number()));
+                if stamp >> 8 < self.number() {
+                    return false;
+                }
+                if stamp != self.stamp && self.dissenter.get().is_none() {
+                    self.dissenter.set(Some(self.missing.get()));
+                }
+            }
+            self.missing.set(self.missing.get() + 1);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn wake_sleepers(&self, endpoint: &Endpoint) {
+        for (rank, member) in self.members.iter().enumerate() {
+            if rank != self.rank && member.board.load(ROUND_SLEEP) == self.number() {
+                endpoint.ring_rank(rank);
+            }
+        }
+    }
+
+    fn own_board(&self) -> &Mapping {
+        &self.members[self.rank].board
+    }
+}
+
+impl Goal for &Round<'_> {
+    #[inline]
+    fn is_near(&self, _: &Endpoint) -> bool {
+        self.is_full()
+    }
+
+    fn arm(&mut self, _: &mut Endpoint) -> bool {
+        self.own_board().store(ROUND_SLEEP, self.number(), Ordering::Relaxed);
+        fence(Ordering::SeqCst); // SYNC: round sleep
+        !self.is_full()
+    }
+}
+
+impl Group {
+    /// Waits until every rank has called this. Whatever a rank put before its call, every rank can
+    /// get afterwards. The wait spins, then sleeps.
+    ///
+    /// If a rank has died or left, the error names it. After `TimedOut`, which names a rank that is
+    /// late, the next call goes on with the same barrier.
+    #[inline]
+    pub fn barrier(&mut self) -> Result<()> {
+        if self.standing == Standing::Waiting {
+            return self.await_round(Call::Barrier);
+        }
+        self.pass(Call::Barrier)
+    }
+
+    /// Enters the next round, and waits for its end.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, call: Call) -> Result<()> {
+        if !self.endpoint.is_up_to_date()
+            || !self.endpoint.departures().is_empty()
+            || self.standing != Standing::InStep
+        {
+            self.check_standing()?;
+        }
+        self.enter(call)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, call: Call) -> Result<()> {
+        self.round += 1;
+        let round = Round::new(&self.members, self.rank, self.round << 8 | call as u64);
+        self.board.store(board::stamp(self.round), round.stamp, Ordering::Release); // SYNC: arrive
+        fence(Ordering::SeqCst); // SYNC: round sleep
+        if round.is_full() {
+            round.wake_sleepers(&self.endpoint);
+        } else if !self.endpoint.spin_eagerly(|| round.is_full()) {
+            return self.await_round(call);
+        }
+        conclude(&round, call)
+    }
+
+    /// Whether this rank can enter another round.
+    pub(super) fn check_standing(&mut self) -> Result<()> {
+        self.birth.check()?;
+        self.endpoint.serve()?;
+        check_departures(&mut self.endpoint, &self.members)?;
+        match self.standing {
+            Standing::InStep => Ok(()),
+            Standing::Waiting => Err(Error::invalid(
+                "this rank is still in a barrier that timed out; call barrier again first",
+            )),
+            Standing::OutOfStep => Err(Error::invalid(
+                "an earlier collective stopped halfway, so this rank is out of step; \
+                 drop the group on every rank, and join again",
+            )),
+        }
+    }
+
+    fn await_round(&mut self, call: Call) -> Result<()> {
+        let round = Round::new(&self.members, self.rank, self.round << 8 | call as u64);
+        self.standing = if call == Call::Barrier { Standing::Waiting } else { Standing::OutOfStep };
+        let waited = self.endpoint.block_on(self.timeout, &round, |endpoint| {
+            if round.is_full() {
+                return Ok(Some(()));
+            }
+            check_departures(endpoint, round.members).map(|()| None)
+        });
+        waited.map_err(|error| {
+            if !is_timeout(&error) || error.peer().is_some() {
+                return error;
+            }
+            let text = format!(
+                "it did not reach this collective ({call:?}) in time; make sure that every rank \
+                 calls it, or raise Config::timeout"
+            );
+            Error::new(error.kind(), text).about(PeerId::rank(round.missing.get()))
+        })?;
+        self.standing = Standing::InStep;
+        conclude(&round, call)
+    }
+
+    /// Passes a round in which each rank shows a note. Returns the notes, by rank.
+    pub(super) fn exchange(
+        &mut self,
+        call: Call,
+        note: [u64; NOTE_WORDS],
+    ) -> Result<Vec<[u64; NOTE_WORDS]>> {
+        self.check_standing()?;
+        let round = self.round + 1;
+        for (word, &value) in note.iter().enumerate() {
+            self.board.store(board::note(round, word), value, Ordering::Relaxed);
+        }
+        self.enter(call)?;
+        let read = |member: &Member| {
+            std::array::from_fn(|word| member.board.load(board::note(round, word)))
+        };
+        Ok(self.members.iter().map(read).collect())
+    }
+}
+
+fn check_departures(endpoint: &mut Endpoint, members: &[Member]) -> Result<()> {
+    match failure::cause(endpoint, |rank| Some(&members.get(rank)?.board), true) {
+        Some(blame) => Err(failure::report(endpoint, blame)),
+        None => Ok(()),
+    }
+}
+
+/// Ends a round that is full.
+#[inline(always)]
+fn conclude(round: &Round<'_>, call: Call) -> Result<()> {
+    fence(Ordering::Acquire); // SYNC: arrive
+    round.dissenter.get().map_or(Ok(()), |rank| Err(dissent(rank, call)))
+}
+
+#[cold]
+fn dissent(rank: usize, call: Call) -> Error {
+    let text = format!(
+        "it is in another collective than this one ({call:?}); make the same calls in the same \
+         order on every rank"
+    );
+    Error::new(ErrorKind::InvalidInput, text).about(PeerId::rank(rank))
+}

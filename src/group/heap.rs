@@ -1,0 +1,170 @@
+//! The books of the symmetric heap. They are private to each rank, and the same on all, because
+//! they change only after the ranks have agreed.
+//!
+//! A rank's mappings of the other ranks' segments last until all have freed them together, and
+//! their pages stay even if their owner leaves. So an access needs no handshake with the owner.
+
+use std::ops::Range;
+use std::ptr;
+
+use super::Hints;
+use super::hints::Kind;
+use super::sym::Sym;
+use crate::endpoint::{Key, Region};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::FreeList;
+use crate::sys::{Mapping, Volatile};
+
+/// One rank's copy of a segment.
+pub(super) struct Replica {
+    pub(super) key: Key,
+    /// Where the segment starts in the rank's region.
+    pub(super) start: usize,
+    pub(super) mapping: Option<Mapping>,
+}
+
+pub(super) struct Segment {
+    pub(super) region: Region,
+    pub(super) replicas: Vec<Replica>,
+    pub(super) len: usize,
+    /// `None` for a segment that is made for one allocation, and goes with it.
+    pub(super) kind: Option<Kind>,
+    pub(super) free: FreeList,
+}
+
+/// An allocation.
+pub(super) struct Block {
+    serial: u64,
+    pub(super) len: usize,
+    /// Where each rank's copy is in this process. Null where the slow path has to decide.
+    pub(super) bases: Box<[Volatile]>,
+    pub(super) place: Place,
+    /// `None` for memory that was exposed.
+    pub(super) hints: Option<Hints>,
+}
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) segment: usize,
+    pub(super) range: Range<usize>,
+}
+
+pub(super) struct Heap {
+    blocks: Slots<Block>,
+    segments: Slots<Segment>,
+    last_serial: u64,
+}
+
+struct Slots<T> {
+    values: Vec<Option<T>>,
+    free: Vec<usize>,
+}
+
+impl<T> Slots<T> {
+    fn new() -> Self {
+        Self { values: Vec::new(), free: Vec::new() }
+    }
+
+    fn insert(&mut self, value: T) -> usize {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.values.push(None);
+            self.values.len() - 1
+        });
+        self.values[slot] = Some(value);
+        slot
+    }
+
+    fn get_mut(&mut self, slot: usize) -> &mut T {
+        self.values[slot].as_mut().expect("a slot in use")
+    }
+
+    fn remove(&mut self, slot: usize) -> T {
+        self.free.push(slot);
+        self.values[slot].take().expect("a slot in use")
+    }
+}
+
+impl Heap {
+    /// `job` is a random number that all ranks share.
+    pub(super) fn new(job: u64) -> Self {
+        // The upper half of the numbers is room to count in.
+        let last_serial = job.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
+        Self { blocks: Slots::new(), segments: Slots::new(), last_serial }
+    }
+
+    #[inline(always)]
+    pub(super) fn find<T>(&self, sym: Sym<T>) -> Option<&Block> {
+        self.blocks.values.get(sym.slot)?.as_ref().filter(|block| block.serial == sym.serial)
+    }
+
+    pub(super) fn block<T>(&self, sym: Sym<T>) -> Result<&Block> {
+        self.find(sym).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Revoked,
+                "the handle has been freed or resized, or is another group's; use one that this \
+                 group has allocated",
+            )
+        })
+    }
+
+    pub(super) fn block_mut(&mut self, slot: usize) -> &mut Block {
+        self.blocks.get_mut(slot)
+    }
+
+    pub(super) fn segment(&mut self, index: usize) -> &mut Segment {
+        self.segments.get_mut(index)
+    }
+
+    pub(super) fn add_segment(&mut self, segment: Segment) -> usize {
+        self.segments.insert(segment)
+    }
+
+    pub(super) fn remove_segment(&mut self, index: usize) {
+        self.segments.remove(index);
+    }
+
+    /// The first place of this kind with room. Nothing changes.
+    pub(super) fn find_room(&self, kind: Kind, len: usize, align: usize) -> Option<Place> {
+        let fit = |free: Range<usize>| {
+            let start = free.start.next_multiple_of(align);
+            (start <= free.end && len <= free.end - start).then(|| start..start + len)
+        };
+        self.segments.values.iter().enumerate().find_map(|(index, segment)| {
+            let segment = segment.as_ref().filter(|segment| segment.kind == Some(kind))?;
+            Some(Place { segment: index, range: segment.free.ranges().find_map(fit)? })
+        })
+    }
+
+    /// Books an allocation of `len` elements at a place that is free.
+    pub(super) fn insert<T>(&mut self, place: Place, len: usize, hints: Option<Hints>) -> Sym<T> {
+        let segment = self.segments.get_mut(place.segment);
+        if let Some(free) = segment.free.take(0, |free| free.contains(&place.range.start)) {
+            segment.free.give(free.start..place.range.start);
+            segment.free.give(place.range.end..free.end);
+        }
+        self.last_serial += 1;
+        let bases = vec![Volatile(ptr::null_mut()); segment.replicas.len()].into();
+        let (serial, bytes) = (self.last_serial, len * size_of::<T>());
+        let slot = self.blocks.insert(Block { serial, len: bytes, bases, place, hints });
+        Sym::new(serial, slot, 0, len)
+    }
+
+    /// Ends an allocation that no rank uses any more. Free memory is always zero.
+    pub(super) fn remove(&mut self, slot: usize, own_rank: usize) {
+        let Place { segment: index, range } = self.blocks.remove(slot).place;
+        let segment = self.segments.get_mut(index);
+        if segment.kind.is_none() {
+            return self.remove_segment(index);
+        }
+        let start = segment.replicas[own_rank].start;
+        segment.region.clear(start + range.start..start + range.end);
+        segment.free.give(range);
+    }
+
+    /// Sends every access to a rank down the slow path. Raw pointers stay good.
+    pub(super) fn shun(&mut self, rank: usize) {
+        for block in self.blocks.values.iter_mut().flatten() {
+            block.bases.get_mut(rank).into_iter().for_each(|base| base.0 = ptr::null_mut());
+        }
+    }
+}

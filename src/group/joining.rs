@@ -1,0 +1,172 @@
+//! How ranks meet.
+//!
+//! Each rank binds a name of its own, and then calls every other rank once. Of any two, the later
+//! to bind finds the earlier, so nobody polls for a name. A barrier ends the joining, so that no
+//! rank stops answering, or leaves, while another still calls.
+
+use std::time::Duration;
+
+use super::barrier::{Call, Standing};
+use super::failure::{self, is_timeout};
+use super::heap::Heap;
+use super::{Group, Member, launcher};
+use crate::config::Config;
+use crate::endpoint::Endpoint;
+use crate::endpoint::waiting::Chores;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::PeerId;
+use crate::sys::process::Birth;
+use crate::sys::{Deadline, MODEL};
+use crate::wire::board::{Blame, Fault};
+use crate::wire::hello::Seat;
+
+/// No event tells that a rank will never start, so joining has a limit even if nothing else does.
+const PATIENCE: Duration = if MODEL { Duration::MAX } else { Duration::from_secs(60) };
+/// Each rank takes a descriptor and several mappings in every other.
+const MOST_RANKS: usize = 1 << 16;
+
+impl Group {
+    /// Joins the group `name` as `rank` of `size`, and returns once all ranks have, in any order.
+    ///
+    /// Jobs that run at the same time need different names. A name with a `/` is the start of a
+    /// path. A rank that is doubled, that disagrees on the size, or that is still missing after
+    /// [`Config::timeout`] (by default a minute) gives an error whose [`peer`](Error::peer) names it.
+    pub fn join(name: &str, rank: usize, size: usize) -> Result<Self> {
+        Self::join_with(name, rank, size, &Config::new())
+    }
+
+    /// [`join`](Self::join) with options.
+    pub fn join_with(name: &str, rank: usize, size: usize, config: &Config) -> Result<Self> {
+        if name.is_empty() {
+            return Err(Error::invalid("a group's name is empty; give the job a name of its own"));
+        }
+        if rank >= size || size > MOST_RANKS {
+            return Err(Error::invalid(format_args!(
+                "there is no rank {rank} of {size}; give a size of 1 to {MOST_RANKS}, \
+                 and a rank below it"
+            )));
+        }
+        let options = config.resolve()?;
+        let deadline = Deadline::after(options.timeout.unwrap_or(PATIENCE));
+        let seat = Seat { rank, size };
+        let mut endpoint = Endpoint::for_rank(&door(name, rank), seat, config)
+            .map_err(|error| explain_taken(error, name, rank))?;
+        let members = meet(&mut endpoint, name, seat, deadline)?;
+        let job =
+            bytemuck::pod_read_unaligned(&endpoint.peer_address(PeerId::rank(0))?.as_bytes()[..8]);
+        let mut group = Self {
+            endpoint,
+            rank,
+            board: members[rank].board.clone(),
+            members,
+            heap: Heap::new(job),
+            birth: Birth::now(),
+            timeout: deadline.remaining().unwrap_or(Duration::MAX),
+            maps_on_first_use: options.keys_on_first_use,
+            round: 0,
+            standing: Standing::InStep,
+            signal_epoch: 0,
+            departures_seen: 0,
+        };
+        group.pass(Call::Join)?;
+        group.endpoint.end_joining();
+        group.timeout = options.timeout.unwrap_or(Duration::MAX);
+        Ok(group)
+    }
+
+    /// Joins the processes of this job on this machine, as started by `fastbox run`, `torchrun`,
+    /// Open MPI's or MPICH's `mpirun`, or `srun`. The rank and the size are the launcher's local ones.
+    ///
+    /// It fails with `NotFound` if none of them started this process.
+    pub fn from_env() -> Result<Self> {
+        Self::from_env_with(&Config::new())
+    }
+
+    /// [`from_env`](Self::from_env) with options.
+    pub fn from_env_with(config: &Config) -> Result<Self> {
+        let (name, Seat { rank, size }) = launcher::detect()?;
+        Self::join_with(&name, rank, size, config)
+    }
+}
+
+fn door(name: &str, rank: usize) -> String {
+    format!("{name}#{rank}")
+}
+
+fn explain_taken(error: Error, name: &str, rank: usize) -> Error {
+    if error.kind() != ErrorKind::NameInUse {
+        return error;
+    }
+    let text = format!(
+        "another process has this rank in the group {name:?}; give each process a rank of its \
+         own, and each job a name of its own"
+    );
+    Error::new(ErrorKind::NameInUse, text).about(PeerId::rank(rank))
+}
+
+fn meet(
+    endpoint: &mut Endpoint,
+    name: &str,
+    seat: Seat,
+    deadline: Deadline,
+) -> Result<Vec<Member>> {
+    let met = call_all(endpoint, name, seat, deadline).and_then(|()| {
+        let mut first_missing = 0;
+        endpoint.block_on(deadline.remaining().unwrap_or(Duration::MAX), Chores, |endpoint| {
+            check_others(endpoint)?;
+            while endpoint.board(first_missing).is_some() {
+                first_missing += 1;
+            }
+            Ok((first_missing == seat.size).then_some(()))
+        })
+    });
+    let member = |rank| Some(Member { board: endpoint.board(rank)?.clone(), rung: 0 });
+    let members: Vec<Member> = (0..seat.size).map_while(member).collect();
+    match met.map_err(|error| (error.kind(), error.peer().and_then(PeerId::as_rank), error)) {
+        Ok(()) => Ok(members),
+        Err((ErrorKind::InvalidInput, Some(rank), error)) => {
+            endpoint.blame(Blame { fault: Fault::Disagreed, rank });
+            Err(error)
+        }
+        Err((_, None, error)) if is_timeout(&error) && members.len() < seat.size => {
+            Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank: members.len() }))
+        }
+        Err((.., error)) => Err(error),
+    }
+}
+
+fn call_all(endpoint: &mut Endpoint, name: &str, seat: Seat, deadline: Deadline) -> Result<()> {
+    // Each starts at another place, so that ranks that start together do not queue for one.
+    for rank in (seat.rank + 1..seat.size).chain(0..seat.rank) {
+        check_others(endpoint)?;
+        if endpoint.board(rank).is_some() {
+            continue;
+        }
+        let Err(error) = endpoint.call(&door(name, rank), false, deadline) else { continue };
+        match error.kind() {
+            // It has not started, or an earlier job's rank still has the name. It will call.
+            ErrorKind::NotFound | ErrorKind::PeerDied | ErrorKind::NameInUse => {}
+            _ if is_timeout(&error) => {
+                return Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank }));
+            }
+            ErrorKind::PermissionDenied | ErrorKind::VersionMismatch | ErrorKind::Corrupt => {
+                return Err(error.about(PeerId::rank(rank)));
+            }
+            _ => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Fails if a rank has gone, or has been turned away.
+fn check_others(endpoint: &mut Endpoint) -> Result<()> {
+    let is_fatal =
+        |refusal: &Error| refusal.peer().is_some() || refusal.kind() == ErrorKind::LimitReached;
+    if let Some(refusal) = endpoint.take_refusals().into_iter().find(is_fatal) {
+        return Err(refusal);
+    }
+    match failure::cause(endpoint, |rank| endpoint.board(rank), true) {
+        Some(blame) => Err(failure::report(endpoint, blame)),
+        None => Ok(()),
+    }
+}

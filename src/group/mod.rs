@@ -1,0 +1,125 @@
+//! A fixed set of ranks, with a barrier and a symmetric heap.
+//!
+//! The group sends no message. Each rank writes to a board of its own, which all the others map, so
+//! the users' messages can neither mix with the group's traffic nor hold it up.
+
+mod access;
+mod allocation;
+mod barrier;
+mod failure;
+mod heap;
+mod hints;
+mod joining;
+mod launcher;
+mod signal;
+mod sym;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use hints::Hints;
+pub use sym::Sym;
+
+use crate::endpoint::Endpoint;
+use crate::sys::Mapping;
+use crate::sys::process::Birth;
+use crate::sys::sync::Ordering;
+use crate::wire::board::{Blame, Fault, LEFT};
+use barrier::Standing;
+use heap::Heap;
+
+/// One rank's handle on a fixed set of processes, ranks `0..size`, on this machine.
+///
+/// A *collective* is a call that every rank makes, in the same order: [`barrier`](Self::barrier),
+/// and those that allocate, expose, resize and free. If the ranks disagree, or one of them fails,
+/// all get an error. Collectives wait no longer than [`Config::timeout`](crate::Config::timeout).
+///
+/// A rank leaves by dropping its group, which ends all access to its memory. So let a barrier come
+/// first. To the others, a rank that panics or exits without that drop has died.
+///
+/// ```
+/// use fastbox::{Group, Op};
+///
+/// # let name = format!("doctest-{}", std::process::id());
+/// let run = |rank| -> fastbox::Result<u64> {
+///     let mut group = Group::join(&name, rank, 3)?; // or Group::from_env(), under a launcher
+///     let sum = group.alloc::<u64>(1)?;
+///     group.atomic(0, sum, Op::Add(rank as u64))?;
+///     group.barrier()?;
+///     let total = group.atomic(0, sum, Op::Load)?;
+///     group.barrier()?;
+///     Ok(total)
+/// };
+/// std::thread::scope(|scope| {
+///     for rank in 0..3 {
+///         scope.spawn(move || assert_eq!(run(rank).unwrap(), 3));
+///     }
+/// });
+/// ```
+pub struct Group {
+    endpoint: Endpoint,
+    rank: usize,
+    members: Vec<Member>,
+    /// This rank's board, which is writable.
+    board: Mapping,
+    heap: Heap,
+    birth: Birth,
+    timeout: Duration,
+    maps_on_first_use: bool,
+    /// The last round of the barrier that this rank has entered.
+    round: u64,
+    standing: Standing,
+    signal_epoch: u64,
+    /// How many of the endpoint's departures the heap has taken into account.
+    departures_seen: usize,
+}
+
+struct Member {
+    board: Mapping,
+    /// The epoch of its sleep for a signal that this rank last rang for.
+    rung: u64,
+}
+
+impl Group {
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks there are.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    /// The endpoint for messages, which is connected to every rank and to itself.
+    /// [`PeerId::rank`](crate::PeerId::rank) names a rank.
+    ///
+    /// The group notices departures through it. Disconnecting a rank counts as that rank leaving.
+    #[inline]
+    pub fn endpoint(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.birth.is_forked() {
+            return;
+        }
+        if std::thread::panicking() {
+            self.endpoint.blame(Blame { fault: Fault::Died, rank: self.rank });
+        }
+        self.board.store(LEFT, 1, Ordering::Release); // SYNC: left
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("rank", &self.rank)
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}
