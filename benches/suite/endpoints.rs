@@ -9,7 +9,7 @@ use fastbox::{Endpoint, Event, Link, PeerId};
 use crate::links::Owned;
 use crate::side::Side;
 use crate::table::Table;
-use crate::turns::{in_turns, median};
+use crate::turns::{Outcome, in_turns, median};
 use crate::work::{Desk, Pipe, endpoints, read_all};
 use crate::{Options, ratio, units};
 
@@ -114,25 +114,32 @@ pub fn round_trip(side: &mut Side, options: &Options) -> Result<String> {
     let mut link = Link::from_socket(side.socket()?)?;
     let ((mut alone, peer), mut star) = (endpoints(side)?, Star::new(side, 201)?);
     let (crowded, busy) = star.end(0);
-    let heads = ["", "link", "endpoint", "/link", "200 idle", "/endpoint"];
+    let heads = ["", "link", "endpoint", "/link", "200 idle", "/endpoint", "floor"];
     let mut table = Table::new("An endpoint's round trip, against a link's with recv", &heads);
     for size in options.sizes(&[8, 56, 1 << 10, 64 << 10]) {
         let mut desk = Desk::new(side, size);
         let mut work = desk.work(size, 0);
-        let nanos = in_turns(side, options.plan(21, 4000), 5, &mut |_, turn| {
-            let count = turn.repetitions;
-            match turn.contestant {
-                0 => work.pingpong(&mut Owned(&mut link), count),
-                1 => work.pingpong(&mut Receiving(&mut alone, peer), count),
-                2 => work.pingpong(&mut Receiving(crowded, busy), count),
-                3 => work.pingpong(&mut Progressing(&mut alone, peer), count),
-                _ => work.pingpong(&mut Progressing(crowded, busy), count),
-            }
-        })?
-        .nanos;
+        let Outcome { nanos, floor, .. } =
+            in_turns(side, options.plan(21, 4000), 5, &mut |_, turn| {
+                let count = turn.repetitions;
+                match turn.contestant {
+                    0 => work.pingpong(&mut Owned(&mut link), count),
+                    1 => work.pingpong(&mut Receiving(&mut alone, peer), count),
+                    2 => work.pingpong(&mut Receiving(crowded, busy), count),
+                    3 => work.pingpong(&mut Progressing(&mut alone, peer), count),
+                    _ => work.pingpong(&mut Progressing(crowded, busy), count),
+                }
+            })?;
         for (form, own) in ["recv", "progress"].into_iter().zip(nanos[1..].chunks(2)) {
             let [link, alone, crowded] = [nanos[0], own[0], own[1]].map(units::time);
-            let cells = [link, alone, ratio(own[0], nanos[0]), crowded, ratio(own[1], own[0])];
+            let cells = [
+                link,
+                alone,
+                ratio(own[0], nanos[0]),
+                crowded,
+                ratio(own[1], own[0]),
+                units::time(floor),
+            ];
             table.row(format!("{form} {}", units::size(size)), cells);
         }
     }

@@ -7,7 +7,7 @@ use fastbox::{Config, Engine, ErrorKind, Link};
 
 use crate::side::Side;
 use crate::table::Table;
-use crate::turns::{in_turns, median};
+use crate::turns::{Outcome, in_turns, median};
 use crate::work::{Desk, Pipe, latency_quantile, read_all};
 use crate::{Options, ratio, units};
 
@@ -48,7 +48,7 @@ fn cases(sizes: &[usize]) -> impl Iterator<Item = (Workload, usize)> {
 pub fn mixed(side: &mut Side, options: &Options) -> Result<String> {
     const MESSAGES: usize = 1024;
     let mut link = Link::from_socket(side.socket()?)?;
-    let heads = ["", "sorted", "mixed", "extra", "ratio"];
+    let heads = ["", "sorted", "mixed", "extra", "ratio", "floor"];
     let mut table = Table::new("Sizes from 8 bytes up, in random order: time per message", &heads);
     for (workload, largest) in cases(&options.sizes(&[256, 4 << 10, 64 << 10, 512 << 10])) {
         // Evenly spread over the orders of magnitude.
@@ -71,7 +71,8 @@ pub fn mixed(side: &mut Side, options: &Options) -> Result<String> {
         let [sorted, mixed] = [0, 1].map(|index| outcome.nanos[index] / messages as f64);
         let times = [sorted, mixed, mixed - sorted].map(units::time);
         let name = format!("{} to {}", workload.name(), units::size(largest));
-        table.row(name, times.into_iter().chain([ratio(mixed, sorted)]));
+        table
+            .row(name, times.into_iter().chain([ratio(mixed, sorted), units::time(outcome.floor)]));
     }
     Ok(table.to_string())
 }
@@ -138,19 +139,21 @@ impl Pipe for InPlace<'_> {
 
 pub fn recv(side: &mut Side, options: &Options) -> Result<String> {
     let mut link = Link::from_socket(side.socket()?)?;
-    let heads = ["", "recv_into", "recv", "ratio", "recv_with", "ratio"];
+    let heads = ["", "recv_into", "recv", "ratio", "recv_with", "ratio", "floor"];
     let mut table = Table::new("Forms of receiving: time per message", &heads);
     for (workload, size) in cases(&options.sizes(&[1, 8, 16, 24, 32, 48, 55, 56])) {
         let mut desk = Desk::new(side, size);
-        let nanos =
+        let Outcome { nanos, floor, .. } =
             in_turns(side, options.plan(25, 1000), 3, &mut |_, turn| match turn.contestant {
                 0 => workload.run(&mut desk, size, &mut link, turn.repetitions),
                 1 => workload.run(&mut desk, size, &mut Owned(&mut link), turn.repetitions),
                 _ => workload.run(&mut desk, size, &mut InPlace(&mut link), turn.repetitions),
-            })?
-            .nanos;
+            })?;
         let others = nanos[1..].iter().flat_map(|&own| [per_message(own), ratio(own, nanos[0])]);
-        table.row(workload.row(size), [per_message(nanos[0])].into_iter().chain(others));
+        table.row(
+            workload.row(size),
+            [per_message(nanos[0])].into_iter().chain(others).chain([units::time(floor)]),
+        );
     }
     Ok(table.to_string())
 }
@@ -164,9 +167,8 @@ pub fn tails(side: &mut Side, options: &Options) -> Result<String> {
     for size in options.sizes(&[8]) {
         let (mut desk, mut rounds) = (Desk::new(side, size), Vec::new());
         for _ in 0..options.plan(101, 0).rounds {
-            let mut times = Vec::new();
             side.barrier()?;
-            desk.work(size, 0).timed_pingpong(&mut link, ROUND_TRIPS, &mut times)?;
+            let mut times = desk.work(size, 0).timed_pingpong(&mut link, ROUND_TRIPS)?;
             times.sort_unstable();
             rounds.push(ONE_IN.map(|one_in| latency_quantile(&times, one_in).unwrap_or(f64::NAN)));
         }
@@ -218,18 +220,18 @@ pub fn engines(side: &mut Side, options: &Options) -> Result<String> {
             _ => notes += &format!("  {name} is not available to the other process\n"),
         }
     }
-    heads.push("automatic/best");
+    heads.extend(["automatic/best", "floor"]);
     let mut table = Table::new("Engines: time per message", &heads);
     let sizes = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
     for (workload, size) in cases(&options.sizes(&sizes)) {
         let mut desk = Desk::new(side, size);
-        let nanos = in_turns(side, options.plan(9, 3000), links.len(), &mut |_, turn| {
-            workload.run(&mut desk, size, &mut links[turn.contestant], turn.repetitions)
-        })?
-        .nanos;
+        let Outcome { nanos, floor, .. } =
+            in_turns(side, options.plan(9, 3000), links.len(), &mut |_, turn| {
+                workload.run(&mut desk, size, &mut links[turn.contestant], turn.repetitions)
+            })?;
         let best = nanos[1..].iter().copied().fold(f64::MAX, f64::min);
         let times = nanos.iter().copied().map(per_message);
-        table.row(workload.row(size), times.chain([ratio(nanos[0], best)]));
+        table.row(workload.row(size), times.chain([ratio(nanos[0], best), units::time(floor)]));
     }
     Ok(format!("{table}{notes}"))
 }

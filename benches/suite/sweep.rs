@@ -54,7 +54,7 @@ fn sweep(side: &mut Side, options: &Options, is_round_trip: bool) -> Result<Stri
 
     let cases: Vec<_> =
         SKEWS.iter().flat_map(|&skew| sizes.iter().map(move |&size| (size, skew))).collect();
-    let Outcome { nanos, floor } = measure(side, options.plan(7, 700), &cases)?;
+    let Outcome { nanos, floor, .. } = measure(side, options.plan(7, 700), &cases)?;
     let (aligned, unaligned) = nanos.split_at(sizes.len());
     let workload = if is_round_trip { "pingpong" } else { "stream" };
     let title = format!("Sweep, {workload}: ns per message at a floor of {floor:.0} ns");

@@ -1,9 +1,8 @@
-//! Latency and throughput at one size, of a link and of a Unix socket.
-
-use std::os::unix::net::UnixStream;
+//! Latency and throughput by size, of a link and of a Unix socket.
 
 use anyhow::Result;
 use fastbox::Link;
+use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::side::Side;
@@ -13,8 +12,6 @@ use super::work::{Desk, latency_quantile};
 #[derive(Serialize)]
 pub struct Row {
     pub bytes: usize,
-    /// The floor while this row was measured.
-    pub floor_ns: f64,
     pub fastbox: Figures,
     pub socket: Figures,
 }
@@ -30,44 +27,53 @@ pub struct Figures {
     pub bytes_per_second: f64,
 }
 
+/// For each size: a flood on the link and on the socket, then round trips on each.
 pub const CONTESTANTS: usize = 4;
 
+/// Returns the rows for `sizes`, which rise, and the floor at which all were measured.
 pub fn measure(
     side: &mut Side,
     plan: Plan,
-    link: &mut Link,
-    socket: &mut UnixStream,
-    bytes: usize,
-) -> Result<Row> {
-    let mut desk = Desk::new(side, bytes);
-    let mut work = desk.work(bytes, 0);
-    let [mut on_link, mut on_socket] = [Vec::new(), Vec::new()];
-    let outcome = in_turns(side, plan, CONTESTANTS, &mut |_, turn| {
-        let count = turn.repetitions;
-        match (turn.contestant, turn.counts) {
-            (0, _) => work.stream(link, count),
-            (1, _) => work.stream(socket, count),
-            (2, true) => work.timed_pingpong(link, count, &mut on_link),
-            (2, false) => work.pingpong(link, count),
-            (_, true) => work.timed_pingpong(socket, count, &mut on_socket),
-            (_, false) => work.pingpong(socket, count),
+    mut link: Link,
+    sizes: &[usize],
+    progress: &ProgressBar,
+) -> Result<(Vec<Row>, f64)> {
+    let (mut socket, mut desk) = (side.socket()?, Desk::new(side, sizes[sizes.len() - 1]));
+    let mut round_trips = vec![Vec::new(); sizes.len() * CONTESTANTS];
+    let outcome = in_turns(side, plan, round_trips.len(), &mut |_, turn| {
+        let (mut work, count) =
+            (desk.work(sizes[turn.contestant / CONTESTANTS], 0), turn.repetitions);
+        let times = &mut round_trips[turn.contestant];
+        if !turn.counts && turn.contestant == 0 {
+            progress.set_position(times.len().min(plan.rounds) as u64);
         }
+        let timed = match turn.contestant % CONTESTANTS {
+            0 => work.stream(&mut link, count).map(|()| Vec::new()),
+            1 => work.stream(&mut socket, count).map(|()| Vec::new()),
+            2 => work.timed_pingpong(&mut link, count),
+            _ => work.timed_pingpong(&mut socket, count),
+        }?;
+        times.extend(turn.counts.then_some(timed));
+        Ok(())
     })?;
-    let figures = |mut times: Vec<u64>, nanos_per_message: f64| {
+    let figures = |bytes: usize, flood: usize| {
+        let kept = outcome.kept[flood + 2].iter().flat_map(|&turn| &round_trips[flood + 2][turn]);
+        let mut times: Vec<u64> = kept.copied().collect();
         times.sort_unstable();
+        let messages_per_second = 1e9 / outcome.nanos[flood];
         Figures {
             round_trips: times.len(),
-            median_ns: latency_quantile(&times, 2).unwrap_or(f64::NAN),
+            median_ns: times.get(times.len() / 2).map_or(f64::NAN, |&nanos| nanos as f64 / 2.0),
             p99_ns: latency_quantile(&times, 100),
             p999_ns: latency_quantile(&times, 1000),
-            messages_per_second: 1e9 / nanos_per_message,
-            bytes_per_second: 1e9 / nanos_per_message * bytes as f64,
+            messages_per_second,
+            bytes_per_second: messages_per_second * bytes as f64,
         }
     };
-    Ok(Row {
+    let rows = sizes.iter().zip((0..).step_by(CONTESTANTS)).map(|(&bytes, first)| Row {
         bytes,
-        floor_ns: outcome.floor,
-        fastbox: figures(on_link, outcome.nanos[0]),
-        socket: figures(on_socket, outcome.nanos[1]),
-    })
+        fastbox: figures(bytes, first),
+        socket: figures(bytes, first + 1),
+    });
+    Ok((rows.collect(), outcome.floor))
 }

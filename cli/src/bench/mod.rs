@@ -121,13 +121,13 @@ fn check_plot(path: &Path) -> Result<()> {
 
 /// It shows only on a terminal, and is drawn only between measurements.
 fn progress_bar() -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:32} {pos}/{len} {msg}");
+    let style = ProgressStyle::with_template("{bar:32} {percent:>3}% {msg}");
     ProgressBar::no_length().with_style(style.expect("the template is valid"))
 }
 
 fn measure(
     side: &mut Side,
-    mut link: Link,
+    link: Link,
     sizes: &[usize],
     duration: Duration,
     progress: &ProgressBar,
@@ -139,25 +139,20 @@ fn measure(
     let sample = duration.div_f64((contestants * ROUNDS) as f64 * OVERHEAD);
     let plan = Plan { rounds: ROUNDS, sample };
     let brief = Plan { sample: sample / BRIEF as u32, ..plan };
-    progress.set_length((sizes.len() + one_sided::ROWS.len()) as u64);
-
-    let (mut socket, mut messages) = (side.socket()?, Vec::new());
-    for &size in sizes {
-        progress.set_message(format!("messages of {}", units::size(size)));
-        messages.push(messages::measure(side, plan, &mut link, &mut socket, size)?);
-        progress.inc(1);
-    }
+    progress.set_length(ROUNDS as u64 + 1);
+    progress.set_message("messages");
+    let (messages, floor_ns) = messages::measure(side, plan, link, sizes, progress)?;
+    progress.set_position(ROUNDS as u64);
     progress.set_message("puts, gets and atomics");
     let (mut bench, mut one_sided) = (one_sided::Bench::new(side)?, Vec::new());
     for row in one_sided::ROWS {
         one_sided.push(bench.measure(side, brief, row)?);
-        progress.inc(1);
     }
     Ok(Report {
         version: env!("CARGO_PKG_VERSION"),
         cpu: cpu_name(),
         shared_core: side.shares_a_core(),
-        floor_ns: turns::median(messages.iter().map(|row| row.floor_ns).collect()),
+        floor_ns,
         messages,
         one_sided,
     })

@@ -12,6 +12,8 @@ use super::side::Side;
 const FLOOR_TIME: Duration = Duration::from_micros(50);
 /// Floors within this factor of each other are the same placement of the cores.
 const SAME_FLOOR: f64 = 1.3;
+/// Samples that make a median.
+const ENOUGH: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -33,11 +35,12 @@ pub struct Turn {
 pub struct Outcome {
     /// For each contestant, the median ns per repetition.
     pub nanos: Vec<f64>,
+    /// For each contestant, which of its turns that count were at the floor.
+    pub kept: Vec<Vec<usize>>,
     pub floor: f64,
 }
 
 struct Sample {
-    contestant: usize,
     nanos: f64,
     floors: [f64; 2],
 }
@@ -62,17 +65,27 @@ pub fn in_turns(
         })?;
         turns.push(Turn { contestant, repetitions, counts: true });
     }
-    let mut samples = Vec::new();
-    for &turn in turns.iter().cycle().take(plan.rounds * contestants) {
-        run(side, Turn { repetitions: turn.repetitions.div_ceil(4), counts: false, ..turn })?;
-        side.barrier()?;
-        let before = side.floor(trips)?;
-        let elapsed = timed(side, |side| run(side, turn))?;
-        let nanos = elapsed.as_nanos() as f64 / turn.repetitions as f64;
-        let floors = [before, side.floor(trips)?];
-        samples.push(Sample { contestant: turn.contestant, nanos, floors });
+    let mut samples: Vec<Vec<Sample>> = turns.iter().map(|_| Vec::new()).collect();
+    let mut floor = f64::NAN;
+    // In as many rounds again, those that missed the commonest floor catch up.
+    for round in 0..2 * plan.rounds {
+        if round == plan.rounds {
+            floor = commonest_floor(&samples);
+        }
+        for (&turn, own) in turns.iter().zip(&mut samples) {
+            let is_behind = || own.iter().filter(|sample| sample.is_at(floor)).count() < ENOUGH;
+            if round >= plan.rounds && side.agree(is_behind().into())? == 0 {
+                continue;
+            }
+            run(side, Turn { repetitions: turn.repetitions.div_ceil(4), counts: false, ..turn })?;
+            side.barrier()?;
+            let before = side.floor(trips)?;
+            let elapsed = timed(side, |side| run(side, turn))?;
+            let nanos = elapsed.as_nanos() as f64 / turn.repetitions as f64;
+            own.push(Sample { nanos, floors: [before, side.floor(trips)?] });
+        }
     }
-    Ok(summarize(&samples, contestants))
+    Ok(summarize(&samples, floor))
 }
 
 /// Until both sides are done.
@@ -103,17 +116,25 @@ fn fitting(
     }
 }
 
-fn summarize(samples: &[Sample], contestants: usize) -> Outcome {
-    let at = |floor: f64| samples.iter().filter(move |sample| sample.is_at(floor));
-    let floors = samples.iter().map(|sample| sample.floors[0]);
+fn commonest_floor(samples: &[Vec<Sample>]) -> f64 {
+    let all = || samples.iter().flatten();
+    let at = |floor: f64| all().filter(move |sample| sample.is_at(floor));
+    let floors = all().map(|sample| sample.floors[0]);
     let floor = floors.max_by_key(|&floor| at(floor).count()).unwrap_or(f64::NAN);
-    let nanos = (0..contestants).map(|contestant| {
-        let own = |sample: &Sample| (sample.contestant == contestant).then_some(sample.nanos);
-        let kept: Vec<f64> = at(floor).filter_map(own).collect();
-        median(if kept.len() >= 3 { kept } else { samples.iter().filter_map(own).collect() })
-    });
-    let typical = median(at(floor).map(|sample| sample.floors[0]).collect());
-    Outcome { nanos: nanos.collect(), floor: if typical.is_nan() { floor } else { typical } }
+    median(at(floor).map(|sample| sample.floors[0]).chain([floor]).collect())
+}
+
+fn summarize(samples: &[Vec<Sample>], floor: f64) -> Outcome {
+    let (mut nanos, mut kept) = (Vec::new(), Vec::new());
+    for own in samples {
+        let mut indices: Vec<_> = (0..own.len()).filter(|&index| own[index].is_at(floor)).collect();
+        if indices.is_empty() {
+            indices.extend(0..own.len());
+        }
+        nanos.push(median(indices.iter().map(|&index| own[index].nanos).collect()));
+        kept.push(indices);
+    }
+    Outcome { nanos, kept, floor }
 }
 
 /// Not a number if there are no values.

@@ -144,15 +144,10 @@ impl Work<'_> {
         self.bounce(pipe, round_trips, || {})
     }
 
-    /// On the first side, adds the ns of each round trip to `times`.
-    pub fn timed_pingpong(
-        &mut self,
-        pipe: &mut impl Pipe,
-        round_trips: usize,
-        times: &mut Vec<u64>,
-    ) -> Result<()> {
+    /// On the first side, returns the ns of each round trip.
+    pub fn timed_pingpong(&mut self, pipe: &mut impl Pipe, round_trips: usize) -> Result<Vec<u64>> {
         if !self.is_first {
-            return self.pingpong(pipe, round_trips + 1);
+            return self.pingpong(pipe, round_trips + 1).map(|()| Vec::new());
         }
         // Written now, so that no page fault is timed.
         let mut stamps = vec![Instant::now(); round_trips + 1];
@@ -161,8 +156,7 @@ impl Work<'_> {
         self.bounce(pipe, round_trips + 1, || {
             slots.next().into_iter().for_each(|slot| *slot = Instant::now())
         })?;
-        times.extend(stamps.windows(2).map(|pair| (pair[1] - pair[0]).as_nanos() as u64));
-        Ok(())
+        Ok(stamps.windows(2).map(|pair| (pair[1] - pair[0]).as_nanos() as u64).collect())
     }
 
     #[inline(never)]
