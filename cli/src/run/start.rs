@@ -1,0 +1,89 @@
+//! Starting one rank.
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::{fs, io, mem};
+
+use super::Arguments;
+use super::family::{self, Pid, Signals};
+
+pub struct Starter<'a> {
+    arguments: &'a Arguments,
+    signals: Signals,
+    job: String,
+    process_group: Pid,
+    /// Empty if the ranks are not bound.
+    cores: Vec<usize>,
+}
+
+impl<'a> Starter<'a> {
+    /// Moves this process out of its process group, so that a kill of that misses it. The ranks stay
+    /// in it, where a terminal reaches them.
+    pub fn new(arguments: &'a Arguments, signals: Signals) -> io::Result<Self> {
+        let pid = family::own_pid();
+        let job = format!("run-{pid}-{:016x}", RandomState::new().hash_one(pid));
+        let cores = if arguments.bind { allowed_cores()? } else { Vec::new() };
+        // SAFETY: these take no pointer.
+        let process_group = unsafe {
+            let old = libc::getpgrp();
+            libc::setpgid(0, 0);
+            old
+        };
+        Ok(Self { arguments, signals, job, process_group, cores })
+    }
+
+    pub fn start(&self, rank: usize) -> io::Result<Child> {
+        let mut command = Command::new(&self.arguments.command[0]);
+        command.args(&self.arguments.command[1..]).env("FASTBOX_JOB", &self.job);
+        command.env("FASTBOX_RANK", rank.to_string());
+        command.env("FASTBOX_SIZE", self.arguments.ranks.to_string());
+        command.process_group(self.process_group);
+        if rank > 0 {
+            command.stdin(Stdio::null());
+        }
+        if self.arguments.label {
+            command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        }
+        let core = rank.checked_rem(self.cores.len()).map(|turn| self.cores[turn]);
+        let (keeper, signals) = (family::own_pid(), self.signals);
+        let prepare = move || {
+            family::on_parents_death(libc::SIGKILL);
+            if family::parent() != keeper {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            signals.restore();
+            core.map_or(Ok(()), bind)
+        };
+        // SAFETY: it makes only system calls that are async-signal-safe.
+        unsafe { command.pre_exec(prepare) }.spawn()
+    }
+}
+
+/// The processors that this process may use: one of each core first, and then their siblings.
+fn allowed_cores() -> io::Result<Vec<usize>> {
+    // SAFETY: zero is valid for a set, whose size is given, and each index lies within it.
+    let mut cores: Vec<usize> = unsafe {
+        let mut set = mem::zeroed();
+        if libc::sched_getaffinity(0, size_of_val(&set), &mut set) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
+    };
+    cores.sort_by_cached_key(|core| {
+        let list = format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list");
+        let list = fs::read_to_string(list).unwrap_or_default();
+        list.trim().split([',', '-']).next().is_some_and(|first| first != core.to_string())
+    });
+    Ok(cores)
+}
+
+fn bind(core: usize) -> io::Result<()> {
+    // SAFETY: zero is valid for a set, whose size is given, and `core` came from one.
+    let result = unsafe {
+        let mut set = mem::zeroed();
+        libc::CPU_SET(core, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
