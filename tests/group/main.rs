@@ -3,7 +3,11 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod failures;
 mod heap;
+mod joining;
+mod launchers;
+mod waiting;
 
 use std::process::Command;
 
@@ -65,4 +69,20 @@ fn assert_blames<T>(result: Result<T, Error>, kind: ErrorKind, rank: usize) {
     let error = result.err().expect("an error");
     assert_eq!((error.kind(), error.peer()), (kind, Some(PeerId::rank(rank))), "{error}");
     assert!(error.to_string().starts_with(&format!("rank {rank}: ")), "{error}");
+}
+
+/// Returns once every thread of a child sleeps in the kernel.
+fn until_asleep(child: &Process) {
+    let is_asleep = |task: std::fs::DirEntry| {
+        let status = std::fs::read_to_string(task.path().join("stat")).unwrap_or_default();
+        status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('S'))
+    };
+    let tasks = || std::fs::read_dir(format!("/proc/{}/task", child.pid())).unwrap();
+    common::eventually(|| tasks().flatten().all(is_asleep));
+}
+
+fn die() -> ! {
+    // SAFETY: this takes no pointer.
+    unsafe { libc::raise(libc::SIGKILL) };
+    common::park()
 }
