@@ -77,6 +77,10 @@ pub struct Endpoint {
     may_have_more: bool,
     /// Something waits for which no event will come, so the next sleep is short.
     must_retry: bool,
+    /// The last look found news in the poller.
+    has_heard: bool,
+    /// The user has armed for room, and so may sleep for several things at once.
+    arms_for_room: bool,
     spinner: Spinner,
     pace: Pace,
     watch: Watch,
@@ -129,6 +133,8 @@ impl Endpoint {
             ready: Vec::new(),
             may_have_more: false,
             must_retry: false,
+            has_heard: false,
+            arms_for_room: false,
             spinner,
             pace: Pace::default(),
             watch: Watch::new(),

@@ -7,7 +7,6 @@ use super::{Context, Endpoint, Event};
 use crate::channel::{Arrival, Message};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
-use crate::sys::Deadline;
 
 /// The most messages that `progress` takes from one peer before it goes on to the next.
 const HANDFUL: usize = 32;
@@ -256,7 +255,7 @@ impl Endpoint {
     /// Joins and completions that wait for `progress` count only once, so that a program that only
     /// receives can sleep.
     pub fn arm(&mut self) -> bool {
-        let is_safe = self.arm_for(AnyMessage) == Deadline::Never;
+        let is_safe = self.may_sleep_for(AnyMessage);
         let is_woken = !self.birth.is_forked() && self.check_waker().is_err();
         let has_fresh_events =
             std::mem::take(&mut self.routes.has_fresh_events) && !self.routes.events.is_empty();

@@ -10,7 +10,6 @@ use super::{Endpoint, OperationId, OwnedPayload};
 use crate::channel::{Parts, Payload, Style, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
-use crate::sys::Deadline;
 use crate::sys::process::Birth;
 
 pub(crate) struct Room(pub(crate) PeerId);
@@ -103,8 +102,12 @@ impl Endpoint {
 
     /// After a send to `peer` that said `WouldBlock`: asks it to make the descriptor readable when
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
+    ///
+    /// To sleep for messages and for room with several peers, arm for each, in any order and with no
+    /// other call in between. Sleep if all say so, and else try all of it again.
     pub fn arm_send(&mut self, peer: PeerId) -> bool {
-        self.arm_for(Room(peer)) == Deadline::Never
+        self.arms_for_room = true;
+        self.may_sleep_for(Room(peer))
     }
 }
 

@@ -143,7 +143,7 @@ impl Endpoint {
                 }
             }
         }
-        self.may_have_more = false;
+        (self.may_have_more, self.has_heard) = (false, !self.ready.is_empty());
         let mut ready = std::mem::take(&mut self.ready);
         for Ready { token, has_hung_up } in ready.drain(..) {
             match token {
@@ -230,6 +230,12 @@ impl Endpoint {
         // Whatever ends that sleep is in the poller.
         self.calls_left = 0;
         until
+    }
+
+    /// Arms for one of the things that the user is about to sleep for. A bell that this has taken
+    /// may have been for another of them, so then it is not safe.
+    pub(super) fn may_sleep_for(&mut self, goal: impl Goal) -> bool {
+        self.arm_for(goal) == Deadline::Never && !(self.has_heard && self.arms_for_room)
     }
 
     /// Returns when another attempt is worth making, which includes that the deadline has come.
