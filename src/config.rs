@@ -270,7 +270,8 @@ impl Config {
         };
         if options.fifo_size < options.fastbox_size {
             return Err(Error::invalid(format_args!(
-                "fifo_size ({}) is below fastbox_size ({}); make the FIFO the larger ring",
+                "fifo_size ({}) is below fastbox_size ({}); make the FIFO the larger ring, \
+                 in Config or with FASTBOX_FIFO_SIZE and FASTBOX_FASTBOX_SIZE",
                 options.fifo_size, options.fastbox_size
             )));
         }
