@@ -14,6 +14,7 @@ mod limits;
 mod loans;
 mod meeting;
 mod messages;
+mod model;
 mod pools;
 mod sizes;
 mod waiting;
