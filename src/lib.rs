@@ -9,6 +9,9 @@ mod config;
 mod copy;
 mod endpoint;
 mod error;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 mod id;
 mod link;

@@ -1,0 +1,100 @@
+//! What the fuzzers need of the internals: a peer that meets by the rules, and then keeps none.
+//!
+//! This exists only under `--cfg fuzzing`, and is no part of the interface.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use crate::link::handshake::{self, Connection, Host, Offer};
+use crate::queue::Producer;
+use crate::sys::sync::Ordering;
+use crate::sys::{Deadline, Mapping, SharedFile};
+use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, SLOTS, checksum, entry};
+use crate::{Config, Key, Result};
+
+fn host(is_endpoint: bool, config: &Config) -> Result<(Host, Mapping)> {
+    let (options, file) = (config.resolve()?, SharedFile::create(c"rogue", DIRECTORY_LEN, None)?);
+    let directory = file.map_writable()?;
+    let host = if is_endpoint {
+        Host::for_endpoint(options, [1, 2], None, Arc::new(file))
+    } else {
+        Host::for_links(options)
+    };
+    Ok((host, directory))
+}
+
+/// A correct hello.
+pub fn hello(is_endpoint: bool, config: &Config) -> Result<Vec<u8>> {
+    Ok(host(is_endpoint, config)?.0.hello.encode().to_vec())
+}
+
+/// A key that passes its checksum.
+pub fn key(slot: usize, entry: [u64; ENTRY_WORDS]) -> Result<Key> {
+    let mut words = [&entry[..], &[slot as u64]].concat();
+    words.push(checksum(&words));
+    Key::from_bytes(bytemuck::cast_slice(&words))
+}
+
+/// One side of a connection, which writes whatever it is told to.
+pub struct Rogue {
+    connection: Connection,
+    /// For messages, and for the service lane.
+    lanes: [Producer; 2],
+    directory: Mapping,
+}
+
+impl Rogue {
+    /// Connects to `name`. `answer` makes the other side accept.
+    pub fn call(
+        name: &str,
+        is_endpoint: bool,
+        config: &Config,
+        answer: impl FnOnce(),
+    ) -> Result<Self> {
+        let (host, directory) = host(is_endpoint, config)?;
+        let socket = handshake::dial(name, false, Deadline::Now)?.expect("the backlog is empty");
+        let mut offer = Offer::new(&host)?;
+        offer.send(&host, &socket)?;
+        answer();
+        let greeting = host.listen(&socket)?.expect("the other side has answered");
+        let peer = greeting.map()?;
+        let connection = offer.accept(&host, socket, greeting, peer)?;
+        let layout = &connection.own_layout;
+        let lanes = [&layout.messages, &layout.service]
+            .map(|lane| Producer::new(connection.outgoing.clone(), lane));
+        Ok(Self { connection, lanes, directory })
+    }
+
+    /// Its doorbells: for what it sends, and for what it receives.
+    pub fn sockets(&self) -> [BorrowedFd<'_>; 2] {
+        [&self.connection.outgoing, &self.connection.incoming]
+            .map(|wires| wires.socket.descriptor().as_fd())
+    }
+
+    /// Overwrites a word of its segment. The parts are the control words and the four rings.
+    pub fn poke(&self, part: usize, index: usize, word: u64) {
+        let layout = &self.connection.own_layout;
+        let ([fastbox, fifo], [small, large]) = (&layout.messages.rings, &layout.service.rings);
+        let part = [&(0..fastbox.start), fastbox, fifo, small, large][part % 5].clone();
+        let offset = part.start + index * 8 % part.len();
+        self.connection.outgoing.own.store(offset, word, Ordering::Relaxed);
+    }
+
+    /// Commits a record that is well framed, if there is room for it.
+    pub fn record(&mut self, is_service: bool, kind: u8, tag: u8, payload: &[u8]) {
+        let lane = &mut self.lanes[usize::from(is_service)];
+        if let Ok(Some(span)) = lane.claim(payload.len()) {
+            lane.write(span, 0, payload);
+            // The other side may have closed on it.
+            let _ = lane.commit(span, kind, tag);
+        }
+    }
+
+    /// Lists a region in its directory.
+    pub fn list(&self, slot: usize, words: [u64; ENTRY_WORDS]) -> Result<Key> {
+        for (index, word) in words.into_iter().enumerate() {
+            self.directory.store(entry(slot % SLOTS) + 8 * index, word, Ordering::Relaxed);
+        }
+        key(slot % SLOTS, words)
+    }
+}
