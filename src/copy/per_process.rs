@@ -8,7 +8,14 @@ use crate::sys::process::Birth;
 
 /// A lazy static that starts afresh after a fork. It takes no lock, since a lock that another
 /// thread held during the fork would stay locked in the child. Values are never freed.
-pub(crate) struct PerProcess<T>(AtomicPtr<(Birth, T)>);
+pub(crate) struct PerProcess<T>(AtomicPtr<Slot<T>>);
+
+struct Slot<T> {
+    birth: Birth,
+    value: T,
+    /// Keeps the parent's slot reachable, so that a leak checker in the child does not report it.
+    _inherited: *mut Slot<T>,
+}
 
 impl<T: Default + Sync> PerProcess<T> {
     pub(crate) const fn new() -> Self {
@@ -20,12 +27,13 @@ impl<T: Default + Sync> PerProcess<T> {
             // SYNC: per-process
             let current = self.0.load(Acquire);
             // SAFETY: a value that was published is never freed or moved.
-            if let Some((birth, value)) = unsafe { current.as_ref() }
+            if let Some(Slot { birth, value, .. }) = unsafe { current.as_ref() }
                 && !birth.is_forked()
             {
                 return value;
             }
-            let fresh = Box::into_raw(Box::new((Birth::now(), T::default())));
+            let slot = Slot { birth: Birth::now(), value: T::default(), _inherited: current };
+            let fresh = Box::into_raw(Box::new(slot));
             // SYNC: per-process
             if self.0.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
                 // SAFETY: another thread came first, so nobody has seen this box.
