@@ -1,0 +1,884 @@
+/* fastbox: messages and memory between processes on one Linux machine.
+ *
+ * Every call but fastbox_error_text returns a fastbox_status, and gives its results through its
+ * last arguments, which it leaves alone if it fails. A null pointer is FASTBOX_INVALID_INPUT,
+ * except as a config, hints, an empty array or a handler's argument, and to a _free call.
+ * Any other pointer must be valid: a handle until it is freed, an array for its whole length.
+ *
+ * A timeout is in nanoseconds. With 0 the call does not block, and fails with FASTBOX_WOULD_BLOCK.
+ * One thread at a time may use a handle, unless its type says otherwise. */
+
+#ifndef FASTBOX_H
+#define FASTBOX_H
+
+/* Made by cbindgen: edit src/, and run `make header`. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+// The timeout that never passes.
+#define FASTBOX_FOREVER 18446744073709551615ull
+
+// One copy, through the XPMEM driver.
+#define FASTBOX_ENGINE_XPMEM 1
+
+// One copy, by cross-memory attach.
+#define FASTBOX_ENGINE_CMA 2
+
+// Two copies at once, through shared memory.
+#define FASTBOX_ENGINE_PLAIN 3
+
+// Changes nothing.
+#define FASTBOX_OP_LOAD 1
+
+// Sets the word, and gives 0.
+#define FASTBOX_OP_STORE 2
+
+// Sets the word.
+#define FASTBOX_OP_SWAP 3
+
+// Adds, and wraps on overflow.
+#define FASTBOX_OP_ADD 4
+
+// Bitwise and.
+#define FASTBOX_OP_AND 5
+
+// Bitwise or.
+#define FASTBOX_OP_OR 6
+
+// Bitwise exclusive or.
+#define FASTBOX_OP_XOR 7
+
+// Keeps the smaller, as unsigned numbers.
+#define FASTBOX_OP_MIN 8
+
+// Keeps the larger, as unsigned numbers.
+#define FASTBOX_OP_MAX 9
+
+// Sets the word if it is as expected.
+#define FASTBOX_OP_COMPARE_SWAP 10
+
+// How a call went. Later versions may add codes.
+typedef enum fastbox_status {
+  // It worked.
+  FASTBOX_OK = 0,
+  // A call that does not block would have had to wait.
+  FASTBOX_WOULD_BLOCK = 1,
+  // The timeout passed first.
+  FASTBOX_TIMED_OUT = 2,
+  // The peer closed its end, and all that it sent has been received.
+  FASTBOX_CLOSED = 3,
+  // The peer's process ended without closing, and all that it sent has been received.
+  FASTBOX_PEER_DIED = 4,
+  // The message or buffer is larger than a limit allows.
+  FASTBOX_TOO_LARGE = 5,
+  // The next message does not fit the buffer. It stays; see fastbox_error_needed.
+  FASTBOX_BUFFER_TOO_SMALL = 6,
+  // The peer broke the protocol.
+  FASTBOX_CORRUPT = 7,
+  // The peer speaks another version of the protocol.
+  FASTBOX_VERSION_MISMATCH = 8,
+  // The peer is another user, or a key lacks the right.
+  FASTBOX_PERMISSION_DENIED = 9,
+  // The handle was inherited through fork, and belongs to the parent.
+  FASTBOX_FORKED = 10,
+  // The owner has taken the region back.
+  FASTBOX_REVOKED = 11,
+  // Nobody listens under that name, or there is no such peer.
+  FASTBOX_NOT_FOUND = 12,
+  // A live server has that name.
+  FASTBOX_NAME_IN_USE = 13,
+  // An argument or an option cannot work, or the call cannot be made from a handler.
+  FASTBOX_INVALID_INPUT = 14,
+  // An access lies outside its region or allocation.
+  FASTBOX_OUT_OF_BOUNDS = 15,
+  // Descriptors, memory or another resource ran out.
+  FASTBOX_LIMIT_REACHED = 16,
+  // A forced engine or a required kind of page is not available.
+  FASTBOX_UNAVAILABLE = 17,
+  // A waker ended the wait.
+  FASTBOX_WOKEN = 18,
+  // A system call failed for another reason.
+  FASTBOX_SYSTEM = 19,
+  // A bug in fastbox. Free the handle.
+  FASTBOX_PANICKED = 20,
+} fastbox_status;
+
+// What has happened. Later versions may add kinds, which a handler should pass over.
+typedef enum fastbox_event_kind {
+  // A peer's message, to be read where it arrived.
+  FASTBOX_EVENT_MESSAGE = 1,
+  // A peer has connected, or has been connected to.
+  FASTBOX_EVENT_JOINED = 2,
+  // A peer has left, after its last message. The status says how.
+  FASTBOX_EVENT_LEFT = 3,
+  // A started operation has ended. The status says how.
+  FASTBOX_EVENT_DONE = 4,
+  // A caller was turned away. The status says why.
+  FASTBOX_EVENT_REFUSED = 5,
+} fastbox_event_kind;
+
+// A buffer of a pool. It is written, then frozen, and then lent to any number of peers. Once it is
+// frozen, any number of threads may use it at once.
+typedef struct fastbox_buf fastbox_buf;
+
+// Options for a constructor, which copies them. Null stands for the defaults.
+typedef struct fastbox_config fastbox_config;
+
+// Messages and one-sided memory with any number of peers. It has no thread: it answers callers and
+// serves peers in its calls that receive, wait or make progress.
+typedef struct fastbox_endpoint fastbox_endpoint;
+
+// One rank's handle on a fixed set of processes. A collective is a call that every rank makes, in
+// the same order: a barrier, and those that allocate, expose, resize and free.
+typedef struct fastbox_group fastbox_group;
+
+// A two-way connection to one other process. One thread may send while another receives.
+typedef struct fastbox_link fastbox_link;
+
+// Accepts links under a name. Any number of threads may use it at once.
+typedef struct fastbox_listener fastbox_listener;
+
+// A received message. Any number can be kept, without holding up the sender.
+typedef struct fastbox_message fastbox_message;
+
+// A source of buffers in shared memory. Any number of threads may use it at once.
+typedef struct fastbox_pool fastbox_pool;
+
+// Memory that peers with its key can reach. It needs no lock against its endpoint, and may outlive it.
+typedef struct fastbox_region fastbox_region;
+
+// Ends an endpoint's waits. Any number of threads may use it at once.
+typedef struct fastbox_waker fastbox_waker;
+
+// One option. Each is the method of that name of the Rust type Config.
+typedef uint32_t fastbox_option;
+
+// By which an endpoint can be reached from its network namespace. Pass it by any means.
+typedef struct fastbox_address {
+  // Opaque.
+  uint8_t bytes[16];
+} fastbox_address;
+
+// Names one peer of one endpoint, and never another. In a group, a rank's id is its rank.
+typedef uint64_t fastbox_peer_id;
+
+// Names a started operation until its event. An endpoint numbers them in order, from 1.
+typedef uint64_t fastbox_operation_id;
+
+// A path, for the length of the longest message that takes it.
+typedef uint32_t fastbox_limit;
+
+// One counter of a link or an endpoint.
+typedef uint32_t fastbox_stat;
+
+// How an allocation is placed. Zero is the default of each field.
+typedef struct fastbox_hints {
+  // A power of two.
+  size_t align;
+  // The least size of the segment that is added if none of this kind has room.
+  size_t segment_size;
+  // The size of the huge pages to use.
+  size_t huge_pages;
+  // Whether to fail, and not use normal pages, if none are free.
+  bool require_huge_pages;
+  // For atomics and signals: the allocation shares no cache line with another.
+  bool own_line;
+} fastbox_hints;
+
+// Names the same bytes on every rank. It is a value, and owns nothing.
+typedef struct fastbox_sym {
+  // Opaque.
+  uint64_t bits[4];
+} fastbox_sym;
+
+// An atomic operation. All are sequentially consistent, and all but a store give the old value.
+typedef struct fastbox_op {
+  // One of the FASTBOX_OP_ constants.
+  uint32_t code;
+  // The operand. On a 32-bit word, its lower half counts.
+  uint64_t value;
+  // For FASTBOX_OP_COMPARE_SWAP, what the word must be.
+  uint64_t expected;
+} fastbox_op;
+
+// How fastbox_group_wait_until compares a word with a value, as unsigned numbers.
+typedef uint32_t fastbox_comparison;
+
+// The parts of a message. Its bytes are read-only, and aligned to 8.
+typedef struct fastbox_message_ref {
+  // The body.
+  const void *bytes;
+  // The length of the body.
+  size_t len;
+  // What was sent along with a buffer.
+  const void *header;
+  // The length of the header, which is 0 for other messages.
+  size_t header_len;
+  // The tag that it was sent with.
+  uint8_t tag;
+} fastbox_message_ref;
+
+// One event. It and its message last until the handler returns.
+typedef struct fastbox_event {
+  // What has happened.
+  enum fastbox_event_kind kind;
+  // If this is an error, fastbox_error_text describes it.
+  enum fastbox_status status;
+  // Whom it is about, unless that is a caller that was refused.
+  fastbox_peer_id peer;
+  // The operation that has ended.
+  fastbox_operation_id operation;
+  // The old value of an atomic that has ended.
+  uint64_t value;
+  // The message that has come.
+  struct fastbox_message_ref message;
+} fastbox_event;
+
+// Takes one event, and must return: no longjmp and no exception. While it runs, the endpoint takes
+// only sends with a timeout of 0 and fastbox_endpoint_start_send, from one thread at a time.
+typedef void (*fastbox_handler)(void *argument, const struct fastbox_event *event);
+
+// What peers may do to a region. Join rights with |.
+typedef uint32_t fastbox_access;
+
+// What a peer needs to reach a region. Pass it by any means.
+typedef struct fastbox_key {
+  // Opaque.
+  uint8_t bytes[48];
+} fastbox_key;
+
+// Bytes in the small ring that this side sends through.
+#define FASTBOX_OPTION_FASTBOX_SIZE 1
+
+// Bytes in the large ring that this side sends through.
+#define FASTBOX_OPTION_FIFO_SIZE 2
+
+// Bytes of FIFO that all the peers of an endpoint together may use towards it.
+#define FASTBOX_OPTION_FIFO_BUDGET 3
+
+// The longest message that this side accepts.
+#define FASTBOX_OPTION_MAX_MESSAGE 4
+
+// The longest message that this side sends so that it can be read in place.
+#define FASTBOX_OPTION_MAX_IN_PLACE 5
+
+// Bytes lent to one peer and not yet received, past which lending waits.
+#define FASTBOX_OPTION_MAX_LENT_BYTES 6
+
+// Bytes of one peer's buffers that this side holds, past which it copies.
+#define FASTBOX_OPTION_MAX_HELD_BYTES 7
+
+// How many of one peer's buffers this side holds, past which it copies.
+#define FASTBOX_OPTION_MAX_HELD_LOANS 8
+
+// Nanoseconds that a wait spins at most before it sleeps.
+#define FASTBOX_OPTION_SPIN 9
+
+// Forces one of the FASTBOX_ENGINE_ constants.
+#define FASTBOX_OPTION_ENGINE 10
+
+// The length from which a send that may wait uses XPMEM or CMA.
+#define FASTBOX_OPTION_SINGLE_COPY_FROM 11
+
+// The timeout of the calls that take none. With one, connecting also waits for the name.
+#define FASTBOX_OPTION_TIMEOUT 12
+
+// One more user id to talk to.
+#define FASTBOX_OPTION_ALLOW_USER 13
+
+// 1 to talk to every user.
+#define FASTBOX_OPTION_ALLOW_ANY_USER 14
+
+// 1 to let this user's processes trace this one despite Yama, so that CMA works.
+#define FASTBOX_OPTION_ALLOW_PTRACE 15
+
+// The most bytes that a pool has out at once.
+#define FASTBOX_OPTION_POOL_LIMIT 16
+
+// The size of the huge pages to use while some are free, or 0 for none.
+#define FASTBOX_OPTION_HUGE_PAGES_PREFER 17
+
+// The size of the huge pages to use or else fail, or 0 for none.
+#define FASTBOX_OPTION_HUGE_PAGES_REQUIRE 18
+
+// The word is the value.
+#define FASTBOX_COMPARISON_EQ 1
+
+// The word is not the value.
+#define FASTBOX_COMPARISON_NE 2
+
+// The word is less.
+#define FASTBOX_COMPARISON_LT 3
+
+// The word is less or equal.
+#define FASTBOX_COMPARISON_LE 4
+
+// The word is greater.
+#define FASTBOX_COMPARISON_GT 5
+
+// The word is greater or equal.
+#define FASTBOX_COMPARISON_GE 6
+
+// Get from it.
+#define FASTBOX_ACCESS_READ 1
+
+// Put to it.
+#define FASTBOX_ACCESS_WRITE 2
+
+// Run atomics on it.
+#define FASTBOX_ACCESS_ATOMIC 4
+
+// Messages sent.
+#define FASTBOX_STAT_MESSAGES_SENT 1
+
+// Bytes of messages sent.
+#define FASTBOX_STAT_BYTES_SENT 2
+
+// Messages received.
+#define FASTBOX_STAT_MESSAGES_RECEIVED 3
+
+// Bytes of messages received.
+#define FASTBOX_STAT_BYTES_RECEIVED 4
+
+// Messages sent as a loan.
+#define FASTBOX_STAT_LOANS_SENT 5
+
+// Loans received and read in place.
+#define FASTBOX_STAT_LOANS_RECEIVED 6
+
+// Messages that the receiver pulled through XPMEM or CMA.
+#define FASTBOX_STAT_SINGLE_COPIES_SENT 7
+
+// Messages pulled, and puts and gets made, through XPMEM or CMA.
+#define FASTBOX_STAT_SINGLE_COPIES_MADE 8
+
+// Puts, gets and atomics completed.
+#define FASTBOX_STAT_ONE_SIDED_OPERATIONS 9
+
+// Times that this side rang a peer's doorbell.
+#define FASTBOX_STAT_WAKEUPS_SENT 10
+
+// Times that this side went to sleep.
+#define FASTBOX_STAT_SLEEPS 11
+
+// Bytes of this side's FIFOs that may be resident now.
+#define FASTBOX_STAT_FIFO_BYTES 12
+
+// Bytes of an endpoint's budget that its peers hold now.
+#define FASTBOX_STAT_FIFO_BYTES_GRANTED 13
+
+// Shares one cache line with its record's header.
+#define FASTBOX_LIMIT_INLINE 1
+
+// Stays in the fastbox, on a quiet connection.
+#define FASTBOX_LIMIT_FASTBOX 2
+
+// Is one record, which the receiver can read in place.
+#define FASTBOX_LIMIT_IN_PLACE 3
+
+// Fits an empty FIFO, so that its send need not wait for the receiver.
+#define FASTBOX_LIMIT_FIFO 4
+
+// Is accepted at all.
+#define FASTBOX_LIMIT_MESSAGE 5
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The defaults. Tuning options that are not set come from the FASTBOX_* variables.
+enum fastbox_status fastbox_config_new(struct fastbox_config **config);
+
+// Sets an option. A size that is out of range is an error of the constructor that is given it.
+enum fastbox_status fastbox_config_set(struct fastbox_config *config,
+                                       fastbox_option option,
+                                       uint64_t value);
+
+// Frees the options.
+enum fastbox_status fastbox_config_free(struct fastbox_config *config);
+
+// An endpoint that can be reached by its address.
+enum fastbox_status fastbox_endpoint_new(const struct fastbox_config *config,
+                                         struct fastbox_endpoint **endpoint);
+
+// An endpoint that can also be reached by a name, as for a listener.
+enum fastbox_status fastbox_endpoint_bind(const char *name,
+                                          const struct fastbox_config *config,
+                                          struct fastbox_endpoint **endpoint);
+
+// What another endpoint needs to connect to this one.
+enum fastbox_status fastbox_endpoint_address(struct fastbox_endpoint *endpoint,
+                                             struct fastbox_address *address);
+
+// A peer's own address.
+enum fastbox_status fastbox_endpoint_peer_address(struct fastbox_endpoint *endpoint,
+                                                  fastbox_peer_id peer,
+                                                  struct fastbox_address *address);
+
+// Connects by name, and returns once the peer has answered. If the two are connected already, this
+// gives the id that the peer has.
+enum fastbox_status fastbox_endpoint_connect(struct fastbox_endpoint *endpoint,
+                                             const char *name,
+                                             fastbox_peer_id *peer);
+
+// Connects by address. An endpoint's own gives the id by which it talks to itself.
+enum fastbox_status fastbox_endpoint_connect_address(struct fastbox_endpoint *endpoint,
+                                                     const struct fastbox_address *address,
+                                                     fastbox_peer_id *peer);
+
+// Closes the connection to a peer, which still gets all that was sent. Its unread messages are dropped.
+enum fastbox_status fastbox_endpoint_disconnect(struct fastbox_endpoint *endpoint,
+                                                fastbox_peer_id peer);
+
+// Sends a whole message of any length. If it fails, it sends nothing.
+enum fastbox_status fastbox_endpoint_send(struct fastbox_endpoint *endpoint,
+                                          fastbox_peer_id to,
+                                          uint8_t tag,
+                                          const void *bytes,
+                                          size_t len,
+                                          uint64_t timeout);
+
+// Sends all the pieces as one message.
+enum fastbox_status fastbox_endpoint_send_vectored(struct fastbox_endpoint *endpoint,
+                                                   fastbox_peer_id to,
+                                                   uint8_t tag,
+                                                   const struct iovec *pieces,
+                                                   size_t count,
+                                                   uint64_t timeout);
+
+// Lends a frozen buffer, with a copy of a header, which may be empty. The handle stays the caller's.
+enum fastbox_status fastbox_endpoint_send_buf(struct fastbox_endpoint *endpoint,
+                                              fastbox_peer_id to,
+                                              uint8_t tag,
+                                              const void *header,
+                                              size_t header_len,
+                                              const struct fastbox_buf *buf,
+                                              uint64_t timeout);
+
+// Starts a send that never blocks. The bytes must stay as they are until its FASTBOX_EVENT_DONE,
+// which also carries any error. Later sends to the peer queue behind it.
+enum fastbox_status fastbox_endpoint_start_send(struct fastbox_endpoint *endpoint,
+                                                fastbox_peer_id to,
+                                                uint8_t tag,
+                                                const void *bytes,
+                                                size_t len,
+                                                fastbox_operation_id *operation);
+
+// Waits for the next message from any peer. A departure is reported once, as an error with a
+// fastbox_error_peer, and the endpoint works on.
+enum fastbox_status fastbox_endpoint_recv(struct fastbox_endpoint *endpoint,
+                                          uint64_t timeout,
+                                          fastbox_peer_id *from,
+                                          struct fastbox_message **message);
+
+// Waits for the next message from one peer. Those of the others stay.
+enum fastbox_status fastbox_endpoint_recv_from(struct fastbox_endpoint *endpoint,
+                                               fastbox_peer_id from,
+                                               uint64_t timeout,
+                                               struct fastbox_message **message);
+
+// The longest message on one path to a peer.
+enum fastbox_status fastbox_endpoint_limits(struct fastbox_endpoint *endpoint,
+                                            fastbox_peer_id peer,
+                                            fastbox_limit limit,
+                                            size_t *len);
+
+// One counter, of all peers together, past ones too.
+enum fastbox_status fastbox_endpoint_stats(struct fastbox_endpoint *endpoint,
+                                           fastbox_stat stat,
+                                           uint64_t *value);
+
+// Closes every connection, and abandons the operations that have not ended.
+enum fastbox_status fastbox_endpoint_free(struct fastbox_endpoint *endpoint);
+
+// Joins as one rank of 0 to size - 1, and returns once all have, in any order.
+enum fastbox_status fastbox_group_join(const char *name,
+                                       size_t rank,
+                                       size_t size,
+                                       const struct fastbox_config *config,
+                                       struct fastbox_group **group);
+
+// Joins this job's processes on this machine, as started by fastbox run, mpirun, srun or torchrun.
+enum fastbox_status fastbox_group_from_env(const struct fastbox_config *config,
+                                           struct fastbox_group **group);
+
+// This process's rank.
+enum fastbox_status fastbox_group_rank(struct fastbox_group *group, size_t *rank);
+
+// How many ranks there are.
+enum fastbox_status fastbox_group_size(struct fastbox_group *group, size_t *size);
+
+// The endpoint for messages, which is connected to every rank. It is a part of the group: it goes
+// with it, and using it counts as using the group.
+enum fastbox_status fastbox_group_endpoint(struct fastbox_group *group,
+                                           struct fastbox_endpoint **endpoint);
+
+// Waits until every rank has called this. If one has died or left, the error names it.
+enum fastbox_status fastbox_group_barrier(struct fastbox_group *group);
+
+// Allocates zeroed bytes on every rank. Null hints stand for the defaults.
+enum fastbox_status fastbox_group_alloc(struct fastbox_group *group,
+                                        size_t len,
+                                        const struct fastbox_hints *hints,
+                                        struct fastbox_sym *sym);
+
+// Makes memory of the same length on every rank symmetric, in place. It must stay valid until
+// fastbox_group_free_sym has succeeded, or else for as long as another rank runs.
+enum fastbox_status fastbox_group_expose_raw(struct fastbox_group *group,
+                                             void *start,
+                                             size_t len,
+                                             struct fastbox_sym *sym);
+
+// Moves an allocation to one of another length. The bytes that fit are kept, and new ones are zero.
+enum fastbox_status fastbox_group_resize(struct fastbox_group *group,
+                                         struct fastbox_sym sym,
+                                         size_t len,
+                                         struct fastbox_sym *resized);
+
+// Frees an allocation, or ends the exposure of memory.
+enum fastbox_status fastbox_group_free_sym(struct fastbox_group *group, struct fastbox_sym sym);
+
+// Where a rank's copy of an allocation is in this process, until that is freed or resized.
+enum fastbox_status fastbox_group_as_ptr(struct fastbox_group *group,
+                                         size_t rank,
+                                         struct fastbox_sym sym,
+                                         void **start);
+
+// Writes to a rank's copy. It is there when this returns.
+enum fastbox_status fastbox_group_put(struct fastbox_group *group,
+                                      size_t rank,
+                                      struct fastbox_sym to,
+                                      size_t offset,
+                                      const void *from,
+                                      size_t len);
+
+// Reads from a rank's copy.
+enum fastbox_status fastbox_group_get(struct fastbox_group *group,
+                                      size_t rank,
+                                      struct fastbox_sym from,
+                                      size_t offset,
+                                      void *into,
+                                      size_t len);
+
+// Runs an atomic on an aligned 64-bit word of a rank's copy, and wakes that rank's wait.
+enum fastbox_status fastbox_group_atomic(struct fastbox_group *group,
+                                         size_t rank,
+                                         struct fastbox_sym at,
+                                         size_t offset,
+                                         struct fastbox_op op,
+                                         uint64_t *old);
+
+// Runs an atomic on an aligned 32-bit word.
+enum fastbox_status fastbox_group_atomic32(struct fastbox_group *group,
+                                           size_t rank,
+                                           struct fastbox_sym at,
+                                           size_t offset,
+                                           struct fastbox_op op,
+                                           uint32_t *old);
+
+// A put, and then an atomic on a word of the same rank. Whoever sees the signal also sees the data.
+enum fastbox_status fastbox_group_put_signal(struct fastbox_group *group,
+                                             size_t rank,
+                                             struct fastbox_sym to,
+                                             size_t offset,
+                                             const void *from,
+                                             size_t len,
+                                             struct fastbox_sym signal,
+                                             size_t signal_offset,
+                                             struct fastbox_op op);
+
+// Sleeps until a signal or an atomic has made this rank's word compare as asked, and gives the word.
+// It fails if a rank has died.
+enum fastbox_status fastbox_group_wait_until(struct fastbox_group *group,
+                                             struct fastbox_sym at,
+                                             size_t offset,
+                                             fastbox_comparison comparison,
+                                             uint64_t value,
+                                             uint64_t timeout,
+                                             uint64_t *found);
+
+// Leaves the group, which ends all access to this rank's memory. So let a barrier come first.
+enum fastbox_status fastbox_group_free(struct fastbox_group *group);
+
+// Takes a name. One with a '/' in it is a path, which works between containers.
+enum fastbox_status fastbox_listener_bind(const char *name,
+                                          const struct fastbox_config *config,
+                                          struct fastbox_listener **listener);
+
+// Waits for the next client. The listener works on after every error.
+enum fastbox_status fastbox_listener_accept(const struct fastbox_listener *listener,
+                                            uint64_t timeout,
+                                            struct fastbox_link **link);
+
+// Gives the descriptor for poll or epoll, and says whether it is now safe to sleep until that is
+// readable. If not, try to accept. The descriptor is always the same; never read or close it.
+enum fastbox_status fastbox_listener_arm(const struct fastbox_listener *listener,
+                                         int *fd,
+                                         bool *may_sleep);
+
+// Gives up the name. Links that were accepted go on.
+enum fastbox_status fastbox_listener_free(struct fastbox_listener *listener);
+
+// Connects, and returns once the listener has accepted. Without FASTBOX_OPTION_TIMEOUT it fails at
+// once if nobody listens.
+enum fastbox_status fastbox_link_connect(const char *name,
+                                         const struct fastbox_config *config,
+                                         struct fastbox_link **link);
+
+// Meets the peer over a Unix stream socket, and returns once that has done the same with the other
+// end. The socket stays the caller's, who should close it.
+enum fastbox_status fastbox_link_from_socket(int socket,
+                                             const struct fastbox_config *config,
+                                             struct fastbox_link **link);
+
+// The link to the Rust program that started this one with Link::spawn.
+enum fastbox_status fastbox_link_from_parent(const struct fastbox_config *config,
+                                             struct fastbox_link **link);
+
+// Two ends of one link, for threads and tests.
+enum fastbox_status fastbox_link_pair(const struct fastbox_config *config,
+                                      struct fastbox_link **left,
+                                      struct fastbox_link **right);
+
+// Sends a whole message of any length. If it fails, it sends nothing.
+enum fastbox_status fastbox_link_send(struct fastbox_link *link,
+                                      uint8_t tag,
+                                      const void *bytes,
+                                      size_t len,
+                                      uint64_t timeout);
+
+// Sends all the pieces as one message.
+enum fastbox_status fastbox_link_send_vectored(struct fastbox_link *link,
+                                               uint8_t tag,
+                                               const struct iovec *pieces,
+                                               size_t count,
+                                               uint64_t timeout);
+
+// Lends a frozen buffer, with a copy of a header, which may be empty. The handle stays the caller's.
+enum fastbox_status fastbox_link_send_buf(struct fastbox_link *link,
+                                          uint8_t tag,
+                                          const void *header,
+                                          size_t header_len,
+                                          const struct fastbox_buf *buf,
+                                          uint64_t timeout);
+
+// Waits for the next message. After the last comes FASTBOX_CLOSED or FASTBOX_PEER_DIED.
+enum fastbox_status fastbox_link_recv(struct fastbox_link *link,
+                                      uint64_t timeout,
+                                      struct fastbox_message **message);
+
+// Waits for the next message, and copies it to a buffer. A header comes before its body.
+enum fastbox_status fastbox_link_recv_into(struct fastbox_link *link,
+                                           void *buffer,
+                                           size_t capacity,
+                                           uint64_t timeout,
+                                           size_t *len);
+
+// Waits until the next message has begun to arrive, and leaves it there.
+enum fastbox_status fastbox_link_peek(struct fastbox_link *link,
+                                      uint64_t timeout,
+                                      uint8_t *tag,
+                                      size_t *len);
+
+// Like fastbox_listener_arm, for the next message. It counts as receiving.
+enum fastbox_status fastbox_link_arm(struct fastbox_link *link, int *fd, bool *may_sleep);
+
+// Like fastbox_listener_arm, for room after a send that would block. It counts as sending.
+enum fastbox_status fastbox_link_arm_send(struct fastbox_link *link, int *fd, bool *may_sleep);
+
+// The longest message on one path. It counts as sending.
+enum fastbox_status fastbox_link_limits(struct fastbox_link *link,
+                                        fastbox_limit limit,
+                                        size_t *len);
+
+// One counter, of both directions. It counts as sending and as receiving.
+enum fastbox_status fastbox_link_stats(const struct fastbox_link *link,
+                                       fastbox_stat stat,
+                                       uint64_t *value);
+
+// Closes the link. The peer receives what was sent, and then FASTBOX_CLOSED.
+enum fastbox_status fastbox_link_free(struct fastbox_link *link);
+
+// The parts of a message, which last until it is freed.
+enum fastbox_status fastbox_message_as_ref(const struct fastbox_message *message,
+                                           struct fastbox_message_ref *parts);
+
+// Frees a message. One that was lent goes back to its pool.
+enum fastbox_status fastbox_message_free(struct fastbox_message *message);
+
+// A pool, which takes no memory until it is used.
+enum fastbox_status fastbox_pool_new(const struct fastbox_config *config,
+                                     struct fastbox_pool **pool);
+
+// A buffer that is aligned to 64 and not cleared. At the pool's limit, this waits for room.
+enum fastbox_status fastbox_pool_alloc(const struct fastbox_pool *pool,
+                                       size_t len,
+                                       uint64_t timeout,
+                                       struct fastbox_buf **buf);
+
+// Gives all memory that no buffer uses back to the system.
+enum fastbox_status fastbox_pool_trim(const struct fastbox_pool *pool);
+
+// Frees the handle. The pool's buffers stay valid.
+enum fastbox_status fastbox_pool_free(struct fastbox_pool *pool);
+
+// Where to write a buffer that is not frozen yet. The address stays readable until it is freed.
+enum fastbox_status fastbox_buf_as_ptr(struct fastbox_buf *buf, void **start);
+
+// Ends the writing, so that the buffer can be lent.
+enum fastbox_status fastbox_buf_freeze(struct fastbox_buf *buf);
+
+// A second handle, on a part of a frozen buffer.
+enum fastbox_status fastbox_buf_slice(const struct fastbox_buf *buf,
+                                      size_t offset,
+                                      size_t len,
+                                      struct fastbox_buf **part);
+
+// Frees the handle. The memory goes back to the pool after the last handle and the last loan.
+enum fastbox_status fastbox_buf_free(struct fastbox_buf *buf);
+
+// Does the work that is there, without blocking, and counts the events that it hands to the handler.
+// A call that finds nothing makes no system call as a rule.
+enum fastbox_status fastbox_endpoint_progress(struct fastbox_endpoint *endpoint,
+                                              fastbox_handler handler,
+                                              void *argument,
+                                              size_t *count);
+
+// Sleeps until there is work for fastbox_endpoint_progress, or a waker ends the wait.
+enum fastbox_status fastbox_endpoint_wait(struct fastbox_endpoint *endpoint, uint64_t timeout);
+
+// Like fastbox_listener_arm, for the next message or event.
+enum fastbox_status fastbox_endpoint_arm(struct fastbox_endpoint *endpoint,
+                                         int *fd,
+                                         bool *may_sleep);
+
+// Like fastbox_listener_arm, for room after a send to this peer that would block.
+enum fastbox_status fastbox_endpoint_arm_send(struct fastbox_endpoint *endpoint,
+                                              fastbox_peer_id peer,
+                                              int *fd,
+                                              bool *may_sleep);
+
+// A handle with which other threads can end this endpoint's waits.
+enum fastbox_status fastbox_endpoint_waker(struct fastbox_endpoint *endpoint,
+                                           struct fastbox_waker **waker);
+
+// Ends the present or the next wait. A receive that finds no message fails with FASTBOX_WOKEN.
+enum fastbox_status fastbox_waker_wake(const struct fastbox_waker *waker);
+
+// Frees the handle, before or after its endpoint.
+enum fastbox_status fastbox_waker_free(struct fastbox_waker *waker);
+
+// Exposes fresh, zeroed shared memory: the fastest kind. The config is for its huge pages.
+enum fastbox_status fastbox_endpoint_expose(struct fastbox_endpoint *endpoint,
+                                            size_t len,
+                                            fastbox_access access,
+                                            const struct fastbox_config *config,
+                                            struct fastbox_region **region);
+
+// Exposes any range of the caller's memory, aligned or not. It must stay valid until
+// fastbox_region_revoke has succeeded.
+enum fastbox_status fastbox_endpoint_expose_raw(struct fastbox_endpoint *endpoint,
+                                                void *start,
+                                                size_t len,
+                                                fastbox_access access,
+                                                struct fastbox_region **region);
+
+// What a peer needs to reach the region.
+enum fastbox_status fastbox_region_key(const struct fastbox_region *region,
+                                       struct fastbox_key *key);
+
+// The region's first byte. The processor's atomics on it are atomic with those of peers.
+enum fastbox_status fastbox_region_as_ptr(const struct fastbox_region *region, void **start);
+
+// Revokes the key, and waits until no peer is inside. Then shared memory is gone, and the caller's
+// is the caller's again. After a timeout the key is revoked all the same: call this again.
+enum fastbox_status fastbox_region_revoke(struct fastbox_region *region, uint64_t timeout);
+
+// Revokes the key and frees the handle. It never waits, so a peer may still be inside.
+enum fastbox_status fastbox_region_free(struct fastbox_region *region);
+
+// Writes to a peer's region. This waits for the owner on the first use of a shared region's key,
+// and for private memory that neither XPMEM nor CMA reaches.
+enum fastbox_status fastbox_endpoint_put(struct fastbox_endpoint *endpoint,
+                                         fastbox_peer_id peer,
+                                         const struct fastbox_key *key,
+                                         size_t offset,
+                                         const void *from,
+                                         size_t len);
+
+// Reads from a peer's region. It waits as a put does.
+enum fastbox_status fastbox_endpoint_get(struct fastbox_endpoint *endpoint,
+                                         fastbox_peer_id peer,
+                                         const struct fastbox_key *key,
+                                         size_t offset,
+                                         void *into,
+                                         size_t len);
+
+// Runs an atomic on an aligned 64-bit word of a peer's region. On private memory the owner runs it.
+enum fastbox_status fastbox_endpoint_atomic(struct fastbox_endpoint *endpoint,
+                                            fastbox_peer_id peer,
+                                            const struct fastbox_key *key,
+                                            size_t offset,
+                                            struct fastbox_op op,
+                                            uint64_t *old);
+
+// Runs an atomic on an aligned 32-bit word.
+enum fastbox_status fastbox_endpoint_atomic32(struct fastbox_endpoint *endpoint,
+                                              fastbox_peer_id peer,
+                                              const struct fastbox_key *key,
+                                              size_t offset,
+                                              struct fastbox_op op,
+                                              uint32_t *old);
+
+// Starts a put that never waits. The bytes must stay as they are until its FASTBOX_EVENT_DONE.
+// Started puts, gets and atomics to one peer take effect in order.
+enum fastbox_status fastbox_endpoint_start_put(struct fastbox_endpoint *endpoint,
+                                               fastbox_peer_id peer,
+                                               const struct fastbox_key *key,
+                                               size_t offset,
+                                               const void *from,
+                                               size_t len,
+                                               fastbox_operation_id *operation);
+
+// Starts a get that never waits. The bytes must be left alone until its FASTBOX_EVENT_DONE.
+enum fastbox_status fastbox_endpoint_start_get(struct fastbox_endpoint *endpoint,
+                                               fastbox_peer_id peer,
+                                               const struct fastbox_key *key,
+                                               size_t offset,
+                                               void *into,
+                                               size_t len,
+                                               fastbox_operation_id *operation);
+
+// Starts an atomic on a 64-bit word. Its FASTBOX_EVENT_DONE has the old value.
+enum fastbox_status fastbox_endpoint_start_atomic(struct fastbox_endpoint *endpoint,
+                                                  fastbox_peer_id peer,
+                                                  const struct fastbox_key *key,
+                                                  size_t offset,
+                                                  struct fastbox_op op,
+                                                  fastbox_operation_id *operation);
+
+// Starts an atomic on a 32-bit word.
+enum fastbox_status fastbox_endpoint_start_atomic32(struct fastbox_endpoint *endpoint,
+                                                    fastbox_peer_id peer,
+                                                    const struct fastbox_key *key,
+                                                    size_t offset,
+                                                    struct fastbox_op op,
+                                                    fastbox_operation_id *operation);
+
+// The cause and the cure of this thread's last error, or "". It lasts until the thread's next one.
+const char *fastbox_error_text(void);
+
+// The peer that this thread's last error is about. FASTBOX_NOT_FOUND if it names none.
+enum fastbox_status fastbox_error_peer(fastbox_peer_id *peer);
+
+// After FASTBOX_BUFFER_TOO_SMALL, the length of the message that waits. Else FASTBOX_NOT_FOUND.
+enum fastbox_status fastbox_error_needed(size_t *len);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* FASTBOX_H */

@@ -1,0 +1,63 @@
+/* Uses every function of the interface, across real processes. */
+
+#include "check.h"
+
+char name[64];
+
+void check(bool holds, const char *what, const char *file, int line)
+{
+    if (!holds) {
+        fprintf(stderr, "%s:%d: %s\nlast error: %s\n", file, line, what, fastbox_error_text());
+        abort();
+    }
+}
+
+pid_t start(void (*body)(void))
+{
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        body();
+        exit(0);
+    }
+    return child;
+}
+
+void succeeds(pid_t child)
+{
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+fastbox_config *patient_config(void)
+{
+    fastbox_config *config;
+    OK(fastbox_config_new(&config));
+    OK(fastbox_config_set(config, FASTBOX_OPTION_TIMEOUT, PATIENCE));
+    return config;
+}
+
+void readable(int fd)
+{
+    CHECK(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PATIENCE / 1000000) == 1);
+}
+
+void expect(fastbox_message *message, uint8_t tag, const char *text)
+{
+    fastbox_message_ref parts;
+    OK(fastbox_message_as_ref(message, &parts));
+    CHECK(parts.tag == tag && parts.len == strlen(text) && !memcmp(parts.bytes, text, parts.len));
+    OK(fastbox_message_free(message));
+}
+
+int main(void)
+{
+    CHECK(!*fastbox_error_text());
+    snprintf(name, sizeof name, "fastbox-c-%d", getpid());
+    test_nulls();
+    test_links();
+    test_endpoints();
+    test_regions();
+    test_groups();
+    return 0;
+}
