@@ -1,0 +1,184 @@
+/* What Open MPI loads: the parameters, and the start and the end of the transport. */
+
+#include "btl_fastbox.h"
+
+#include "opal/util/output.h"
+
+#include <inttypes.h>
+
+enum {
+    /* Room for the headers that Open MPI puts before its payload. */
+    HEADERS = 128,
+    LONGEST_IN_PLACE = 64 << 10,
+};
+
+OPAL_MODULE_DECLSPEC extern mca_btl_base_component_t mca_btl_fastbox_component;
+
+transport_t transport;
+const mca_base_component_t *const component_version = &mca_btl_fastbox_component.btl_version;
+
+void complain(const char *action, const peer_t *peer)
+{
+    opal_output(0, "btl/fastbox: %s could not %s%s%s: %s", OPAL_NAME_PRINT(OPAL_PROC_MY_NAME),
+                action, peer ? " " : "", peer ? OPAL_NAME_PRINT(peer->name) : "",
+                fastbox_error_text());
+}
+
+static uint64_t counter(fastbox_stat stat)
+{
+    uint64_t value = 0;
+    fastbox_endpoint_stats(transport.endpoint, stat, &value);
+    return value;
+}
+
+static void print_stats(void)
+{
+    opal_output(0,
+                "btl/fastbox: rank=%" PRIu32 " messages_sent=%" PRIu64 " bytes_sent=%" PRIu64
+                " messages_received=%" PRIu64 " bytes_received=%" PRIu64
+                " one_sided_operations=%" PRIu64 " single_copies_made=%" PRIu64,
+                OPAL_PROC_MY_NAME.vpid, counter(FASTBOX_STAT_MESSAGES_SENT),
+                counter(FASTBOX_STAT_BYTES_SENT), counter(FASTBOX_STAT_MESSAGES_RECEIVED),
+                counter(FASTBOX_STAT_BYTES_RECEIVED), counter(FASTBOX_STAT_ONE_SIDED_OPERATIONS),
+                counter(FASTBOX_STAT_SINGLE_COPIES_MADE));
+}
+
+static void stop(void)
+{
+    if (transport.endpoint) {
+        fastbox_endpoint_free(transport.endpoint);
+        transport.endpoint = NULL;
+        free_peers();
+        OBJ_DESTRUCT(&transport.started);
+    }
+}
+
+static int finalize(mca_btl_base_module_t *btl UNUSED)
+{
+    if (transport.endpoint && transport.print_stats) {
+        print_stats();
+    }
+    stop();
+    return OPAL_SUCCESS;
+}
+
+static int register_error(mca_btl_base_module_t *btl UNUSED,
+                          mca_btl_base_module_error_cb_fn_t on_error)
+{
+    transport.on_error = on_error;
+    return OPAL_SUCCESS;
+}
+
+static void parameter(const char *name, mca_base_var_type_t type, void *storage, const char *help)
+{
+    mca_base_component_var_register(component_version, name, help, type, NULL, 0, 0,
+                                    OPAL_INFO_LVL_4, MCA_BASE_VAR_SCOPE_LOCAL, storage);
+}
+
+static int register_parameters(void)
+{
+    transport.for_messages = (mca_btl_base_module_t){
+        .btl_component = &mca_btl_fastbox_component,
+        .btl_eager_limit = (8 << 10) + HEADERS,
+        .btl_rndv_eager_limit = (8 << 10) + HEADERS,
+        .btl_max_send_size = (32 << 10) + HEADERS,
+        /* No pipeline of puts: what is not pulled whole is all sent. */
+        .btl_rdma_pipeline_send_length = SIZE_MAX / 4,
+        .btl_rdma_pipeline_frag_size = SIZE_MAX / 4,
+        .btl_min_rdma_pipeline_size = SIZE_MAX / 2,
+        .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
+        .btl_latency = 1,
+        .btl_bandwidth = 100000,
+        .btl_flags = MCA_BTL_FLAGS_SEND,
+        .btl_add_procs = add_procs,
+        .btl_del_procs = del_procs,
+        .btl_finalize = finalize,
+        .btl_alloc = alloc_fragment,
+        .btl_free = free_fragment,
+        .btl_prepare_src = prepare_fragment,
+        .btl_send = send_fragment,
+        .btl_sendi = send_immediately,
+        .btl_dump = mca_btl_base_dump,
+        .btl_register_error = register_error,
+    };
+    offer_copies(&transport.for_messages);
+    transport.for_windows = (mca_btl_base_module_t){
+        .btl_component = &mca_btl_fastbox_component,
+        .btl_latency = 1,
+        .btl_bandwidth = 1,
+        .btl_add_procs = add_procs,
+        .btl_del_procs = del_procs,
+        .btl_finalize = finalize,
+        .btl_dump = mca_btl_base_dump,
+    };
+    offer_copies(&transport.for_windows);
+    offer_atomics(&transport.for_windows);
+
+    parameter("get_from", MCA_BASE_VAR_TYPE_SIZE_T, &transport.get_from,
+              "Length from which the receiver pulls a contiguous message, with no help from the "
+              "sender where XPMEM or CMA works (0: never, both sides copy at once)");
+    parameter("allow_ptrace", MCA_BASE_VAR_TYPE_BOOL, &transport.allow_ptrace,
+              "Let this user's processes trace each rank despite Yama, so that CMA works");
+    parameter("print_stats", MCA_BASE_VAR_TYPE_BOOL, &transport.print_stats,
+              "Print each rank's fastbox counters in MPI_Finalize");
+    return mca_btl_base_param_register(&mca_btl_fastbox_component.btl_version,
+                                       &transport.for_messages);
+}
+
+static bool open_endpoint(void)
+{
+    fastbox_config *config = NULL;
+    bool is_open = !fastbox_config_new(&config) &&
+                   !fastbox_config_set(config, FASTBOX_OPTION_MAX_IN_PLACE, LONGEST_IN_PLACE) &&
+                   !fastbox_config_set(config, FASTBOX_OPTION_ALLOW_PTRACE, transport.allow_ptrace) &&
+                   !fastbox_endpoint_new(config, &transport.endpoint);
+    fastbox_config_free(config);
+    return is_open;
+}
+
+static mca_btl_base_module_t **start(int *count, bool progress_threads UNUSED,
+                                     bool mpi_threads UNUSED)
+{
+    *count = 0;
+    if (!open_endpoint()) {
+        complain("start", NULL);
+        return NULL;
+    }
+    OBJ_CONSTRUCT(&transport.started, opal_hash_table_t);
+    mca_btl_base_module_t **modules = calloc(2, sizeof *modules);
+    if (!modules || opal_hash_table_init(&transport.started, 64) != OPAL_SUCCESS ||
+        publish_address() != OPAL_SUCCESS) {
+        free(modules);
+        stop();
+        return NULL;
+    }
+    modules[0] = &transport.for_messages;
+    modules[1] = &transport.for_windows;
+    *count = 2;
+    return modules;
+}
+
+static int open_component(void)
+{
+    OBJ_CONSTRUCT(&transport.lock, opal_mutex_t);
+    return OPAL_SUCCESS;
+}
+
+static int close_component(void)
+{
+    stop();
+    OBJ_DESTRUCT(&transport.lock);
+    return OPAL_SUCCESS;
+}
+
+mca_btl_base_component_t mca_btl_fastbox_component = {
+    .btl_version =
+        {
+            MCA_BTL_DEFAULT_VERSION("fastbox"),
+            .mca_open_component = open_component,
+            .mca_close_component = close_component,
+            .mca_register_component_params = register_parameters,
+        },
+    .btl_init = start,
+    .btl_progress = progress,
+};

@@ -1,0 +1,103 @@
+/* Receiving, and all other work that Open MPI's polling drives. */
+
+#include "btl_fastbox.h"
+
+#include <sched.h>
+
+static void deliver(const fastbox_message_ref *message)
+{
+    if (message->tag >= MCA_BTL_TAG_MAX) {
+        return;
+    }
+    mca_btl_active_message_callback_t *callback = &mca_btl_base_active_message_trigger[message->tag];
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes, .seg_len = message->len};
+    mca_btl_base_descriptor_t descriptor = {.des_segments = &segment, .des_segment_count = 1};
+    if (callback->cbfunc) {
+        callback->cbfunc(&transport.for_messages, message->tag, &descriptor, callback->cbdata);
+    }
+}
+
+/* MPI cannot go on without a rank, so nobody is left waiting for one that has died. */
+static void report_loss(const peer_t *peer)
+{
+    complain("go on without", peer);
+    if (transport.on_error) {
+        transport.on_error(&transport.for_messages, MCA_BTL_ERROR_FLAGS_FATAL,
+                           opal_proc_for_name(peer->name), "btl/fastbox lost a peer");
+    }
+}
+
+static void leave_for_callback(void)
+{
+    transport.is_in_handler = true;
+    transport.handler_thread = pthread_self();
+    unlock();
+}
+
+static void return_from_callback(void)
+{
+    lock();
+    transport.is_in_handler = false;
+}
+
+static void handle(void *argument UNUSED, const fastbox_event *event)
+{
+    if (OPAL_LIKELY(event->kind == FASTBOX_EVENT_MESSAGE)) {
+        leave_for_callback();
+        deliver(&event->message);
+        return_from_callback();
+    } else if (event->kind == FASTBOX_EVENT_DONE) {
+        end_operation(event);
+    } else if (event->kind == FASTBOX_EVENT_REFUSED) {
+        complain("accept a caller", NULL);
+    } else if (event->kind == FASTBOX_EVENT_LEFT && event->status != FASTBOX_CLOSED) {
+        const peer_t *peer = find_peer(event->peer);
+        if (peer) {
+            leave_for_callback();
+            report_loss(peer);
+            return_from_callback();
+        }
+    }
+}
+
+bool await_handler(void)
+{
+    if (transport.is_in_handler && pthread_equal(transport.handler_thread, pthread_self())) {
+        return false;
+    }
+    transport.handler_waiters++;
+    while (transport.is_in_handler) {
+        unlock();
+        sched_yield();
+        lock();
+    }
+    transport.handler_waiters--;
+    return true;
+}
+
+int progress(void)
+{
+    if (OPAL_THREAD_TRYLOCK(&transport.lock)) {
+        return 0;
+    }
+    size_t count = 0;
+    if (transport.endpoint && !transport.is_in_handler && !transport.handler_waiters) {
+        if (OPAL_UNLIKELY(transport.has_unconnected_peers)) {
+            connect_peers();
+        }
+        if (OPAL_UNLIKELY(transport.unstarted.first != NULL)) {
+            start_operations();
+        }
+        if (fastbox_endpoint_progress(transport.endpoint, handle, NULL, &count)) {
+            complain("receive", NULL);
+        }
+    }
+    if (transport.stalled.first) {
+        count += send_stalled();
+    }
+    if (transport.ended.first) {
+        count += report_operations();
+    }
+    unlock();
+    return (int)count;
+}
