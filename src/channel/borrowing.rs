@@ -176,10 +176,10 @@ impl Borrowing {
         Loan { view, offset: terms.offset, len: terms.len, slot: terms.slot, serial: self.received }
     }
 
-    /// Follows the goodbye, which ends the loans that were never received: a pool may wait for them.
+    /// Follows the goodbye and its fence. That ends the loans that were never received, and a pool
+    /// may wait for them.
     pub(super) fn close(&mut self, mailbox: &mut Mailbox) {
         let views = std::mem::take(&mut self.views);
-        fence(Ordering::SeqCst); // SYNC: pool
         if self.lender.wires.peer.load(segment::POOL_WAITERS) != 0 {
             // A bell that cannot be received now is made up for by the hang-up.
             let _ = mailbox.drain();

@@ -182,6 +182,8 @@ impl Inbox {
             crate::trace::ended("receiving", self.remote.pid(), &end);
             self.assembly = None;
             self.queue.close();
+            // Both a pool that waits and a peer that enters a region race with the goodbye.
+            fence(Ordering::SeqCst); // SYNC: pool, and SYNC: revoke
             self.borrowing.close(&mut self.mailbox);
         }
         self.end.get_or_insert(end).clone()
@@ -394,7 +396,7 @@ impl Inbox {
         let engine =
             unsafe { self.remote.read(address, into.as_mut_ptr().cast(), into.len(), only) };
         // A sender that has left may have freed the bytes, or another process may have its pid.
-        fence(Ordering::SeqCst); // SYNC: pull
+        fence(Ordering::Acquire); // SYNC: pull
         let is_pulled = engine.is_some()
             && !self.queue.producer_has_closed()
             && !self.mailbox.socket().has_hung_up();

@@ -163,7 +163,7 @@ impl Outbox {
             self.watch.trip();
             self.queue.close();
             // The bytes of a rendezvous may be freed next.
-            fence(Ordering::SeqCst); // SYNC: pull
+            fence(Ordering::Release); // SYNC: pull
             self.lending.close();
             self.spill = None;
         }

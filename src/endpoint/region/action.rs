@@ -61,7 +61,7 @@ impl<T: Into<u64>> Op<T> {
 macro_rules! apply {
     ($word:expr, $operation:expr, $type:ty) => {{
         // The partner of each is the next atomic on the word, which is the user's to choose.
-        const ORDER: Ordering = Ordering::SeqCst;
+        const ORDER: Ordering = Ordering::SeqCst; // SYNC: atomic
         let (word, [code, value, new]) = ($word, $operation);
         let (value, new) = (value as $type, new as $type);
         u64::from(match code {

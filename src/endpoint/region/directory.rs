@@ -104,9 +104,8 @@ impl Directory {
         number
     }
 
-    /// Follows the goodbye to that peer, after which it enters no more.
+    /// Follows the goodbye to that peer and its fence (`SYNC: revoke`), so it enters no more.
     pub(super) fn dismiss_accessor(&self, number: u64) {
-        fence(Ordering::SeqCst); // SYNC: revoke
         let mut state = lock(&self.state);
         let accessor = state.accessors.remove(&number);
         state.dismissed.extend(accessor);
