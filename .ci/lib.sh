@@ -11,3 +11,13 @@ need_packages() {
     "${as_root[@]}" apt-get install -qqy --no-install-recommends "$@" >/dev/null
   fi
 }
+
+# Puts ruff and mypy on the PATH.
+need_python_tools() {
+  local tools=$PWD/target/python-tools
+  if [[ ! -x $tools/bin/mypy ]]; then
+    python3 -m venv "$tools"
+    "$tools/bin/pip" install --quiet --disable-pip-version-check "ruff==0.17.*" "mypy==2.5.*"
+  fi
+  PATH=$tools/bin:$PATH
+}

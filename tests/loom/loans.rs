@@ -136,7 +136,7 @@ fn a_lender_that_is_too_far_ahead_is_woken() {
 
 /// Two loans are held and two are on their way, so each new one needs a slot that was just freed.
 fn a_lender_finds_a_slot(is_one_returned: bool) {
-    check(if is_one_returned { 1 } else { 2 }, move || {
+    check(2, move || {
         let ((mut sender, mut receiver), pool) = (channel(), Pool::new().unwrap());
         let [first, _second] = [0, 1].map(|n| borrow(&pool, &mut sender, &mut receiver, n));
         let frame = buffer(&pool, 2, LEN);

@@ -8,6 +8,7 @@
 mod checker;
 mod closing;
 mod endpoints;
+mod groups;
 mod kills;
 mod loans;
 mod regions;

@@ -115,6 +115,29 @@ fn an_old_key_never_reaches_the_next_region_in_its_slot() {
     });
 }
 
+/// The next generation is easy to guess. The checksum is as in `src/wire/key.rs`.
+fn forge_successor(key: Key) -> Key {
+    let mut words: [u64; 6] = bytemuck::pod_read_unaligned(key.as_bytes());
+    words[0] += 1;
+    words[5] = words[..5].iter().fold(u64::from_le_bytes(*b"fbox-key"), |sum, &word| {
+        (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+    });
+    Key::from_bytes(bytemuck::bytes_of(&words)).unwrap()
+}
+
+#[test]
+fn a_new_generation_never_vouches_for_an_old_address() {
+    check(2, || {
+        let ((mut owner, _), peer) = two(&Config::new().engine(Engine::Cma));
+        let old = owner.expose(vec![0; 8], Access::WRITE).unwrap();
+        let key = forge_successor(old.key());
+        let _old_memory = old.revoke(Duration::MAX).unwrap();
+        let putting = puts(peer, key);
+        let _new = owner.expose(vec![0; 8], Access::WRITE).unwrap();
+        assert_eq!(kind(putting.join().unwrap().0), ErrorKind::Revoked);
+    });
+}
+
 #[test]
 fn the_first_use_of_a_key_fetches_the_memory_from_a_sleeping_owner() {
     check(1, || {

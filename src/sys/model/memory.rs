@@ -13,7 +13,7 @@ use loom::sync::atomic::{AtomicU64, Ordering};
 
 use super::Descriptor;
 use super::weaken::weakened;
-use super::world::{self, OutOfWords};
+use super::world;
 use crate::error::{Error, Result};
 
 const LARGEST: usize = 1 << 20;
@@ -91,11 +91,7 @@ impl Mapping {
     }
 
     fn word(&self, index: usize) -> *mut AtomicU64 {
-        let spare = || match world::with(|world| world.spare_words.pop()) {
-            Some(word) => UnsafeCell::new(word),
-            None => std::panic::resume_unwind(Box::new(OutOfWords)),
-        };
-        self.memory.words[index].get_or_init(spare).get()
+        self.memory.words[index].get_or_init(|| world::spare_word().into()).get()
     }
 
     pub(super) fn atomic(&self, offset: usize) -> &AtomicU64 {

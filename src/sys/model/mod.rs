@@ -55,6 +55,7 @@ fn plain<T>(state: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 pub(crate) mod cpu {
     pub(crate) use std::ptr::copy_nonoverlapping as copy;
 
+    #[track_caller]
     pub(crate) fn fence_after_atomic() {
         super::sync::fence(super::sync::Ordering::SeqCst);
     }

@@ -26,40 +26,68 @@ pub(crate) fn fence(ordering: Ordering) {
     modelled::fence(ordering);
 }
 
-macro_rules! atomic {
-    ($name:ident, $type:ty, $($change:ident),*) => {
-        #[derive(Debug, Default)]
-        pub(crate) struct $name(modelled::$name);
-
-        #[allow(dead_code, reason = "the same methods for each type")]
-        impl $name {
-            pub(crate) fn new(value: $type) -> Self {
-                Self(modelled::$name::new(value))
-            }
-
-            #[track_caller]
-            pub(crate) fn load(&self, ordering: Ordering) -> $type {
-                if world::is_unwinding() { <$type>::default() } else { self.0.load(weakened(ordering)) }
-            }
-
-            #[track_caller]
-            pub(crate) fn store(&self, value: $type, ordering: Ordering) {
-                if !world::is_unwinding() {
-                    self.0.store(value, weakened(ordering));
-                }
-            }
-
-            $(
-                #[track_caller]
-                pub(crate) fn $change(&self, value: $type, ordering: Ordering) -> $type {
-                    if world::is_unwinding() { value } else { self.0.$change(value, weakened(ordering)) }
-                }
-            )*
-        }
-    };
+/// Loom's acquire fence also acquires what other threads had loaded, which would hide a missing
+/// acquire here. So each release has a word of its own, which only an acquire of its value reads.
+pub(crate) struct AtomicUsize {
+    /// An index into `history`.
+    latest: modelled::AtomicUsize,
+    history: sync::Mutex<Vec<(usize, Releases)>>,
 }
 
-atomic!(AtomicUsize, usize, swap, fetch_add, fetch_sub);
+type Releases = Vec<sync::Arc<modelled::AtomicU64>>;
+
+impl AtomicUsize {
+    pub(crate) fn new(value: usize) -> Self {
+        Self { latest: modelled::AtomicUsize::new(0), history: vec![(value, Vec::new())].into() }
+    }
+
+    fn read(&self, index: usize, ordering: Ordering) -> usize {
+        let (value, releases) = plain(&self.history)[index].clone();
+        if !matches!(ordering, Ordering::Relaxed | Ordering::Release) {
+            releases.iter().for_each(|release| world::acquire(release));
+        }
+        value
+    }
+
+    #[track_caller]
+    pub(crate) fn load(&self, ordering: Ordering) -> usize {
+        if world::is_unwinding() {
+            return 0;
+        }
+        self.read(self.latest.load(Ordering::Relaxed), weakened(ordering))
+    }
+
+    #[track_caller]
+    fn update(&self, ordering: Ordering, change: impl FnOnce(usize) -> usize) -> usize {
+        if world::is_unwinding() {
+            return 0;
+        }
+        let ordering = weakened(ordering);
+        let release = (!matches!(ordering, Ordering::Relaxed | Ordering::Acquire))
+            .then(|| sync::Arc::new(world::spare_word()))
+            .inspect(|release| release.store(1, Ordering::Release));
+        let index = self.latest.fetch_add(1, Ordering::Relaxed);
+        let (old, mut releases) = plain(&self.history)[index].clone();
+        releases.extend(release);
+        plain(&self.history).push((change(old), releases));
+        self.read(index, ordering)
+    }
+
+    #[track_caller]
+    pub(crate) fn swap(&self, value: usize, ordering: Ordering) -> usize {
+        self.update(ordering, |_| value)
+    }
+
+    #[track_caller]
+    pub(crate) fn fetch_add(&self, value: usize, ordering: Ordering) -> usize {
+        self.update(ordering, |old| old.wrapping_add(value))
+    }
+
+    #[track_caller]
+    pub(crate) fn fetch_sub(&self, value: usize, ordering: Ordering) -> usize {
+        self.update(ordering, |old| old.wrapping_sub(value))
+    }
+}
 
 /// An `Arc` whose last drop is ordered after the others, as far as loom can tell.
 pub(crate) struct Arc<T>(sync::Arc<(T, modelled::AtomicU64)>);

@@ -75,7 +75,7 @@ pub(super) struct World {
     pub(super) draws: u64,
     /// Atomics for the words of shared memory that are touched. Loom takes making one for a write,
     /// so they are made before any thread starts, and each of them slows every fence.
-    pub(super) spare_words: Vec<AtomicU64>,
+    spare_words: Vec<AtomicU64>,
     /// Reading this only moves the thread's version on.
     pub(super) tick: Rc<loom::cell::UnsafeCell<()>>,
     pub(super) fence_order: Rc<AtomicU64>,
@@ -300,8 +300,17 @@ fn catch_up() {
         let has_stopped = |thread: &&Thread| thread.has_ended || thread.sleeper.is_some();
         world.threads.iter().filter(has_stopped).map(|thread| thread.stopped.clone()).collect()
     });
-    for stopped in stopped {
-        // Unlike a load this reads the latest value. It fails, and so writes nothing.
-        let _ = stopped.compare_exchange(2, 2, Ordering::Acquire, Ordering::Acquire);
-    }
+    stopped.iter().for_each(|stopped| acquire(stopped));
+}
+
+/// Acquires the latest store to a word that holds 0 or 1, where a load might read an older one.
+pub(super) fn acquire(word: &AtomicU64) {
+    // It fails, and so writes nothing.
+    let _ = word.compare_exchange(2, 2, Ordering::Acquire, Ordering::Acquire);
+}
+
+/// A zeroed atomic that every thread may use.
+pub(super) fn spare_word() -> AtomicU64 {
+    with(|world| world.spare_words.pop())
+        .unwrap_or_else(|| panic::resume_unwind(Box::new(OutOfWords)))
 }

@@ -1,0 +1,193 @@
+//! Groups: joining, the barrier, collective allocation and signals.
+
+use fastbox::model;
+use fastbox::{ErrorKind, Group, Op, PeerId, Result, Sym};
+
+use crate::support::*;
+
+/// A rank, and two words of the heap that it has mapped on every rank.
+struct Rank {
+    group: Group,
+    data: Sym<u64>,
+    signal: Sym<u64>,
+}
+
+impl Rank {
+    fn join(rank: usize, size: usize) -> Self {
+        let mut group = Group::join("job", rank, size).unwrap();
+        let words = group.alloc::<u64>(2).unwrap();
+        group.barrier().unwrap();
+        Self { group, data: words.at(0), signal: words.at(1) }
+    }
+
+    fn own_data(&mut self) -> u64 {
+        let mut word = [0];
+        self.group.get(self.group.rank(), self.data, &mut word).unwrap();
+        word[0]
+    }
+
+    /// Puts to the next rank, passes the barrier, and finds what the one before has put.
+    fn shift(&mut self, value: u64) -> Result<()> {
+        self.group.put((self.group.rank() + 1) % self.group.size(), self.data, &[value])?;
+        self.group.barrier()?;
+        assert_eq!(self.own_data(), value);
+        Ok(())
+    }
+}
+
+fn ranks<const N: usize>() -> [Rank; N] {
+    model::unexplored(|| {
+        let others: Vec<_> = (1..N).map(|rank| model::spawn(move || Rank::join(rank, N))).collect();
+        let first = Rank::join(0, N);
+        let mut all = [first].into_iter().chain(others.into_iter().flat_map(model::Process::join));
+        [(); N].map(|()| all.next().unwrap())
+    })
+}
+
+/// The rank stays in the group, so that no goodbye makes up for a lost bell.
+fn runs(mut rank: Rank, body: fn(&mut Rank)) -> model::Process<Rank> {
+    model::spawn(move || {
+        body(&mut rank);
+        rank
+    })
+}
+
+/// Every rank runs `body`.
+fn all_run<const N: usize>(preemptions: usize, body: fn(&mut Rank)) {
+    check(preemptions, move || {
+        let mut ranks = ranks::<N>().into_iter();
+        let mut first = ranks.next().unwrap();
+        let others: Vec<_> = ranks.map(|rank| runs(rank, body)).collect();
+        body(&mut first);
+        let others: Vec<_> = others.into_iter().map(model::Process::join).collect();
+        model::unexplored(|| drop((first, others)));
+    });
+}
+
+fn assert_blames<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, rank: usize) {
+    let error = result.unwrap_err();
+    assert_eq!((error.kind(), error.peer()), (kind, Some(PeerId::rank(rank))));
+}
+
+#[test]
+fn two_ranks_meet_in_any_order() {
+    check(1, || {
+        let other = model::spawn(|| Group::join("job", 1, 2).unwrap());
+        let _open = (Group::join("job", 0, 2).unwrap(), other.join());
+    });
+}
+
+#[test]
+fn a_barrier_publishes_the_puts_before_it() {
+    all_run::<2>(3, |rank| rank.shift(7).unwrap());
+}
+
+#[test]
+fn rounds_of_the_barrier_stay_apart() {
+    all_run::<2>(2, |rank| {
+        rank.shift(7).unwrap();
+        rank.group.barrier().unwrap();
+        rank.shift(8).unwrap();
+    });
+}
+
+#[test]
+fn a_barrier_of_three_wakes_them_all() {
+    all_run::<3>(1, |rank| rank.shift(7).unwrap());
+}
+
+#[test]
+fn ranks_that_disagree_about_an_allocation_both_fail() {
+    all_run::<2>(1, |rank| {
+        let len = 1 + rank.group.rank();
+        assert_eq!(kind(rank.group.alloc::<u64>(len)), ErrorKind::InvalidInput);
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_after_the_barrier_fails_nobody() {
+    check(2, || {
+        let [mut first, mut second] = ranks();
+        let leaving = model::spawn(move || second.group.barrier().unwrap());
+        first.group.barrier().unwrap();
+        leaving.join();
+    });
+}
+
+#[test]
+fn a_rank_that_is_killed_in_a_barrier_is_named_by_both_others() {
+    check(0, || {
+        let [mut first, mut second, mut third] = ranks();
+        let doomed = model::spawn_mortal(move || third.group.barrier().unwrap());
+        let other = model::spawn(move || second.group.barrier());
+        let passed = [first.group.barrier(), other.join().unwrap()];
+        let was_killed = doomed.join().is_none();
+        for failed in passed.into_iter().filter(Result::is_err) {
+            assert!(was_killed);
+            assert_blames(failed, ErrorKind::PeerDied, 2);
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_because_of_another_passes_the_blame_on() {
+    check(2, || {
+        let [mut first, mut second, third] = ranks();
+        model::unexplored(|| drop(third));
+        let leaving =
+            model::spawn(move || assert_blames(second.group.barrier(), ErrorKind::Closed, 2));
+        let put = first.group.put(1, first.data, &[7]);
+        if put.is_err() {
+            assert_blames(put, ErrorKind::Closed, 2);
+        }
+        leaving.join();
+    });
+}
+
+#[test]
+fn a_signal_wakes_its_waiter_and_publishes_its_put() {
+    all_run::<2>(3, |rank| match rank.group.rank() {
+        0 => {
+            rank.group.wait_until(rank.signal, |value| value == 1).unwrap();
+            assert_eq!(rank.own_data(), 7);
+        }
+        _ => rank.group.put_signal(0, rank.data, &[7], rank.signal, Op::Store(1)).unwrap(),
+    });
+}
+
+#[test]
+fn a_waiter_that_sleeps_again_is_rung_again() {
+    all_run::<2>(2, |rank| match rank.group.rank() {
+        0 => _ = rank.group.wait_until(rank.signal, |value| value == 2).unwrap(),
+        _ => (0..2).for_each(|_| _ = rank.group.atomic(0, rank.signal, Op::Add(1)).unwrap()),
+    });
+}
+
+#[test]
+fn signals_from_two_ranks_add_up() {
+    all_run::<3>(1, |rank| match rank.group.rank() {
+        0 => _ = rank.group.wait_until(rank.signal, |value| value == 2).unwrap(),
+        _ => _ = rank.group.atomic(0, rank.signal, Op::Add(1)).unwrap(),
+    });
+}
+
+#[test]
+fn a_waiter_gets_the_signal_or_learns_of_the_kill() {
+    check(1, || {
+        let [mut first, mut second] = ranks();
+        let signalled = Count::default();
+        let counted = signalled.clone();
+        let doomed = model::spawn_mortal(move || {
+            second.group.put_signal(0, second.data, &[7], second.signal, Op::Store(1)).unwrap();
+            counted.add();
+        });
+        let waited = first.group.wait_until(first.signal, |value| value == 1);
+        doomed.join();
+        if waited.is_ok() {
+            assert_eq!(first.own_data(), 7);
+        } else {
+            assert_eq!(signalled.get(), 0);
+            assert_blames(waited, ErrorKind::PeerDied, 1);
+        }
+    });
+}
