@@ -3,18 +3,23 @@
 mod bench;
 mod doctor;
 mod run;
+mod stress;
 mod table;
 mod units;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Shared-memory messaging between processes on one Linux machine.
 #[derive(Parser)]
-#[command(name = "fastbox", version)]
+#[command(name = "fastbox", version, propagate_version = true)]
 enum Command {
     /// Measure latency, message rate and bandwidth between two processes
+    ///
+    /// The two take the first two cores that they may use, so taskset picks them. The sender writes
+    /// every byte and the receiver reads every byte. Run nothing else meanwhile.
     Bench(bench::Arguments),
     /// Try each engine between two processes, and show the limits and options that apply here
     ///
@@ -26,16 +31,45 @@ enum Command {
     /// Signals are passed on to the ranks, and only rank 0 gets the standard input. When a rank
     /// fails, the job ends with that rank's status. No process of the job outlives this one.
     Run(run::Arguments),
+    /// Check every path and engine among many processes, while killing and stopping them
+    ///
+    /// It runs until every limit that is given has been reached and every path has been taken. The
+    /// status is 1 after a lost, torn, reordered or doubled message, a hang, a leak or a crash.
+    Stress(stress::Arguments),
+    /// Print a script that completes this program's arguments in a shell
+    ///
+    /// For example, in ~/.bashrc: source <(fastbox completions bash)
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let command = Command::parse();
+    // A job decides for itself what a closed pipe means. The rest end quietly, as Unix tools do.
+    if !matches!(command, Command::Run(_)) {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    }
+    let outcome = match command {
         Command::Bench(arguments) => bench::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Stress(arguments) => stress::run(&arguments),
+        Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("fastbox: {error:#}");
+        // There may be nowhere to say it.
+        let _ = writeln!(io::stderr(), "fastbox: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "fastbox", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -23,6 +23,16 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         .ok_or_else(|| "give whole bytes up to 1G, such as 100, 4K or 16M".to_owned())
 }
 
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let (number, unit) = split_unit(text);
+    let power = ["", "k", "m", "g", "t"].iter().position(|own| unit.eq_ignore_ascii_case(own));
+    let count =
+        power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1000u64.pow(power as u32)));
+    count
+        .filter(|&count| count > 0)
+        .ok_or_else(|| "give a count from 1 up, such as 50, 10k or 1G".to_owned())
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const YEAR: f64 = 365.0 * 86400.0;
     let (number, unit) = split_unit(text);
@@ -54,8 +64,12 @@ pub fn count(count: f64) -> String {
     scaled(count, &["", " k", " M", " G"])
 }
 
+pub fn amount(bytes: f64) -> String {
+    scaled(bytes, &[" B", " kB", " MB", " GB", " TB"])
+}
+
 pub fn bandwidth(bytes_per_second: f64) -> String {
-    scaled(bytes_per_second, &[" B/s", " kB/s", " MB/s", " GB/s"])
+    amount(bytes_per_second) + "/s"
 }
 
 /// Three digits, in units that are 1000 apart.

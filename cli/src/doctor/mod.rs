@@ -2,7 +2,7 @@
 
 mod machine;
 mod text;
-mod trial;
+pub mod trial;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
