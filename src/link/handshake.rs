@@ -289,8 +289,10 @@ impl Connection {
         let mut inbox = Inbox::new(consumer, remote, options);
         if let Some(forced) = options.engine.filter(|&engine| engine != Engine::Plain) {
             let verdicts = inbox.probe();
-            // A peer that has been quick to leave has left messages, and nothing to probe.
+            // A peer that has been quick to leave has left messages, and nothing to probe. One
+            // that is dying loses its memory before its sockets.
             if verdicts.candidate(Some(forced)).is_none()
+                && !verdicts.owner_is_exiting(forced)
                 && !inbox.sender_is_gone()
                 && !self.incoming.socket.has_hung_up()
             {

@@ -150,7 +150,10 @@ impl RemoteMemory {
 
     fn works(&mut self, engine: Engine) -> bool {
         if self.verdicts.of(engine) == Verdict::Untried {
-            let outcome = self.read_secret(engine);
+            let outcome = match self.read_secret(engine) {
+                Err(Cause::Fault) => self.check_again(engine),
+                outcome => outcome,
+            };
             self.record(engine, outcome);
         }
         self.verdicts.of(engine) == Verdict::Works

@@ -37,6 +37,7 @@ macro_rules! under_each_engine {
 #[path = "../common/mod.rs"]
 mod common;
 mod double;
+mod dying;
 mod endpoints;
 mod fallback;
 mod links;
