@@ -62,6 +62,7 @@ struct Report {
     floor_ns: f64,
     messages: Vec<messages::Row>,
     one_sided: Vec<one_sided::Row>,
+    barrier: one_sided::Barrier,
 }
 
 impl Report {
@@ -155,6 +156,7 @@ fn measure(
         floor_ns,
         messages,
         one_sided,
+        barrier: bench.barrier(side, plan)?,
     })
 }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use fastbox::{Access, Endpoint, Key, Memory, Op, PeerId, Region};
+use fastbox::{Access, Endpoint, Group, Key, Memory, Op, PeerId, Region, Sym};
 use serde::Serialize;
 
 use super::side::Side;
@@ -12,7 +12,7 @@ use super::turns::{Plan, in_turns};
 use super::work::{Aligned, endpoints};
 
 const LARGEST: usize = 16 << 20;
-pub const CONTESTANTS: usize = 2;
+pub const CONTESTANTS: usize = 3;
 pub const ROWS: [(Operation, usize); 9] = [
     (Operation::Put, 8),
     (Operation::Get, 8),
@@ -39,6 +39,13 @@ pub struct Row {
     /// One instruction, or `memcpy`.
     pub bare_ns: f64,
     pub region_ns: f64,
+    pub heap_ns: f64,
+}
+
+#[derive(Serialize)]
+pub struct Barrier {
+    pub ns: f64,
+    pub floor_ns: f64,
 }
 
 trait Target {
@@ -95,6 +102,29 @@ impl Target for PeersRegion {
     }
 }
 
+struct PeersHeap {
+    group: Group,
+    bytes: Sym<u8>,
+    word: Sym<u64>,
+}
+
+impl Target for PeersHeap {
+    #[inline(always)]
+    fn put(&mut self, from: &[u8]) -> fastbox::Result<()> {
+        self.group.put(1, self.bytes, from)
+    }
+
+    #[inline(always)]
+    fn get(&mut self, into: &mut [u8]) -> fastbox::Result<()> {
+        self.group.get(1, self.bytes, into)
+    }
+
+    #[inline(always)]
+    fn fetch_add(&mut self) -> fastbox::Result<u64> {
+        self.group.atomic(1, self.word, Op::Add(1))
+    }
+}
+
 #[inline(never)]
 fn repeat(
     target: &mut impl Target,
@@ -125,6 +155,7 @@ fn repeat(
 pub struct Bench {
     own: Region,
     region: PeersRegion,
+    heap: PeersHeap,
     buffer: Aligned,
 }
 
@@ -142,7 +173,16 @@ impl Bench {
             endpoint.recv_from(owner)?;
         }
         let region = PeersRegion { endpoint, owner, key };
-        Ok(Self { own, region, buffer: Aligned::new(LARGEST) })
+
+        let mut group = Group::join(&side.name()?, usize::from(!side.is_first), 2)?;
+        let (bytes, word) = (group.alloc(LARGEST)?, group.alloc(1)?);
+        let mut heap = PeersHeap { group, bytes, word };
+        if side.is_first {
+            heap.put(&[0])?;
+            heap.fetch_add()?;
+        }
+        heap.group.barrier()?;
+        Ok(Self { own, region, heap, buffer: Aligned::new(LARGEST) })
     }
 
     pub fn measure(
@@ -156,7 +196,8 @@ impl Bench {
             Ok(match turn.contestant {
                 _ if !side.is_first => Ok(()),
                 0 => repeat(&mut bare, operation, buffer, turn.repetitions),
-                _ => repeat(&mut self.region, operation, buffer, turn.repetitions),
+                1 => repeat(&mut self.region, operation, buffer, turn.repetitions),
+                _ => repeat(&mut self.heap, operation, buffer, turn.repetitions),
             }?)
         })?;
         let operation = match operation {
@@ -164,6 +205,15 @@ impl Bench {
             Operation::Get => "get",
             Operation::FetchAdd => "fetch-add",
         };
-        Ok(Row { operation, bytes, bare_ns: outcome.nanos[0], region_ns: outcome.nanos[1] })
+        let [bare_ns, region_ns, heap_ns] = [0, 1, 2].map(|index| outcome.nanos[index]);
+        Ok(Row { operation, bytes, bare_ns, region_ns, heap_ns })
+    }
+
+    pub fn barrier(&mut self, side: &mut Side, plan: Plan) -> Result<Barrier> {
+        let outcome = in_turns(side, plan, 2, &mut |side, turn| match turn.contestant {
+            0 => Ok((0..turn.repetitions).try_for_each(|_| self.heap.group.barrier())?),
+            _ => side.floor(turn.repetitions as u32).map(drop),
+        })?;
+        Ok(Barrier { ns: outcome.nanos[0], floor_ns: outcome.nanos[1] / 2.0 })
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::Report;
 use super::messages::Figures;
+use super::one_sided::Barrier;
 use crate::table::Table;
 use crate::units;
 
@@ -37,10 +38,14 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     }
 
     let title = "A peer's shared memory, beside the bare instruction or memcpy";
-    let mut one_sided = Table::new(title, &["operation", "size", "region", "bare"]);
+    let mut one_sided =
+        Table::new(title, &["operation", "size", "region", "symmetric heap", "bare"]);
     for row in &report.one_sided {
-        let times = [row.region_ns, row.bare_ns].map(units::time);
+        let times = [row.region_ns, row.heap_ns, row.bare_ns].map(units::time);
         one_sided.row(row.operation, [units::size(row.bytes)].into_iter().chain(times));
     }
-    write!(out, "{latency}{flood}{one_sided}")
+    let Barrier { ns, floor_ns } = report.barrier;
+    let (barrier, ratio, floor) = (units::time(ns), ns / floor_ns, units::time(floor_ns));
+    writeln!(out, "{latency}{flood}{one_sided}")?;
+    writeln!(out, "A barrier of two ranks takes {barrier}, {ratio:.1} times the floor of {floor}.")
 }
