@@ -95,10 +95,13 @@ impl Burst {
         let (fastbox, whole) = (limits.fastbox(), limits.in_place().min(LONGEST / 2));
         let around = |limit: usize| limit.saturating_sub(9)..=limit + 9;
         let past_fifo = (limits.fifo() + (64 << 10)).min(LONGEST);
+        let words = 8 * rng.usize(1..=4);
         let (path, most, lengths) = match rng.u8(..32) {
             0..4 => (Path::Fastbox, 3, 0..=fastbox),
             4..6 => (Path::Fastbox, 3, 0..=limits.inline() + 9),
-            6..16 => (Path::Fifo, 150_000, 8..=limits.inline()),
+            6..9 => (Path::Fifo, 50_000, 8..=limits.inline()),
+            // One length is several times as fast, so these make up most of the messages.
+            9..16 => (Path::Fifo, 500_000, words..=words),
             16..18 => (Path::Fifo, 4000, 0..=512),
             18..20 => (Path::Fifo, 100, 0..=whole),
             20 => (Path::Fifo, 100, around(fastbox.min(whole))),

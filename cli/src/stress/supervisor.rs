@@ -17,7 +17,7 @@ const STORM: Duration = Duration::from_secs(2);
 /// longest that they wait for them.
 const LONGEST_PEACE: Duration = Duration::from_millis(200);
 const MESSAGES_PER_KILL: u64 = 100_000;
-const LONGEST_STOP_MICROS: u64 = 30_000;
+const LONGEST_STOP_MICROS: u64 = 20_000;
 /// Rounds past the goal, after which a path that has never been taken is a failure.
 const MOST_EXTRA_ROUNDS: u64 = 60;
 
@@ -106,7 +106,7 @@ impl<'a> Supervisor<'a> {
                 last_kill = Instant::now();
             }
             let until = Instant::now() + Duration::from_micros(self.rng.u64(..LONGEST_STOP_MICROS));
-            if self.rng.bool() && self.crew.stop(self.rng.usize(..self.setup.processes), until) {
+            if self.crew.stop(self.rng.usize(..self.setup.processes), until) {
                 self.summary.stops += 1;
             }
         }
