@@ -18,7 +18,9 @@ const HOPS: u64 = 200;
 const HOP: u8 = 0;
 const LANDED: u8 = 1;
 const STOP: u8 = 2;
-const HANDLERS: [fn(&mut Rank, &mut Context<'_>, u64) -> Result<()>; 3] = [hop, landed, stop];
+const HANDLERS: [Handler; 3] = [hop, landed, stop];
+
+type Handler = fn(&mut Rank, &mut Context<'_>, u64) -> Result<()>;
 
 struct Rank {
     /// By rank, this one's own id too.

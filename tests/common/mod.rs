@@ -145,7 +145,8 @@ pub fn unique_name() -> String {
 /// Says, past the harness's capture, that a test or a part of one could not run.
 pub fn not_tried(why: &str) {
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "NOT TRIED: {}: {why}", thread.name().unwrap_or("a test")).unwrap();
+    let line = format!("NOT TRIED: {}: {why}\n", thread.name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 #[track_caller]

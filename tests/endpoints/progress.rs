@@ -27,7 +27,12 @@ fn a_handler_that_always_panics_sees_each_event_once() {
             _ => others += "wrong ",
         };
         eventually(|| {
-            let poll = || endpoint.progress(|_, event| resume_unwind(Box::new(note(event))));
+            let poll = || {
+                endpoint.progress(|_, event| {
+                    note(event);
+                    resume_unwind(Box::new("the handler gives up"))
+                })
+            };
             catch_unwind(AssertUnwindSafe(poll)).is_err()
         });
     }

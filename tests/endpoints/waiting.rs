@@ -133,6 +133,7 @@ fn no_wake_of_a_waker_is_lost() {
 
 #[test]
 fn an_idle_endpoint_takes_under_one_percent_of_a_core() {
+    type Wait<'a> = &'a dyn Fn(&mut Endpoint, Duration) -> bool;
     const WAIT: Duration = Duration::from_millis(700);
     let (echoes, deaf) = (role("echoes", echo), role("deaf", deaf));
     alone(|| {
@@ -143,7 +144,7 @@ fn an_idle_endpoint_takes_under_one_percent_of_a_core() {
         endpoint.start_send(stuck, vec![0; 1 << 20]).unwrap();
         endpoint.progress(|_, _| {}).unwrap();
         // A message that is left unread must not keep the other two waits awake.
-        let waits: [&dyn Fn(&mut Endpoint, Duration) -> bool; 3] = [
+        let waits: [Wait<'_>; 3] = [
             &|endpoint, timeout| endpoint.wait(timeout).unwrap(),
             &|endpoint, timeout| endpoint.recv_from_timeout(stuck, timeout).is_ok(),
             &|endpoint, timeout| endpoint.send_timeout(stuck, "x", timeout).is_ok(),
