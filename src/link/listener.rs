@@ -96,13 +96,7 @@ impl Listener {
         self.birth.check()?;
         loop {
             let mut lobby = lock(&self.lobby);
-            let visitor = match lobby.take_postponed() {
-                None => lobby.next(&self.host)?,
-                postponed => postponed,
-            };
-            if let Some(visitor) = visitor
-                && let Some(connection) = lobby.welcome(visitor, &self.host)?
-            {
+            if let Some(connection) = lobby.welcome_any(&self.host)? {
                 return Link::new(connection, &self.host.options);
             }
             let must_retry = lobby.has_postponed();

@@ -128,6 +128,20 @@ impl Lobby {
         }
     }
 
+    /// Answers visitors until one stays. New ones are heard even while an answer is postponed: it is
+    /// their unread hellos that use up the descriptors that a user may have in flight.
+    pub(super) fn welcome_any(&mut self, host: &Host) -> Result<Option<Connection>> {
+        let mut postponed = self.take_postponed();
+        for _ in 0..MOST_SILENT {
+            let visitor = if postponed.is_some() { postponed.take() } else { self.next(host)? };
+            let Some(visitor) = visitor else { break };
+            if let connection @ Some(_) = self.welcome(visitor, host)? {
+                return Ok(connection);
+            }
+        }
+        Ok(None)
+    }
+
     /// The visitor that has waited the longest for its answer. No event says when to try again.
     pub(crate) fn take_postponed(&mut self) -> Option<Visitor> {
         self.has_postponed().then(|| self.postponed.remove(0))

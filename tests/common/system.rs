@@ -114,6 +114,11 @@ pub fn start_signal_storm() -> &'static AtomicU64 {
     &COUNT
 }
 
+pub fn thread_id() -> i32 {
+    // SAFETY: this takes no argument.
+    unsafe { libc::gettid() }
+}
+
 /// Returns once a thread of this process sleeps in the kernel.
 pub fn until_asleep(thread: i32) {
     let state = || fs::read_to_string(format!("/proc/self/task/{thread}/stat")).unwrap();
@@ -122,8 +127,7 @@ pub fn until_asleep(thread: i32) {
 
 /// Runs `wait` in this thread, and `wake` in another once this one sleeps.
 pub fn once_asleep<T>(wake: impl FnOnce() + Send, wait: impl FnOnce() -> T) -> T {
-    // SAFETY: this takes no argument.
-    let sleeper = unsafe { libc::gettid() };
+    let sleeper = thread_id();
     std::thread::scope(|scope| {
         scope.spawn(move || {
             until_asleep(sleeper);

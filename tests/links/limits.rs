@@ -2,8 +2,13 @@
 
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
 
-use crate::common::system::{Resource, holdings, with_limit, with_spare_descriptors};
-use crate::common::{alone, fails, frozen, kind, memory, not_tried, pattern, role, unique_name};
+use crate::common::system::{
+    Resource, become_nobody, holdings, thread_id, until_asleep, with_limit, with_spare_descriptors,
+};
+use crate::common::{
+    PATIENCE, alone, fails, frozen, kind, memory, not_tried, open_descriptors, pattern, role,
+    unique_name,
+};
 use crate::{assert_echoes, echo, echo_parent};
 
 #[test]
@@ -69,6 +74,76 @@ fn a_listener_without_descriptors_says_so_and_accepts_again_later() {
             })
         });
         assert_echoes(&mut { accepted.unwrap() });
+        child.succeeds();
+    });
+}
+
+/// The kernel lets a user other than root have as many descriptors in flight as `RLIMIT_NOFILE`.
+fn give_up_root() {
+    if nix::unistd::geteuid().is_root() {
+        become_nobody();
+    }
+}
+
+#[test]
+fn a_listener_gets_through_more_hellos_than_descriptors_may_be_in_flight() {
+    const CLIENTS: usize = 50;
+    let crowd = role("crowd", |name| {
+        let mut parent = Link::from_parent().unwrap();
+        give_up_root();
+        parent.recv().unwrap();
+        let (calling, threads) = std::sync::mpsc::channel();
+        let call = || {
+            calling.send(thread_id()).unwrap();
+            while let refused @ Err(_) = Link::connect(name) {
+                assert_eq!(kind(refused), ErrorKind::LimitReached);
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..CLIENTS {
+                scope.spawn(call);
+                until_asleep(threads.recv().unwrap());
+            }
+            parent.send("all are waiting").unwrap();
+        });
+    });
+    alone(|| {
+        let name = unique_name();
+        let (mut link, child) = crowd.link(&name);
+        give_up_root();
+        let listener = Listener::bind(&name).unwrap();
+        link.send("go").and_then(|()| link.recv()).unwrap();
+        let is_accepted = |_: &usize| match listener.accept_timeout(PATIENCE) {
+            Err(error) if error.kind() == ErrorKind::LimitReached => false,
+            accepted => accepted.map(|_| true).unwrap(),
+        };
+        with_limit(Resource::RLIMIT_NOFILE, 80, || (0..).filter(is_accepted).nth(CLIENTS - 1));
+        child.succeeds();
+    });
+}
+
+#[test]
+fn a_loan_waits_while_too_many_descriptors_are_in_flight() {
+    let borrower = role("borrower", |_| {
+        let mut link = Link::from_parent().unwrap();
+        give_up_root();
+        link.send("ready").unwrap();
+        (0..100).for_each(|number| assert!(*link.recv().unwrap() == *pattern(number, 1000)));
+    });
+    alone(|| {
+        let (mut link, child) = borrower.link("");
+        link.recv().unwrap();
+        give_up_root();
+        child.stop();
+        let lent = |number| frozen(&Pool::new().unwrap(), &pattern(number, 1000));
+        let is_put_off = |sent: fastbox::Result<()>| {
+            sent.map_err(|error| assert_eq!(error.kind(), ErrorKind::WouldBlock)).is_err()
+        };
+        with_limit(Resource::RLIMIT_NOFILE, open_descriptors() + 20, || {
+            let sent = (0..100).find(|&number| is_put_off(link.try_send(&lent(number)))).unwrap();
+            child.resume();
+            (sent..100).for_each(|number| link.send_timeout(&lent(number), PATIENCE).unwrap());
+        });
         child.succeeds();
     });
 }
