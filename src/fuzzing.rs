@@ -16,7 +16,7 @@ fn host(is_endpoint: bool, config: &Config) -> Result<(Host, Mapping)> {
     let (options, file) = (config.resolve()?, SharedFile::create(c"rogue", DIRECTORY_LEN, None)?);
     let directory = file.map_writable()?;
     let host = if is_endpoint {
-        Host::for_endpoint(options, [1, 2], None, Arc::new(file))
+        Host::for_endpoint(options, [1, 2], Arc::new(file))
     } else {
         Host::for_links(options)
     };
