@@ -69,8 +69,7 @@ impl Group {
 
     #[inline(always)]
     pub(super) fn act<T>(&mut self, rank: usize, sym: Sym<T>, action: Action) -> Result<u64> {
-        if self.endpoint.is_up_to_date()
-            && self.endpoint.departures().len() == self.departures_seen
+        if self.is_up_to_date()
             && let Some(target) = self.target(rank, sym, action)
         {
             // SAFETY: `target` has checked the bounds and the alignment, and the heap keeps the memory.
@@ -121,12 +120,7 @@ impl Group {
 
     /// Checks that `rank` is there, and that `sym` is good for `len` bytes.
     fn check_access<T>(&mut self, rank: usize, sym: Sym<T>, len: usize) -> Result<()> {
-        self.birth.check()?;
-        self.endpoint.serve()?;
-        for gone in self.endpoint.departures().iter().skip(self.departures_seen) {
-            self.heap.shun(gone.rank);
-        }
-        self.departures_seen = self.endpoint.departures().len();
+        self.catch_up()?;
         if rank >= self.size() {
             return Err(Error::invalid(format_args!(
                 "there is no rank {rank} in a group of {}; use one below Group::size",

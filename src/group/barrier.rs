@@ -120,6 +120,7 @@ impl Group {
     #[inline]
     pub fn barrier(&mut self) -> Result<()> {
         if self.standing == Standing::Waiting {
+            self.birth.check()?;
             return self.await_round(Call::Barrier);
         }
         self.pass(Call::Barrier)
@@ -128,10 +129,7 @@ impl Group {
     /// Enters the next round, and waits for its end.
     #[inline(always)]
     pub(super) fn pass(&mut self, call: Call) -> Result<()> {
-        if !self.endpoint.is_up_to_date()
-            || !self.endpoint.departures().is_empty()
-            || self.standing != Standing::InStep
-        {
+        if !self.is_up_to_date() || self.departures_seen > 0 || self.standing != Standing::InStep {
             self.check_standing()?;
         }
         self.enter(call)
@@ -153,8 +151,7 @@ impl Group {
 
     /// Whether this rank can enter another round.
     pub(super) fn check_standing(&mut self) -> Result<()> {
-        self.birth.check()?;
-        self.endpoint.serve()?;
+        self.catch_up()?;
         check_departures(&mut self.endpoint, &self.members)?;
         match self.standing {
             Standing::InStep => Ok(()),
@@ -206,7 +203,10 @@ impl Group {
         let read = |member: &Member| {
             std::array::from_fn(|word| member.board.load(board::note(round, word)))
         };
-        Ok(self.members.iter().map(read).collect())
+        let mut notes: Vec<_> = self.members.iter().map(read).collect();
+        // This rank's own is not believed from memory that others have a descriptor of.
+        notes[self.rank] = note;
+        Ok(notes)
     }
 }
 

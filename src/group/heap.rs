@@ -159,6 +159,14 @@ impl Heap {
         let start = segment.replicas[own_rank].start;
         segment.region.clear(start + range.start..start + range.end);
         segment.free.give(range);
+        // One empty segment of each kind stays, so that allocating and freeing in turn is cheap.
+        let kind = segment.kind;
+        let is_spare = |segment: &Segment| {
+            segment.kind == kind && segment.free.ranges().next() == Some(0..segment.len)
+        };
+        if self.segments.values.iter().flatten().filter(|segment| is_spare(segment)).count() > 1 {
+            self.remove_segment(index);
+        }
     }
 
     /// Sends every access to a rank down the slow path. Raw pointers stay good.

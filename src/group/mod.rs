@@ -21,6 +21,7 @@ pub use hints::Hints;
 pub use sym::Sym;
 
 use crate::endpoint::Endpoint;
+use crate::error::Result;
 use crate::sys::Mapping;
 use crate::sys::process::Birth;
 use crate::sys::sync::Ordering;
@@ -100,6 +101,26 @@ impl Group {
     #[inline]
     pub fn endpoint(&mut self) -> &mut Endpoint {
         &mut self.endpoint
+    }
+
+    /// Whether a call can skip [`catch_up`](Self::catch_up).
+    #[inline(always)]
+    fn is_up_to_date(&self) -> bool {
+        // The user can put another endpoint in place of this one, so its birth is not enough.
+        self.endpoint.is_up_to_date()
+            && !self.birth.is_forked()
+            && self.endpoint.departures().len() == self.departures_seen
+    }
+
+    /// Does the endpoint's chores, and takes account of the ranks that have gone.
+    fn catch_up(&mut self) -> Result<()> {
+        self.birth.check()?;
+        self.endpoint.serve()?;
+        for gone in self.endpoint.departures().iter().skip(self.departures_seen) {
+            self.heap.shun(gone.rank);
+        }
+        self.departures_seen = self.endpoint.departures().len();
+        Ok(())
     }
 }
 

@@ -90,7 +90,8 @@ impl Region {
     /// Revokes the key, waits until no peer is inside, and gives the memory back.
     ///
     /// A peer can be stopped in the middle of a put. If `timeout` passes, the region comes back in
-    /// place of the memory, with its key revoked all the same.
+    /// place of the memory, with its key revoked all the same. A range from
+    /// [`expose_raw`](crate::Endpoint::expose_raw) stays its caller's, and empty memory comes back.
     pub fn revoke(mut self, timeout: Duration) -> Result<Memory, Self> {
         if self.directory.birth.is_forked() {
             return Err(self);
@@ -106,7 +107,7 @@ impl Region {
                 Ok(()) => process::sleep_until(deadline.or_retry()),
             }
         }
-        self.memory.take().ok_or(self)
+        self.memory.take().map(Memory::returned).ok_or(self)
     }
 }
 

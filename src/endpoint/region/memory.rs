@@ -115,6 +115,12 @@ impl Memory {
         Self { base: Volatile(base), len, owner: Owner::Foreign }
     }
 
+    /// What its user gets back. The promise of `expose_raw` has ended, so safe code must not be
+    /// able to expose that range again.
+    pub(super) fn returned(self) -> Self {
+        if matches!(self.owner, Owner::Foreign) { Vec::new().into() } else { self }
+    }
+
     /// Its length in bytes.
     pub fn len(&self) -> usize {
         self.len
@@ -130,8 +136,8 @@ impl Memory {
         matches!(&self.owner, Owner::Shared(shared) if shared.is_huge)
     }
 
-    /// The vector that it was made from, or a copy of shared memory. What came from
-    /// [`expose_raw`](crate::Endpoint::expose_raw), and shared memory in a forked child, give an empty one.
+    /// The vector that it was made from, or a copy of shared memory. In a forked child that copy is
+    /// empty.
     pub fn into_vec(self) -> Vec<u8> {
         match self.owner {
             Owner::Vector(bytes) => bytes,
