@@ -35,7 +35,7 @@ use crate::link::handshake::Host;
 use crate::link::lobby::Lobby;
 use crate::queue::{Budget, Pace, Spinner, Watch};
 use crate::sys::process::Birth;
-use crate::sys::{Credentials, Poller, Ready};
+use crate::sys::{Credentials, Poller, Ready, Tick};
 use meeting::Call;
 use peers::Peers;
 use region::Directory;
@@ -71,7 +71,7 @@ pub struct Endpoint {
 
     /// Calls until the next look at the poller, and the tick of the last.
     calls_left: u32,
-    looked_at: u64,
+    looked_at: Tick,
     poller: Poller,
     ready: Vec<Ready>,
     may_have_more: bool,
@@ -128,7 +128,7 @@ impl Endpoint {
             routes: Routes::default(),
             birth: Birth::now(),
             calls_left: 0,
-            looked_at: 0,
+            looked_at: Tick::now(),
             poller,
             ready: Vec::new(),
             may_have_more: false,

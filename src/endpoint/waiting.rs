@@ -7,7 +7,7 @@ use super::Endpoint;
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::queue::Spinner;
-use crate::sys::{Deadline, MODEL, Ready, clock};
+use crate::sys::{Deadline, MODEL, Ready, Tick};
 
 /// The poller's tokens that are not peers. No peer has such a slot.
 pub(super) const LOBBY: u64 = u64::MAX;
@@ -83,7 +83,7 @@ impl Endpoint {
     /// Whether this is the right process, and it has looked at the poller since the last tick.
     #[inline(always)]
     pub(crate) fn is_up_to_date(&self) -> bool {
-        !self.birth.is_forked() && clock::coarse() == self.looked_at
+        !self.birth.is_forked() && self.looked_at.is_current()
     }
 
     /// Makes attempts until one gives a value, with chores and waits between them.
@@ -134,7 +134,7 @@ impl Endpoint {
     }
 
     fn look(&mut self) -> Result<()> {
-        (self.calls_left, self.looked_at) = (CALLS_PER_LOOK, clock::coarse());
+        (self.calls_left, self.looked_at) = (CALLS_PER_LOOK, Tick::now());
         if self.ready.is_empty() || self.may_have_more {
             // Each descriptor is reported once per event, so this ends unless events never do.
             for _ in 0..=self.addresses.len() / 32 {

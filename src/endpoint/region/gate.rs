@@ -39,15 +39,23 @@ impl Gate {
     }
 
     /// Runs `work` while the owner cannot take the region back. `None` if it has, or has closed.
-    #[inline(always)]
     pub(super) fn inside<T>(&self, key: &Key, work: impl FnOnce() -> T) -> Option<T> {
+        let result = self.enter(key).then(work);
+        self.leave();
+        result
+    }
+
+    /// Returns whether the region is still there. Either way, `leave` follows.
+    #[inline(always)]
+    fn enter(&self, key: &Key) -> bool {
         self.wires.own.store(INSIDE, key.slot() as u64 + 1, Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: revoke
-        let is_open =
-            self.directory.load(entry(key.slot())) == key.generation() && !self.owner_has_closed();
-        let result = is_open.then(work);
+        self.directory.load(entry(key.slot())) == key.generation() && !self.owner_has_closed()
+    }
+
+    #[inline(always)]
+    fn leave(&self) {
         self.wires.own.store(INSIDE, 0, Ordering::Release); // SYNC: leave
-        result
     }
 
     #[inline(always)]
@@ -67,8 +75,14 @@ impl Gate {
         if !action.is_allowed(offset, (base.0.addr(), len), access) {
             return None;
         }
-        // SAFETY: just checked. `self` keeps a mapping, and the gate keeps private memory.
-        self.inside(key, || unsafe { action.apply(base.at(offset)) })
+        // Not through `inside`, whose closure the compiler keeps out of line.
+        let mut value = None;
+        if self.enter(key) {
+            // SAFETY: just checked. `self` keeps a mapping, and the gate keeps private memory.
+            value = Some(unsafe { action.apply(base.at(offset)) });
+        }
+        self.leave();
+        value
     }
 
     /// Forgets a mapped region, and hands its mapping over.

@@ -11,6 +11,7 @@ mod poller;
 pub(crate) mod process;
 pub(crate) mod region;
 mod socket;
+mod tick;
 
 pub(crate) use descriptor::Descriptor;
 pub(crate) use listener::{ListeningSocket, dial};
@@ -18,6 +19,7 @@ pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size};
 pub(crate) use poller::Poller;
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
+pub(crate) use tick::Tick;
 
 /// Whether this is the model, in which nothing spins and no timer runs.
 pub(crate) const MODEL: bool = false;

@@ -39,6 +39,19 @@ pub(crate) use poller::{Sealed, Source};
 /// Whether this is the model, in which nothing spins and sizes are small.
 pub(crate) const MODEL: bool = true;
 
+/// The time from one tick to the next.
+pub(crate) struct Tick(u64);
+
+impl Tick {
+    pub(crate) fn now() -> Self {
+        Self(clock::coarse())
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.0 == clock::coarse()
+    }
+}
+
 pub(crate) fn page_size() -> usize {
     64
 }
