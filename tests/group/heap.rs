@@ -294,3 +294,66 @@ fn the_heap_of_a_stopped_rank_is_reached() {
     group.barrier().unwrap();
     others.remove(0).succeeds();
 }
+
+/// From now on this thread's system calls are counted and not made, but for the one that exits.
+#[cfg(target_arch = "x86_64")]
+fn count_system_calls() -> &'static std::sync::atomic::AtomicU64 {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    extern "C" fn count(_: i32, _: *mut libc::siginfo_t, context: &mut libc::ucontext_t) {
+        COUNT.fetch_add(1, Ordering::Relaxed);
+        context.uc_mcontext.gregs[libc::REG_RAX as usize] = 0;
+    }
+    let step = |code: u32, jt, k| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut steps = [
+        step(BPF_LD | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 2, libc::SYS_rt_sigreturn as u32),
+        step(BPF_JMP | BPF_JEQ, 1, libc::SYS_exit_group as u32),
+        step(BPF_RET, 0, libc::SECCOMP_RET_TRAP),
+        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: zero is valid for a `sigaction`, the handler is async-signal-safe, and the filter
+    // outlives the call.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (count as *const () as usize, libc::SA_SIGINFO);
+        assert_eq!(libc::sigaction(libc::SIGSYS, &action, std::ptr::null_mut()), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter), 0);
+    }
+    &COUNT
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn small_accesses_make_a_system_call_only_once_a_tick() {
+    use fastbox::{Access, Key, Memory, PeerId};
+    const ROUNDS: u64 = 20_000;
+
+    let user = part("user", &patient(), |mut group| {
+        let (sym, owner) = (group.alloc::<u64>(1).unwrap(), PeerId::rank(0));
+        let key = Key::from_bytes(&group.endpoint().recv_from(owner).unwrap()).unwrap();
+        group.endpoint().put(owner, &key, 0, &[]).unwrap();
+        let (calls, mut is_well) = (count_system_calls(), true);
+        for _ in 0..ROUNDS {
+            is_well &= group.put(0, sym, &[1]).is_ok()
+                && group.get(0, sym, &mut [0]).is_ok()
+                && group.atomic(0, sym, Op::Add(1)).is_ok()
+                && group.endpoint().put(owner, &key, 0, &[1; 8]).is_ok()
+                && group.endpoint().get(owner, &key, 0, &mut [0; 8]).is_ok()
+                && group.endpoint().atomic(owner, &key, 0, Op::Add(1)).is_ok();
+        }
+        let are_few = calls.load(std::sync::atomic::Ordering::Relaxed) < ROUNDS / 4;
+        // SAFETY: this takes no pointer.
+        unsafe { libc::_exit(i32::from(!is_well) + 2 * i32::from(!are_few)) };
+    });
+    let (mut group, mut others) = user.lead(2, &patient());
+    group.alloc::<u64>(1).unwrap();
+    let region = group.endpoint().expose(Memory::shared(8).unwrap(), Access::all()).unwrap();
+    group.endpoint().send(PeerId::rank(1), region.key().as_bytes()).unwrap();
+    assert_blames(group.endpoint().recv(), ErrorKind::PeerDied, 1);
+    others.remove(0).succeeds();
+}
