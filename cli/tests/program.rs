@@ -21,7 +21,12 @@ fn fastbox(arguments: &str) -> Command {
 fn printed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    assert!(![output.stdout.as_slice(), &output.stderr].concat().iter().any(|byte| b"\x1b\r".contains(byte)));
+    assert!(
+        ![output.stdout.as_slice(), &output.stderr]
+            .concat()
+            .iter()
+            .any(|byte| b"\x1b\r".contains(byte))
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -37,7 +42,10 @@ fn scratch(name: &str) -> PathBuf {
 
 #[test]
 fn it_tells_its_version_and_its_commands() {
-    assert_eq!(printed(&mut fastbox("--version")), format!("fastbox {}\n", env!("CARGO_PKG_VERSION")));
+    assert_eq!(
+        printed(&mut fastbox("--version")),
+        format!("fastbox {}\n", env!("CARGO_PKG_VERSION"))
+    );
     let help = printed(&mut fastbox("--help"));
     for command in ["bench", "doctor", "run", "stress", "completions"] {
         assert_contains(&help, &[&format!("\n  {command} ")]);
@@ -49,7 +57,10 @@ fn it_tells_its_version_and_its_commands() {
 #[test]
 fn completions_know_the_options() {
     for shell in ["bash", "zsh", "fish"] {
-        assert_contains(&printed(&mut fastbox(&format!("completions {shell}"))), &["stress", "plot"]);
+        assert_contains(
+            &printed(&mut fastbox(&format!("completions {shell}"))),
+            &["stress", "plot"],
+        );
     }
 }
 
@@ -99,7 +110,8 @@ fn output_that_goes_nowhere_is_no_panic() {
         let output = fastbox(arguments).stdout(OwnedFd::from(broken)).output().unwrap();
         assert_eq!(output.status.signal(), Some(libc::SIGPIPE), "{arguments}: {output:?}");
 
-        let output = fastbox(arguments).stdout(File::create("/dev/full").unwrap()).output().unwrap();
+        let output =
+            fastbox(arguments).stdout(File::create("/dev/full").unwrap()).output().unwrap();
         assert_eq!(output.status.code(), Some(1), "{arguments}: {output:?}");
         assert_contains(&String::from_utf8_lossy(&output.stderr), &["No space left"]);
     }
@@ -109,7 +121,10 @@ fn output_that_goes_nowhere_is_no_panic() {
 fn bench_prints_tables_and_draws_them() {
     let plot = scratch("plot.svg");
     let tables = printed(fastbox(QUICK_BENCH).arg("--plot").arg(&plot));
-    assert_contains(&tables, &["p99.9", "socket", "\n  8 B ", "\n  4 KiB ", "fetch-add", "heap", "barrier"]);
+    assert_contains(
+        &tables,
+        &["p99.9", "socket", "\n  8 B ", "\n  4 KiB ", "fetch-add", "heap", "barrier"],
+    );
     assert!(!tables.contains("NaN") && !tables.contains("inf"), "{tables}");
     let svg = fs::read_to_string(&plot).unwrap();
     assert_contains(&svg, &["<svg", "latency", "Bandwidth", "Unix socket", "4 KiB", "</svg>"]);
@@ -132,17 +147,24 @@ fn bench_finishes_on_one_core_with_every_figure() {
     // SAFETY: it makes only system calls.
     unsafe { command.arg("--json").pre_exec(pin) };
     let report: Value = serde_json::from_str(&printed(&mut command)).unwrap();
-    let has = |row: &Value, fields: &[&str]| fields.iter().all(|&field| row[field].as_f64() > Some(0.0));
+    let has =
+        |row: &Value, fields: &[&str]| fields.iter().all(|&field| row[field].as_f64() > Some(0.0));
 
     assert_eq!(report["shared_core"], true);
     for (index, bytes) in [8, 4096].into_iter().enumerate() {
         let row = &report["messages"][index];
         let fields = ["round_trips", "median_ns", "messages_per_second", "bytes_per_second"];
-        assert!(row["bytes"] == bytes && has(&row["fastbox"], &fields) && has(&row["socket"], &fields), "{row:#}");
+        assert!(
+            row["bytes"] == bytes && has(&row["fastbox"], &fields) && has(&row["socket"], &fields),
+            "{row:#}"
+        );
     }
     let one_sided = report["one_sided"].as_array().unwrap();
     assert_eq!(one_sided.len(), 9);
-    assert!(one_sided.iter().all(|row| has(row, &["bare_ns", "region_ns", "heap_ns"])), "{report:#}");
+    assert!(
+        one_sided.iter().all(|row| has(row, &["bare_ns", "region_ns", "heap_ns"])),
+        "{report:#}"
+    );
     assert!(has(&report["barrier"], &["ns", "floor_ns"]), "{report:#}");
 }
 
@@ -151,13 +173,23 @@ fn bench_shows_progress_on_a_terminal() {
     let (mut outer, mut inner) = (0, 0);
     // SAFETY: the two descriptors are writable, and the rest may be null.
     let opened = unsafe {
-        libc::openpty(&mut outer, &mut inner, std::ptr::null_mut(), std::ptr::null(), std::ptr::null())
+        libc::openpty(
+            &mut outer,
+            &mut inner,
+            std::ptr::null_mut(),
+            std::ptr::null(),
+            std::ptr::null(),
+        )
     };
     assert_eq!(opened, 0, "{}", io::Error::last_os_error());
     // SAFETY: both are new, and nothing else owns them.
     let (mut outer, inner) = unsafe { (File::from_raw_fd(outer), OwnedFd::from_raw_fd(inner)) };
-    let mut child =
-        fastbox(QUICK_BENCH).env("TERM", "xterm").stdout(Stdio::null()).stderr(inner).spawn().unwrap();
+    let mut child = fastbox(QUICK_BENCH)
+        .env("TERM", "xterm")
+        .stdout(Stdio::null())
+        .stderr(inner)
+        .spawn()
+        .unwrap();
     let mut shown = Vec::new();
     // Reading ends with an error once nobody has the terminal open.
     let _ = io::Read::read_to_end(&mut outer, &mut shown);

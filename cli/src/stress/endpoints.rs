@@ -94,7 +94,8 @@ impl Books {
     fn handle(&mut self, event: Event<'_>) {
         match event {
             Event::Message(from, message) => {
-                if self.peer(from).inflow.check(message.tag(), &message) {
+                let is_control = self.peer(from).inflow.check(message.tag(), &message);
+                if is_control {
                     self.control(from, message.tag(), &message);
                 }
             }
