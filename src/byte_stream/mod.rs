@@ -4,6 +4,7 @@ pub(crate) mod pieces;
 
 use std::fmt;
 use std::io::{self, IoSlice, Read, Write};
+use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use crate::error::{ErrorKind, Result};
@@ -158,15 +159,12 @@ impl From<Receiver> for ByteReader {
 }
 
 impl Read for ByteReader {
-    fn read(&mut self, mut buffer: &mut [u8]) -> io::Result<usize> {
-        let (room, mut timeout, mut deadline) = (buffer.len(), self.timeout, None);
-        let mut take = |bytes: &[u8]| {
-            let (start, rest) = std::mem::take(&mut buffer).split_at_mut(bytes.len());
-            start.copy_from_slice(bytes);
-            buffer = rest;
-        };
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // SAFETY: only initialised bytes are written to it.
+        let room = unsafe { &mut *(&raw mut *buffer as *mut [MaybeUninit<u8>]) };
+        let (mut timeout, mut deadline) = (self.timeout, None);
         loop {
-            match self.leftover.read(&mut self.receiver, room, timeout, &mut take) {
+            match self.leftover.read(&mut self.receiver, room, timeout) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
                     deadline.check()?;

@@ -5,11 +5,13 @@
 //! can be read as one.
 
 use std::io::IoSlice;
+use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use crate::channel::MessageRef;
 use crate::error::{ErrorKind, Result};
 use crate::link::{Receiver, Sender};
+use crate::sys::cpu;
 
 /// The most bytes in one call, so that a task gives up its thread now and then.
 const TURN: usize = 256 << 10;
@@ -59,60 +61,63 @@ impl Leftover {
         self.taken == self.bytes.len()
     }
 
-    /// Passes up to `room` bytes to `take`, and returns how many. None is the end of the stream.
+    /// Initialises a start of `room`, and returns its length, which is 0 at the end of the stream.
     /// Only the first message is waited for. If that is empty, this says `WouldBlock`.
     pub(crate) fn read(
         &mut self,
         receiver: &mut Receiver,
-        room: usize,
+        room: &mut [MaybeUninit<u8>],
         timeout: Duration,
-        mut take: impl FnMut(&[u8]),
     ) -> Result<usize> {
-        let mut filled = room.min(self.bytes.len() - self.taken);
-        if filled > 0 || room == 0 {
-            take(&self.bytes[self.taken..][..filled]);
-            self.taken += filled;
-            if self.is_empty() {
-                self.taken = 0;
-                self.bytes.clear();
-                self.bytes.shrink_to(TURN);
-            }
-        } else {
-            filled = match receiver
-                .recv_with_timeout(timeout, |next| self.split(next, room, &mut take))
-            {
+        let mut filled = if self.is_empty() && !room.is_empty() {
+            match receiver.recv_with_timeout(timeout, |next| self.split(next, room)) {
                 Ok(0) => return Err(ErrorKind::WouldBlock.into()),
                 Err(end) if end.kind() == ErrorKind::Closed => return Ok(0),
                 first => first?,
-            };
-        }
+            }
+        } else {
+            self.take(room)
+        };
         // An error here comes up again in the next call.
-        while filled < room.min(TURN)
+        while filled < room.len().min(TURN)
             && let Ok(next) = receiver.peek_timeout(Duration::ZERO)
-            && (1..=room - filled).contains(&next.len())
-            && let Ok(len) = receiver.recv_with_timeout(Duration::ZERO, |next| {
-                self.split(next, room - filled, &mut take)
-            })
+            && (1..=room.len() - filled).contains(&next.len())
+            && let Ok(len) = receiver
+                .recv_with_timeout(Duration::ZERO, |next| self.split(next, &mut room[filled..]))
         {
             filled += len;
         }
         Ok(filled)
     }
 
+    fn take(&mut self, room: &mut [MaybeUninit<u8>]) -> usize {
+        let len = copy_start(&self.bytes[self.taken..], room);
+        self.taken += len;
+        if self.is_empty() {
+            self.taken = 0;
+            self.bytes.clear();
+            self.bytes.shrink_to(TURN);
+        }
+        len
+    }
+
     #[inline]
-    fn split(
-        &mut self,
-        message: MessageRef<'_>,
-        room: usize,
-        take: &mut impl FnMut(&[u8]),
-    ) -> usize {
+    fn split(&mut self, message: MessageRef<'_>, room: &mut [MaybeUninit<u8>]) -> usize {
         let mut filled = 0;
         for part in [message.header(), &message].into_iter().filter(|part| !part.is_empty()) {
-            let (now, later) = part.split_at(part.len().min(room - filled));
-            take(now);
-            self.bytes.extend_from_slice(later);
-            filled += now.len();
+            let len = copy_start(part, &mut room[filled..]);
+            self.bytes.extend_from_slice(&part[len..]);
+            filled += len;
         }
         filled
     }
+}
+
+/// Copies as much as fits, and returns how much that is.
+#[inline]
+fn copy_start(bytes: &[u8], room: &mut [MaybeUninit<u8>]) -> usize {
+    let len = bytes.len().min(room.len());
+    // SAFETY: both have that length, and `room` is exclusive.
+    unsafe { cpu::copy(bytes.as_ptr(), room.as_mut_ptr().cast(), len) };
+    len
 }

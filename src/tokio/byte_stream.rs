@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -59,10 +59,13 @@ impl AsyncRead for ByteReader {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let Self { receiver, leftover } = self.get_mut();
-        let attempt = |half: &mut _| {
-            leftover.read(half, buffer.remaining(), Duration::ZERO, |bytes| buffer.put_slice(bytes))
-        };
-        receiver.poll(context, attempt).map_ok(drop).map_err(Into::into)
+        // SAFETY: only initialised bytes are written to it.
+        let room = unsafe { buffer.unfilled_mut() };
+        let len = ready!(receiver.poll(context, |half| leftover.read(half, room, Duration::ZERO)))?;
+        // SAFETY: the read has written that many.
+        unsafe { buffer.assume_init(len) };
+        buffer.advance(len);
+        Poll::Ready(Ok(()))
     }
 }
 
