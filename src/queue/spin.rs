@@ -34,6 +34,18 @@ impl Backoff {
         self.length = (2 * self.length + 1).min(longest);
         self.skips = self.length;
     }
+
+    /// Lets other threads have this core, and fails if that took a time slice. Returns the time.
+    pub(crate) fn yield_core(&mut self, before: u64) -> u64 {
+        process::yield_now();
+        let now = clock::now();
+        if now - before > SLICE {
+            self.fail(MOST_SKIPPED_YIELDS);
+        } else {
+            self.length -= self.length.div_ceil(16);
+        }
+        now
+    }
 }
 
 pub(crate) struct Spinner {
@@ -105,13 +117,8 @@ impl Spinner {
                 self.gave_up_at = now;
                 return false;
             }
-            process::yield_now();
-            let before = std::mem::replace(&mut now, clock::now());
-            if now - before > SLICE {
-                self.yielding.fail(MOST_SKIPPED_YIELDS);
-            } else {
-                self.yielding.length -= self.yielding.length.div_ceil(16);
-            }
+            let before = now;
+            now = self.yielding.yield_core(before);
             if ready() {
                 if spins && now - before > SWITCH {
                     self.spinning.fail(MOST_SKIPPED_SPINS);

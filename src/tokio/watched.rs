@@ -76,7 +76,7 @@ impl<T: AsRawFd> Watched<T> {
         mut attempt: impl FnMut(&mut T) -> Result<R>,
     ) -> Poll<Result<R>> {
         let budget = ready!(coop::poll_proceed(context));
-        for _ in 0..ATTEMPTS {
+        for failures in 0..ATTEMPTS {
             match attempt(self.get_mut()) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => deadline.check()?,
                 done => {
@@ -85,6 +85,9 @@ impl<T: AsRawFd> Watched<T> {
                     budget.made_progress();
                     return Poll::Ready(done);
                 }
+            }
+            if failures == 0 && self.linger.yield_core() {
+                continue;
             }
             if self.linger.goes_on() {
                 break;
