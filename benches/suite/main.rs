@@ -4,6 +4,7 @@ mod crowd;
 mod endpoints;
 mod links;
 mod memory;
+mod streams;
 mod sweep;
 
 // The harness is that of `fastbox bench`, of which each of the two programs uses a part.
@@ -56,6 +57,10 @@ enum Name {
     Crowd,
     /// Put, get, fetch-and-add and the barrier, against the bare instruction and the floor
     OneSided,
+    /// A byte stream's throughput, blocking and async, against a Unix socket
+    Bytes,
+    /// Async round trips against a Unix socket; under `taskset -c 0`, on one core
+    Async,
 }
 
 #[derive(Parser)]
@@ -116,6 +121,8 @@ fn run(name: Name, options: &Options) -> Result<String> {
         Name::Engines => paired(links::engines),
         Name::Endpoint => paired(endpoints::round_trip),
         Name::Growth => paired(endpoints::growth),
+        Name::Bytes => paired(streams::throughput),
+        Name::Async => paired(streams::round_trips),
         Name::Crowd => crowd::run(options),
         Name::OneSided => paired(memory::run),
     }
