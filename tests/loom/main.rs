@@ -16,3 +16,4 @@ mod rendezvous;
 mod rings;
 mod sleeping;
 mod support;
+mod tasks;

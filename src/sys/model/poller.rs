@@ -198,6 +198,13 @@ impl Epoll {
         self.0.watch(descriptor.source(), token, true);
     }
 
+    /// The tokens that there are to report now.
+    pub fn try_wait(&self) -> Vec<u64> {
+        let mut ready = Vec::new();
+        self.0.collect(&mut ready, Deadline::Now).expect("the model's epoll never fails");
+        ready.iter().map(|ready| ready.token).collect()
+    }
+
     /// Sleeps until there are tokens to report, and returns them.
     pub fn wait(&self) -> Vec<u64> {
         let mut ready = Vec::new();
