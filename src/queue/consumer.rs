@@ -45,7 +45,8 @@ impl Consumer {
             sleep: Sleep::new(words + word::CONSUMER_SLEEP, words + word::PRODUCER_SLEEP),
             grant: budget.map(|budget| Grant::new(budget.clone(), other.size())),
         };
-        consumer.review_lease();
+        // The peer has had the hello for a moment, and may be waiting for its FIFO already.
+        consumer.answer_bell();
         consumer
     }
 

@@ -57,7 +57,7 @@ fn a_quiet_peer_is_served_within_a_bounded_number_of_a_floods_messages() {
     let flooder = role("flooder", |address| {
         let mut endpoint = Endpoint::new().unwrap();
         let parent = endpoint.connect(address).unwrap();
-        (0..BACKLOG).for_each(|_| endpoint.try_send(parent, "flood").unwrap());
+        (0..BACKLOG).for_each(|_| endpoint.send(parent, "flood").unwrap());
     });
     let quiet = role("quiet", |address| {
         let mut link = Link::from_parent().unwrap();
