@@ -122,7 +122,9 @@ fn a_death_comes_after_the_last_message_and_ends_the_stream() {
             let (mut link, child) = spawn(&flood, &sleepy()).await;
             let (mut child, mut number) = (Some(child), 0);
             let end = loop {
-                child.take_if(|_| number == round * 7).map(Process::kill);
+                if let Some(child) = child.take_if(|_| number == round * 7) {
+                    child.kill();
+                }
                 match link.next().await.unwrap() {
                     Ok(received) => assert!(*received == message(number)),
                     Err(end) => break end,
