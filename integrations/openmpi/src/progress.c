@@ -4,10 +4,16 @@
 
 #include <sched.h>
 
+/* So many bytes of a message are fetched from the sender's cache while Open MPI matches it. */
+enum { PREFETCHED = 4096 };
+
 static void deliver(const fastbox_message_ref *message)
 {
     if (message->tag >= MCA_BTL_TAG_MAX) {
         return;
+    }
+    for (size_t at = 0; at < message->len && at < PREFETCHED; at += 64) {
+        __builtin_prefetch((const char *)message->bytes + at);
     }
     mca_btl_active_message_callback_t *callback = &mca_btl_base_active_message_trigger[message->tag];
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes, .seg_len = message->len};
