@@ -103,6 +103,11 @@ impl Inbox {
         self.stats.messages_received
     }
 
+    #[inline(always)]
+    pub(crate) fn anticipate(&self) {
+        self.queue.anticipate();
+    }
+
     /// Receives a whole message as an owned one.
     #[inline(always)]
     pub(crate) fn own(&mut self, record: Record) -> Result<Message> {

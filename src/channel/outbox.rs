@@ -13,6 +13,9 @@ use crate::sys::sync::{Ordering, fence};
 use crate::wire::record::{INLINE, Span, kind};
 use crate::wire::segment;
 
+/// Pieces up to this length in all are joined before they go into the ring.
+const JOINED: usize = 320;
+
 /// Where a reserved message is written.
 pub(crate) enum Place {
     Ring(Span),
@@ -74,6 +77,10 @@ impl Outbox {
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
         let len = parts.len();
+        if matches!(parts.body, Body::Pieces(_)) && len <= JOINED {
+            // This touches no memory, so it may come before the check for a fork.
+            self.queue.take_next_line();
+        }
         if !parts.header.is_empty()
             || matches!(parts.body, Body::Lent(_))
             || len > self.whole
@@ -85,6 +92,21 @@ impl Outbox {
         let span = self.queue.claim_at_once(len)?;
         match parts.body {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
+            Body::Pieces(pieces) if len <= INLINE => {
+                pieces.iter().fold(0, |at, piece| {
+                    self.queue.write(span, at, piece);
+                    at + piece.len()
+                });
+            }
+            // A reader that polls these lines takes them back between stores that come slowly.
+            Body::Pieces(pieces) if len <= JOINED => {
+                let (mut joined, mut at) = ([0; JOINED], 0);
+                for piece in pieces {
+                    joined[at..at + piece.len()].copy_from_slice(piece);
+                    at += piece.len();
+                }
+                self.queue.write(span, 0, &joined[..len]);
+            }
             _ => Gather::default().next(&parts, len, |at, bytes| self.queue.write(span, at, bytes)),
         }
         Some(self.commit(span, parts.tag))

@@ -63,6 +63,7 @@ pub(super) struct Peers {
     /// The place in `hot` whose turn it is.
     turn: usize,
     pub(super) turns_taken: u64,
+    pub(super) last_heard: Option<PeerId>,
     /// The peers whose service lanes are hot.
     pub(super) served: Vec<PeerId>,
 }
@@ -81,6 +82,14 @@ impl Peers {
     #[inline(always)]
     pub(super) fn any_has_news(&self) -> bool {
         self.hot.iter().any(|&id| self.has_news(id))
+    }
+
+    /// Readies the cache for the next message of the peer that sent the last.
+    #[inline(always)]
+    pub(super) fn anticipate(&self) {
+        if let Some(peer) = self.last_heard.and_then(|id| self.table.get(id)) {
+            peer.inbox.anticipate();
+        }
     }
 
     /// The first hot peer with news, from the one whose turn it is.

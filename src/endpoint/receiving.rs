@@ -174,9 +174,11 @@ impl Endpoint {
         }
         let mut count = self.report_events(&mut handler);
         let mut failure = None;
+        self.peers.anticipate();
         for _ in 0..self.peers.hot_count() {
             let Some((id, _)) = self.peers.next_in_turn() else { break };
             self.peers.end_turn();
+            self.peers.last_heard = Some(id);
             match self.report_messages(id, &mut handler, &mut count) {
                 Ok(()) => {}
                 Err(end) if end.peer().is_some() => {

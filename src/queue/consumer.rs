@@ -7,11 +7,14 @@ use super::sleep::Sleep;
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, Result};
 use crate::sys::sync::{Ordering, fence};
+use crate::wire::LINE;
 use crate::wire::record::{Header, Span, kind};
 use crate::wire::segment::{Lane, word};
 
 /// More `WRAP`s and `MOVE`s in a row than a producer has reason to write.
 const MOST_DETOURS: usize = 16;
+/// The longest payload whose lines are fetched before it has come.
+const ANTICIPATED: usize = 512;
 
 /// A record whose bounds have been checked.
 #[derive(Clone, Copy)]
@@ -25,6 +28,7 @@ pub(crate) struct Consumer {
     ring: Cursor,
     /// The offset from which the position is due to be published.
     publish_at: usize,
+    last_len: usize,
     other: Cursor,
     words: usize,
     sleep: Sleep,
@@ -40,6 +44,7 @@ impl Consumer {
             wires,
             ring,
             publish_at: ring.at + batch(ring.size()),
+            last_len: 0,
             other,
             words,
             sleep: Sleep::new(words + word::CONSUMER_SLEEP, words + word::PRODUCER_SLEEP),
@@ -101,6 +106,19 @@ impl Consumer {
         unsafe { self.wires.peer.slice(record.span.payload, record.span.len) }
     }
 
+    /// For a reader that polls and then drains. If the next record is as long as the last, a short
+    /// payload then comes with its header, and the look for a second record does not miss.
+    #[inline(always)]
+    pub(crate) fn anticipate(&self) {
+        let after = Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE);
+        self.wires.peer.prefetch_for_read(after);
+        let mut line = self.ring.at + LINE;
+        while line < after && self.last_len <= ANTICIPATED {
+            self.wires.peer.prefetch_for_read(line);
+            line += LINE;
+        }
+    }
+
     /// The payload and the padding after it, as words.
     #[inline(always)]
     pub(crate) fn payload_words(&self, record: Record) -> &[u64] {
@@ -115,7 +133,7 @@ impl Consumer {
     /// Moves past a record, whose payload stays readable until the next [`settle`](Self::settle).
     #[inline(always)]
     pub(crate) fn step(&mut self, record: Record) {
-        self.ring.at = record.span.next;
+        (self.ring.at, self.last_len) = (record.span.next, record.span.len);
     }
 
     #[inline(always)]

@@ -192,6 +192,12 @@ impl Producer {
         }
     }
 
+    /// Begins to take the next header's line from the consumer, which polls it.
+    #[inline(always)]
+    pub(crate) fn take_next_line(&self) {
+        self.wires.own.prefetch_for_write(self.ring.cursor.at);
+    }
+
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
     pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Room> {
         let needed = room_needed(len, piece);

@@ -44,6 +44,21 @@ pub(super) fn prefetch_for_write(address: *const u8) {
     let _ = address;
 }
 
+#[inline(always)]
+pub(super) fn prefetch_for_read(address: *const u8) {
+    // SAFETY: as for `prefetch_for_write`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// Like `ptr::copy_nonoverlapping`, but with no call for up to 64 bytes.
 ///
 /// # Safety

@@ -196,6 +196,12 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
+    /// Asks the processor to fetch the line at `offset`.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_read(&self, offset: usize) {
+        cpu::prefetch_for_read(self.base.as_ptr().wrapping_add(offset));
+    }
+
     /// Asks the processor to take the line at `offset` from other cores, ready for a write.
     #[inline(always)]
     pub(crate) fn prefetch_for_write(&self, offset: usize) {

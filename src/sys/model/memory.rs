@@ -186,6 +186,8 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
+    pub(crate) fn prefetch_for_read(&self, _offset: usize) {}
+
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
 
     pub(crate) unsafe fn try_discard(&self, _offset: usize, _len: usize) -> bool {
