@@ -17,7 +17,9 @@ def run(btl: str, low: int, high: int, repeats: int, options: list[str]) -> dict
         out = Path(folder, "np.out")
         mpirun = ["mpirun", "-np", "2", "--mca", "btl", f"self,{btl}", *options]
         netpipe = f"NPopenmpi -p 0 -l {low} -u {high} -n {repeats} -o".split()
-        subprocess.run([*mpirun, *netpipe, out], check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        subprocess.run(
+            [*mpirun, *netpipe, out], check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
         rows = [line.split() for line in out.read_text().splitlines()]
     # The time has too few digits. The rate is in 2^20 bits a second.
     return {int(size): int(size) * 8 / float(rate) / 1.048576 for size, rate, _ in rows}
@@ -31,7 +33,12 @@ def main() -> None:
     arguments, options = parser.parse_known_args()
 
     print("| bytes | vader, µs | fastbox, µs | ratio |\n|--:|--:|--:|--:|")
-    for low, high, repeats in (1, 3072, 2000), (4096, 98304, 500), (131072, 1 << 20, 50), (3 << 19, 1 << 30, 5):
+    for low, high, repeats in (
+        (1, 3072, 2000),
+        (4096, 98304, 500),
+        (131072, 1 << 20, 50),
+        (3 << 19, 1 << 30, 5),
+    ):
         low, high = max(low, arguments.smallest), min(high, arguments.largest)
         if low > high:
             continue

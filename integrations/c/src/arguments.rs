@@ -1,5 +1,6 @@
 //! Checks what C passes, and turns it into what Rust takes.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 use std::io::IoSlice;
 use std::time::Duration;
@@ -95,31 +96,34 @@ pub(crate) unsafe fn slice_mut<'a>(start: *mut c_void, len: usize) -> Outcome<&'
     Ok(unsafe { std::slice::from_raw_parts_mut(array(start.cast(), len)?, len) })
 }
 
-/// Passes the pieces to `send`.
+/// The pieces as they are, unless an empty one is null, which a Rust slice cannot be.
 ///
 /// # Safety
 /// As for [`slice`], for the array and for each piece.
 #[inline(always)]
-pub(crate) unsafe fn with_pieces(
+pub(crate) unsafe fn slices<'a>(
     pieces: *const iovec,
     count: usize,
-    send: impl FnOnce(&[IoSlice<'_>]) -> Outcome,
-) -> Outcome {
+) -> Outcome<Cow<'a, [IoSlice<'a>]>> {
     let start = array(pieces, count)?;
     // SAFETY: the caller's contract.
     let pieces = unsafe { std::slice::from_raw_parts(start, count) };
-    let mut are_slices = true;
-    for piece in pieces {
-        array(piece.iov_base.cast::<u8>(), piece.iov_len)?;
-        are_slices &= !piece.iov_base.is_null();
-    }
-    if are_slices {
+    if pieces.iter().all(|piece| !piece.iov_base.is_null() && piece.iov_len <= isize::MAX as usize)
+    {
         // SAFETY: `IoSlice` is laid out as `iovec`, and each is a valid slice.
-        return send(unsafe { std::slice::from_raw_parts(start.cast(), count) });
+        return Ok(Cow::Borrowed(unsafe { std::slice::from_raw_parts(start.cast(), count) }));
     }
     // SAFETY: the caller's contract.
+    unsafe { convert_each(pieces) }.map(Cow::Owned)
+}
+
+/// # Safety
+/// As for [`slice`], for each piece.
+#[cold]
+unsafe fn convert_each(pieces: &[iovec]) -> Outcome<Vec<IoSlice<'_>>> {
+    // SAFETY: the caller's contract.
     let convert = |piece: &iovec| unsafe { slice(piece.iov_base, piece.iov_len) }.map(IoSlice::new);
-    send(&pieces.iter().map(convert).collect::<Outcome<Vec<_>>>()?)
+    pieces.iter().map(convert).collect()
 }
 
 /// # Safety

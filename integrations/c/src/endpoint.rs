@@ -10,9 +10,7 @@ use std::ptr::NonNull;
 use fastbox::{Address, Context, Endpoint, Group, Payload, PeerId};
 use libc::iovec;
 
-use crate::arguments::{
-    answer, array, create, duration, given, handle, null, slice, text, with_pieces,
-};
+use crate::arguments::{answer, array, create, duration, given, handle, null, slice, slices, text};
 use crate::config::{fastbox_config, or_default};
 use crate::message::fastbox_message;
 use crate::pool::{fastbox_buf, frozen};
@@ -238,9 +236,7 @@ pub unsafe extern "C" fn fastbox_endpoint_send_vectored(
     timeout: u64,
 ) -> fastbox_status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
-        with_pieces(pieces, count, |pieces| enter(endpoint)?.send(to, (tag, pieces), timeout))
-    })
+    call(|| unsafe { enter(endpoint)?.send(to, (tag, &*slices(pieces, count)?), timeout) })
 }
 
 /// Lends a frozen buffer, with a copy of a header, which may be empty. The handle stays the caller's.

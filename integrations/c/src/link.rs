@@ -7,7 +7,7 @@ use fastbox::{Link, Listener, Receiver, Sender};
 use libc::iovec;
 
 use crate::arguments::{
-    answer, create, duration, free, given, handle, null, slice, slice_mut, text, with_pieces,
+    answer, create, duration, free, given, handle, null, slice, slice_mut, slices, text,
 };
 use crate::config::{fastbox_config, or_default};
 use crate::message::fastbox_message;
@@ -177,9 +177,7 @@ pub unsafe extern "C" fn fastbox_link_send_vectored(
 ) -> fastbox_status {
     // SAFETY: the header's contract.
     call(|| unsafe {
-        with_pieces(pieces, count, |pieces| {
-            Ok(sender(link)?.send_timeout((tag, pieces), duration(timeout))?)
-        })
+        Ok(sender(link)?.send_timeout((tag, &*slices(pieces, count)?), duration(timeout))?)
     })
 }
 

@@ -12,7 +12,8 @@ static void client(void)
     OK(fastbox_endpoint_peer_address(endpoint, server, &address));
     OK(fastbox_endpoint_connect_address(endpoint, &address, &from));
     CHECK(from == server);
-    OK(fastbox_endpoint_send_vectored(endpoint, server, 1, (struct iovec[]){{"pi", 2}, {"ng", 2}}, 2, 0));
+    OK(fastbox_endpoint_send_vectored(endpoint, server, 1, (struct iovec[]){{"pi", 2}, {"ng", 2}},
+                                      2, 0));
     OK(fastbox_endpoint_recv(endpoint, PATIENCE, &from, &message));
     CHECK(from == server);
     expect(message, 2, "ping");
@@ -45,8 +46,10 @@ static void serve(void *argument, const fastbox_event *event)
         CHECK(message->tag == 1);
         OK(fastbox_endpoint_send(endpoint, event->peer, 2, message->bytes, message->len, 0));
         OK(fastbox_endpoint_start_send(endpoint, event->peer, 3, "started", 7, &server->operation));
-        FAILS(fastbox_endpoint_send(endpoint, event->peer, 0, NULL, 0, 1), FASTBOX_INVALID_INPUT, "handler");
-        FAILS(fastbox_endpoint_progress(endpoint, serve, server, &count), FASTBOX_INVALID_INPUT, "handler");
+        FAILS(fastbox_endpoint_send(endpoint, event->peer, 0, NULL, 0, 1), FASTBOX_INVALID_INPUT,
+              "handler");
+        FAILS(fastbox_endpoint_progress(endpoint, serve, server, &count), FASTBOX_INVALID_INPUT,
+              "handler");
         FAILS(fastbox_endpoint_free(endpoint), FASTBOX_INVALID_INPUT, "handler");
     } else if (event->kind == FASTBOX_EVENT_DONE) {
         CHECK(event->operation == server->operation && event->status == FASTBOX_OK);

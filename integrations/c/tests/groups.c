@@ -29,7 +29,8 @@ static void pass_data_around(fastbox_group *group, size_t rank)
     OK(fastbox_group_barrier(group));
     OK(fastbox_group_as_ptr(group, 0, signals, &start));
     CHECK(((uint64_t *)start)[0] == SIZE && ((uint32_t *)start)[5] == SIZE);
-    CHECK(fastbox_group_wait_until(group, signals, 8, FASTBOX_COMPARISON_LT, 1, 0, &word) == FASTBOX_WOULD_BLOCK);
+    CHECK(fastbox_group_wait_until(group, signals, 8, FASTBOX_COMPARISON_LT, 1, 0, &word) ==
+          FASTBOX_WOULD_BLOCK);
     OK(fastbox_group_free_sym(group, signals));
 
     static size_t existing;

@@ -23,7 +23,8 @@ static void owner(void)
     uint64_t private[LEN / 8] = {0};
     OK(fastbox_endpoint_new(config, &endpoint));
     OK(fastbox_endpoint_connect(endpoint, name, &peer));
-    FAILS(fastbox_endpoint_expose(endpoint, LEN, 8, NULL, regions), FASTBOX_INVALID_INPUT, "rights");
+    FAILS(fastbox_endpoint_expose(endpoint, LEN, 8, NULL, regions), FASTBOX_INVALID_INPUT,
+          "rights");
     OK(fastbox_endpoint_expose(endpoint, LEN, ALL, NULL, &regions[0]));
     OK(fastbox_endpoint_expose_raw(endpoint, private, LEN, ALL, &regions[1]));
     for (int i = 0; i < 2; i++) {
@@ -67,11 +68,11 @@ static const struct {
     fastbox_op op;
     uint64_t old;
 } STEPS[] = {
-    {{FASTBOX_OP_STORE, 5, 0}, 0},          {{FASTBOX_OP_ADD, 7, 0}, 5},
-    {{FASTBOX_OP_AND, 6, 0}, 12},           {{FASTBOX_OP_OR, 5, 0}, 4},
-    {{FASTBOX_OP_XOR, 3, 0}, 5},            {{FASTBOX_OP_MAX, 9, 0}, 6},
-    {{FASTBOX_OP_MIN, 8, 0}, 9},            {{FASTBOX_OP_COMPARE_SWAP, 1, 7}, 8},
-    {{FASTBOX_OP_COMPARE_SWAP, 2, 8}, 8},   {{FASTBOX_OP_SWAP, 3, 0}, 2},
+    {{FASTBOX_OP_STORE, 5, 0}, 0},        {{FASTBOX_OP_ADD, 7, 0}, 5},
+    {{FASTBOX_OP_AND, 6, 0}, 12},         {{FASTBOX_OP_OR, 5, 0}, 4},
+    {{FASTBOX_OP_XOR, 3, 0}, 5},          {{FASTBOX_OP_MAX, 9, 0}, 6},
+    {{FASTBOX_OP_MIN, 8, 0}, 9},          {{FASTBOX_OP_COMPARE_SWAP, 1, 7}, 8},
+    {{FASTBOX_OP_COMPARE_SWAP, 2, 8}, 8}, {{FASTBOX_OP_SWAP, 3, 0}, 2},
     {{FASTBOX_OP_LOAD, 0, 0}, 3},
 };
 
@@ -97,8 +98,10 @@ static void use(fastbox_endpoint *endpoint, fastbox_peer_id peer, const fastbox_
         CHECK(finish(endpoint, id) == old);
     }
     FAILS(fastbox_endpoint_put(endpoint, peer, key, LEN, "x", 1), FASTBOX_OUT_OF_BOUNDS, "256");
-    FAILS(fastbox_endpoint_put(endpoint, peer, &(fastbox_key){{1}}, 0, "x", 1), FASTBOX_INVALID_INPUT, "not a key");
-    FAILS(fastbox_endpoint_atomic(endpoint, peer, key, 0, (fastbox_op){0}, &old), FASTBOX_INVALID_INPUT, "atomic");
+    FAILS(fastbox_endpoint_put(endpoint, peer, &(fastbox_key){{1}}, 0, "x", 1),
+          FASTBOX_INVALID_INPUT, "not a key");
+    FAILS(fastbox_endpoint_atomic(endpoint, peer, key, 0, (fastbox_op){0}, &old),
+          FASTBOX_INVALID_INPUT, "atomic");
 }
 
 void test_regions(void)

@@ -128,10 +128,11 @@ static int register_parameters(void)
 static bool open_endpoint(void)
 {
     fastbox_config *config = NULL;
-    bool is_open = !fastbox_config_new(&config) &&
-                   !fastbox_config_set(config, FASTBOX_OPTION_MAX_IN_PLACE, LONGEST_IN_PLACE) &&
-                   !fastbox_config_set(config, FASTBOX_OPTION_ALLOW_PTRACE, transport.allow_ptrace) &&
-                   !fastbox_endpoint_new(config, &transport.endpoint);
+    bool is_open =
+        !fastbox_config_new(&config) &&
+        !fastbox_config_set(config, FASTBOX_OPTION_MAX_IN_PLACE, LONGEST_IN_PLACE) &&
+        !fastbox_config_set(config, FASTBOX_OPTION_ALLOW_PTRACE, transport.allow_ptrace) &&
+        !fastbox_endpoint_new(config, &transport.endpoint);
     fastbox_config_free(config);
     return is_open;
 }

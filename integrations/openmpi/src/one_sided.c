@@ -36,8 +36,8 @@ typedef struct {
     int result;
 } operation_t;
 
-static registration_t *register_memory(mca_btl_base_module_t *btl, peer_t *peer UNUSED,
-                                       void *start, size_t len, uint32_t flags)
+static registration_t *register_memory(mca_btl_base_module_t *btl, peer_t *peer UNUSED, void *start,
+                                       size_t len, uint32_t flags)
 {
     fastbox_access access = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? FASTBOX_ACCESS_READ : 0) |
                             (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? FASTBOX_ACCESS_WRITE : 0) |
@@ -56,7 +56,8 @@ static registration_t *register_memory(mca_btl_base_module_t *btl, peer_t *peer 
     }
     lock();
     if ((is_message ? !transport.is_in_handler : await_handler()) &&
-        fastbox_endpoint_expose_raw(transport.endpoint, start, len, access, &registration->region) &&
+        fastbox_endpoint_expose_raw(transport.endpoint, start, len, access,
+                                    &registration->region) &&
         !is_message) {
         complain("expose memory", NULL);
     }
@@ -70,8 +71,7 @@ static registration_t *register_memory(mca_btl_base_module_t *btl, peer_t *peer 
     return registration;
 }
 
-static int deregister_memory(mca_btl_base_module_t *btl UNUSED,
-                             registration_t *registration)
+static int deregister_memory(mca_btl_base_module_t *btl UNUSED, registration_t *registration)
 {
     if (registration == &local_only) {
         return OPAL_SUCCESS;
@@ -200,25 +200,37 @@ static int submit(operation_t wanted, uint64_t address, const registration_t *re
     return operation ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-static int put(mca_btl_base_module_t *btl, peer_t *peer, void *local,
-               uint64_t address, registration_t *local_registration, registration_t *remote,
-               size_t len, int flags UNUSED, int order UNUSED,
-               mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
+static int put(mca_btl_base_module_t *btl, peer_t *peer, void *local, uint64_t address,
+               registration_t *local_registration, registration_t *remote, size_t len,
+               int flags UNUSED, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
+               void *context, void *data)
 {
-    operation_t operation = {.kind = PUT, .btl = btl, .peer = peer, .local = local, .len = len,
+    operation_t operation = {.kind = PUT,
+                             .btl = btl,
+                             .peer = peer,
+                             .local = local,
+                             .len = len,
                              .local_registration = local_registration,
-                             .callback = callback, .context = context, .data = data};
+                             .callback = callback,
+                             .context = context,
+                             .data = data};
     return submit(operation, address, remote);
 }
 
-static int get(mca_btl_base_module_t *btl, peer_t *peer, void *local,
-               uint64_t address, registration_t *local_registration, registration_t *remote,
-               size_t len, int flags UNUSED, int order UNUSED,
-               mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
+static int get(mca_btl_base_module_t *btl, peer_t *peer, void *local, uint64_t address,
+               registration_t *local_registration, registration_t *remote, size_t len,
+               int flags UNUSED, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
+               void *context, void *data)
 {
-    operation_t operation = {.kind = GET, .btl = btl, .peer = peer, .local = local, .len = len,
+    operation_t operation = {.kind = GET,
+                             .btl = btl,
+                             .peer = peer,
+                             .local = local,
+                             .len = len,
                              .local_registration = local_registration,
-                             .callback = callback, .context = context, .data = data};
+                             .callback = callback,
+                             .context = context,
+                             .data = data};
     return submit(operation, address, remote);
 }
 
@@ -233,16 +245,22 @@ static int submit_atomic(operation_t operation, uint64_t address, const registra
     return submit(operation, address, remote);
 }
 
-static int fetch_and_op(mca_btl_base_module_t *btl, peer_t *peer,
-                        void *local, uint64_t address, registration_t *local_registration,
-                        registration_t *remote, mca_btl_base_atomic_op_t op, uint64_t operand,
-                        int flags, int order UNUSED,
+static int fetch_and_op(mca_btl_base_module_t *btl, peer_t *peer, void *local, uint64_t address,
+                        registration_t *local_registration, registration_t *remote,
+                        mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order UNUSED,
                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
-    operation_t operation = {.btl = btl, .peer = peer, .local = local, .local_registration = local_registration,
-                             .op = translate_atomic(op, operand, 0, flags & MCA_BTL_ATOMIC_FLAG_32BIT),
- .asked = op, .operand = operand,
-                             .callback = callback, .context = context, .data = data};
+    operation_t operation = {
+        .btl = btl,
+        .peer = peer,
+        .local = local,
+        .local_registration = local_registration,
+        .op = translate_atomic(op, operand, 0, flags & MCA_BTL_ATOMIC_FLAG_32BIT),
+        .asked = op,
+        .operand = operand,
+        .callback = callback,
+        .context = context,
+        .data = data};
     return submit_atomic(operation, address, remote, flags);
 }
 
@@ -255,15 +273,19 @@ static int atomic_op(mca_btl_base_module_t *btl, peer_t *peer, uint64_t address,
                         context, data);
 }
 
-static int compare_and_swap(mca_btl_base_module_t *btl, peer_t *peer,
-                            void *local, uint64_t address, registration_t *local_registration,
-                            registration_t *remote, uint64_t expected, uint64_t value, int flags,
-                            int order UNUSED,
+static int compare_and_swap(mca_btl_base_module_t *btl, peer_t *peer, void *local, uint64_t address,
+                            registration_t *local_registration, registration_t *remote,
+                            uint64_t expected, uint64_t value, int flags, int order UNUSED,
                             mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
-    operation_t operation = {.btl = btl, .peer = peer, .local = local, .local_registration = local_registration,
+    operation_t operation = {.btl = btl,
+                             .peer = peer,
+                             .local = local,
+                             .local_registration = local_registration,
                              .op = {FASTBOX_OP_COMPARE_SWAP, value, expected},
-                             .callback = callback, .context = context, .data = data};
+                             .callback = callback,
+                             .context = context,
+                             .data = data};
     return submit_atomic(operation, address, remote, flags);
 }
 
@@ -271,11 +293,12 @@ void offer_atomics(mca_btl_base_module_t *module)
 {
     module->btl_flags |= MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS;
     /* Global, since the owner of a word runs each atomic with the processor's instruction. */
-    module->btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND |
-                               MCA_BTL_ATOMIC_SUPPORTS_OR | MCA_BTL_ATOMIC_SUPPORTS_XOR |
-                               MCA_BTL_ATOMIC_SUPPORTS_LAND | MCA_BTL_ATOMIC_SUPPORTS_LOR | MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_MIN | MCA_BTL_ATOMIC_SUPPORTS_MAX |
- MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |
-                               MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB;
+    module->btl_atomic_flags =
+        MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR |
+        MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_LAND | MCA_BTL_ATOMIC_SUPPORTS_LOR |
+        MCA_BTL_ATOMIC_SUPPORTS_LXOR | MCA_BTL_ATOMIC_SUPPORTS_MIN | MCA_BTL_ATOMIC_SUPPORTS_MAX |
+        MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |
+        MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB;
     module->btl_atomic_op = atomic_op;
     module->btl_atomic_fop = fetch_and_op;
     module->btl_atomic_cswap = compare_and_swap;

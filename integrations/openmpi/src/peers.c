@@ -31,8 +31,8 @@ static bool look_up_address(opal_proc_t *proc, fastbox_address *address)
     return is_found;
 }
 
-/* Both sides of a pair call each other. So whoever waits here waits for a process that is on its way
- * here too, or that answers from its progress. */
+/* Both sides of a pair call each other. So whoever waits here waits for a process that is on its
+ * way here too, or that answers from its progress. */
 static fastbox_status connect_peer(peer_t *peer)
 {
     fastbox_status status =
@@ -101,8 +101,7 @@ int add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, pee
 
 /* A connection lasts until one side finalizes: the other may still be sending on it, and what waits
  * to go out must still go. */
-int del_procs(mca_btl_base_module_t *btl UNUSED,
-              size_t count UNUSED, opal_proc_t **procs UNUSED,
+int del_procs(mca_btl_base_module_t *btl UNUSED, size_t count UNUSED, opal_proc_t **procs UNUSED,
               peer_t **peers UNUSED)
 {
     return OPAL_SUCCESS;
@@ -114,7 +113,8 @@ void connect_peers(void)
     for (peer_t *peer = transport.peers; peer; peer = peer->next) {
         if (!peer->is_connected && connect_peer(peer)) {
             complain("connect to", peer);
-            /* Open MPI has been told that it is reachable. With this id, all that goes to it fails. */
+            /* Open MPI has been told that it is reachable. With this id, all that goes to it fails.
+             */
             peer->id = UINT64_MAX;
             peer->is_connected = true;
         }

@@ -15,8 +15,10 @@ static void deliver(const fastbox_message_ref *message)
     for (size_t at = 0; at < message->len && at < PREFETCHED; at += 64) {
         __builtin_prefetch((const char *)message->bytes + at);
     }
-    mca_btl_active_message_callback_t *callback = &mca_btl_base_active_message_trigger[message->tag];
-    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes, .seg_len = message->len};
+    mca_btl_active_message_callback_t *callback =
+        &mca_btl_base_active_message_trigger[message->tag];
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes,
+                                      .seg_len = message->len};
     mca_btl_base_descriptor_t descriptor = {.des_segments = &segment, .des_segment_count = 1};
     if (callback->cbfunc) {
         callback->cbfunc(&transport.for_messages, message->tag, &descriptor, callback->cbdata);
@@ -36,7 +38,9 @@ static void report_loss(const peer_t *peer)
 static void leave_for_callback(void)
 {
     transport.is_in_handler = true;
-    transport.handler_thread = pthread_self();
+    if (opal_using_threads()) {
+        transport.handler_thread = pthread_self();
+    }
     unlock();
 }
 
@@ -68,7 +72,8 @@ static void handle(void *argument UNUSED, const fastbox_event *event)
 
 bool await_handler(void)
 {
-    if (transport.is_in_handler && pthread_equal(transport.handler_thread, pthread_self())) {
+    if (transport.is_in_handler &&
+        (!opal_using_threads() || pthread_equal(transport.handler_thread, pthread_self()))) {
         return false;
     }
     transport.handler_waiters++;

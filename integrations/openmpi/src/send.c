@@ -1,5 +1,6 @@
-/* Sending. A fragment is one fastbox message, whose tag is Open MPI's. Contiguous data goes straight
- * from the user's buffer into the ring. What finds the ring full waits in its peer's list. */
+/* Sending. A fragment is one fastbox message, whose tag is Open MPI's. Contiguous data goes
+ * straight from the user's buffer into the ring. What finds the ring full waits in its peer's list.
+ */
 
 #include "btl_fastbox.h"
 
@@ -19,10 +20,8 @@ static fragment_t *fragment_of(mca_btl_base_descriptor_t *descriptor)
     return (fragment_t *)((char *)descriptor - offsetof(fragment_t, descriptor));
 }
 
-mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl UNUSED,
-                                          peer_t *peer UNUSED,
-                                          uint8_t order UNUSED, size_t size,
-                                          uint32_t flags)
+mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl UNUSED, peer_t *peer UNUSED,
+                                          uint8_t order UNUSED, size_t size, uint32_t flags)
 {
     fragment_t *fragment = malloc(sizeof *fragment + size);
     if (!fragment) {
@@ -39,8 +38,7 @@ mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl UNUSED,
     return &fragment->descriptor;
 }
 
-int free_fragment(mca_btl_base_module_t *btl UNUSED,
-                  mca_btl_base_descriptor_t *descriptor)
+int free_fragment(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *descriptor)
 {
     free(fragment_of(descriptor));
     return OPAL_SUCCESS;
@@ -83,7 +81,8 @@ static int try_send(peer_t *peer, mca_btl_base_tag_t tag, const struct iovec pie
     size_t len = pieces[0].iov_len + pieces[1].iov_len;
     fastbox_status status;
     if (pieces[1].iov_len == 0) {
-        status = fastbox_endpoint_send(transport.endpoint, peer->id, tag, pieces[0].iov_base, len, 0);
+        status =
+            fastbox_endpoint_send(transport.endpoint, peer->id, tag, pieces[0].iov_base, len, 0);
     } else {
         status = fastbox_endpoint_send_vectored(transport.endpoint, peer->id, tag, pieces, 2, 0);
     }
@@ -101,7 +100,8 @@ static int try_send_fragment(const fragment_t *fragment)
 {
     struct iovec pieces[2] = {{0}};
     for (size_t i = 0; i < fragment->descriptor.des_segment_count; i++) {
-        pieces[i] = (struct iovec){fragment->segments[i].seg_addr.pval, fragment->segments[i].seg_len};
+        pieces[i] =
+            (struct iovec){fragment->segments[i].seg_addr.pval, fragment->segments[i].seg_len};
     }
     return try_send(fragment->peer, fragment->tag, pieces);
 }

@@ -23,4 +23,4 @@ for comm in WORLD, WORLD.Split(RANK % 2):
         numbers = array("q", range(rank, rank + length // 8))
         comm.Allreduce(MPI.IN_PLACE, numbers)
         assert list(numbers) == [index * len(ranks) + sum(ranks) for index in range(length // 8)]
-    assert comm.scan(rank) == sum(range(rank + 1))
+    assert MPI.Intracomm(comm).scan(rank) == sum(range(rank + 1))

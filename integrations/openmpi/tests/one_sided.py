@@ -4,12 +4,14 @@ import operator
 from array import array
 from collections.abc import Callable
 from functools import reduce
+from typing import Literal, cast
 
 from mpi4py import MPI
 from support import LEFT, RANK, RIGHT, SIZE, WORLD, pattern
 
 LENGTH = 1 << 20
 ROUNDS = 20
+WORDS: list[Literal["q", "i"]] = ["q", "i"]
 OPERATIONS: list[tuple[MPI.Op, Callable[[int, int], int]]] = [
     (MPI.SUM, operator.add),
     (MPI.PROD, operator.mul),
@@ -24,8 +26,12 @@ OPERATIONS: list[tuple[MPI.Op, Callable[[int, int], int]]] = [
 ]
 
 
+def view(window: MPI.Win) -> memoryview:
+    return memoryview(cast(bytearray, window.tomemory()))
+
+
 def put_and_get(window: MPI.Win) -> None:
-    memory = memoryview(window.tomemory())
+    memory = view(window)
     for length in 1, 4097, LENGTH - 3:
         sent, got = pattern(RANK, length), bytearray(length)
         window.Fence()
@@ -45,16 +51,17 @@ def more_puts_than_may_be_under_way(window: MPI.Win) -> None:
         window.Put(sent[index : index + 1], RIGHT, index)
     window.Complete()
     window.Wait()
-    assert memoryview(window.tomemory())[: len(sent)] == pattern(LEFT, len(sent))
+    assert view(window)[: len(sent)] == pattern(LEFT, len(sent))
 
 
 def atomics(window: MPI.Win) -> None:
-    memory = memoryview(window.tomemory())
+    memory = view(window)
     memory[:64] = bytes(64)
     WORLD.Barrier()
     window.Lock_all()
     for code, offset in ("q", 0), ("i", 8):
-        tickets, old = [], array(code, [0])
+        tickets: list[int] = []
+        old = array(code, [0])
         for _ in range(ROUNDS):
             window.Fetch_and_op(array(code, [1]), old, 0, offset, MPI.SUM)
             window.Flush(0)
@@ -72,8 +79,8 @@ def atomics(window: MPI.Win) -> None:
 
 def accumulates(window: MPI.Win) -> None:
     values = [6 - 5 * rank for rank in range(SIZE)]
-    for code in "qi":
-        word = memoryview(window.tomemory()).cast(code)
+    for code in WORDS:
+        word = view(window).cast(code)
         for op, combine in OPERATIONS:
             word[0], value = 3, array(code, [values[RANK]])
             window.Fence()
