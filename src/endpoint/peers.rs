@@ -134,13 +134,6 @@ impl Peers {
         }
     }
 
-    /// Acts on bells that were read on the way to a descriptor. The poller will not report those.
-    pub(super) fn follow_mailbox(&mut self, id: PeerId) {
-        if self.table.get(id).is_some_and(|peer| peer.inbox.mailbox.has_news) {
-            self.heat(id);
-        }
-    }
-
     pub(super) fn serve(&mut self, id: PeerId) {
         if self.table.get_mut(id).is_some_and(|peer| !std::mem::replace(&mut peer.is_served, true))
         {

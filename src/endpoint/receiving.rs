@@ -114,7 +114,7 @@ impl Endpoint {
             self.remove(id, &end);
             return Err(end.about(id));
         }
-        self.peers.follow_mailbox(id);
+        self.follow_mailbox(id);
         arrival
     }
 

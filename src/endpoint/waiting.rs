@@ -179,10 +179,21 @@ impl Endpoint {
             // This endpoint sends it nothing but bells.
             let _ = echo.drain();
         }
-        if peer.inbox.sender_is_gone() {
+        self.heed(id);
+    }
+
+    /// Acts on bells that were read on the way to a descriptor. The poller will not report those.
+    pub(super) fn follow_mailbox(&mut self, id: PeerId) {
+        if self.peers.table.get(id).is_some_and(|peer| peer.inbox.mailbox.has_news) {
+            self.heed(id);
+        }
+    }
+
+    fn heed(&mut self, id: PeerId) {
+        self.peers.heat(id);
+        if self.peers.table.get(id).is_some_and(|peer| peer.is_leaving) {
             self.note_departure(id, None);
         }
-        self.peers.heat(id);
     }
 
     #[inline]

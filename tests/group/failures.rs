@@ -3,9 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use fastbox::{Config, ErrorKind, Group, Op, PeerId, Result, Sym};
+use fastbox::{Config, ErrorKind, Group, Op, PeerId, Pool, Result, Sym};
 
-use crate::common::{Process, Random, kind, park, role, system, unique_name};
+use crate::common::{Process, Random, frozen, kind, park, role, system, unique_name};
 use crate::{Part, assert_blames, die, join, part, patient, until_asleep};
 
 /// Rank 2 is killed while it waits, as ranks 1 and 3 do. Rank 0 makes the same call only afterwards.
@@ -181,4 +181,20 @@ fn the_heap_of_a_rank_that_has_gone_is_an_error_and_its_pointers_stay_good() {
     // SAFETY: the allocation has not been freed, and nobody writes it.
     assert_eq!(pointers.map(|pointer| unsafe { pointer.read_volatile() }), [7, 7]);
     group.put(0, sym, &[1]).unwrap();
+}
+
+/// Its loans keep its socket open, so only its goodbye tells that it has gone.
+#[test]
+fn a_rank_that_leaves_with_a_buffer_lent_is_noticed() {
+    let lender = part("lender", &patient(), |mut group| {
+        let pool = Pool::new().unwrap();
+        group.endpoint().send(PeerId::rank(0), &frozen(&pool, &[1; 100_000])).unwrap();
+        drop(group);
+        park();
+    });
+    for _ in 0..10 {
+        let (mut group, _lender) = lender.lead(2, &patient());
+        let _held = group.endpoint().recv().unwrap();
+        assert_blames(group.barrier(), ErrorKind::Closed, 1);
+    }
 }

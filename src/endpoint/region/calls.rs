@@ -280,7 +280,7 @@ impl Endpoint {
         if peer.inbox.has_ended() {
             self.peers.heat(id);
         }
-        self.peers.follow_mailbox(id);
+        self.follow_mailbox(id);
     }
 
     pub(in crate::endpoint) fn tidy_regions(&mut self, now: u64) {

@@ -92,6 +92,7 @@ impl Region {
     /// A peer can be stopped in the middle of a put. If `timeout` passes, the region comes back in
     /// place of the memory, with its key revoked all the same. A range from
     /// [`expose_raw`](crate::Endpoint::expose_raw) stays its caller's, and empty memory comes back.
+    #[allow(clippy::result_large_err, reason = "the caller needs the region back, and it is rare")]
     pub fn revoke(mut self, timeout: Duration) -> Result<Memory, Self> {
         if self.directory.birth.is_forked() {
             return Err(self);
