@@ -1,7 +1,6 @@
 //! Messages and memory between processes on one Linux machine: zero-copy, with no daemon.
 // On another system the crate is empty, and the build script says why.
 #![cfg(target_os = "linux")]
-#![allow(dead_code, unused_imports)]
 
 mod byte_stream;
 mod channel;

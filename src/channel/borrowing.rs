@@ -11,9 +11,10 @@ use crate::sys::sync::{self, AtomicUsize, Ordering, fence};
 use crate::sys::{Mapping, SharedFile, Socket};
 use crate::wire::notice::Notice;
 use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS};
-use crate::wire::split_words;
+use crate::wire::{LINE, split_words};
 
 pub(super) const LOAN_WORDS: usize = 5;
+const FETCHED_EARLY: usize = 1024;
 
 /// A `LOAN` record, of which nothing is checked yet but the slots.
 pub(super) struct Terms<'a> {
@@ -156,6 +157,10 @@ impl Borrowing {
         if offset > mapping.len() || len > mapping.len() - offset {
             return Err(Error::corrupt("a loan outside its chunk"));
         }
+        // The bytes travel while the books are kept.
+        (offset..offset + len.min(FETCHED_EARLY))
+            .step_by(LINE)
+            .for_each(|line| mapping.prefetch_for_read(line));
         // SAFETY: the lender keeps both frozen until the loan is taken and returned.
         unsafe {
             let in_chunk =

@@ -81,6 +81,17 @@ impl Inbox {
         self.queue.has_record()
     }
 
+    /// The same, for a spin.
+    #[inline(always)]
+    pub(crate) fn poll(&self) -> bool {
+        self.queue.poll()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_caught_up(&self) -> bool {
+        self.queue.has_caught_up()
+    }
+
     /// The next record, if it is a whole message.
     #[inline(always)]
     pub(crate) fn whole(&self) -> Option<Record> {

@@ -2,6 +2,7 @@
 
 use super::lending::Lending;
 use super::payload::Gather;
+use super::transfer::COPIED_BUFFER;
 use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
 use crate::copy::{EngineChoice, Verdicts};
@@ -82,16 +83,17 @@ impl Outbox {
             self.queue.take_next_line();
         }
         if !parts.header.is_empty()
-            || matches!(parts.body, Body::Lent(_))
+            || matches!(parts.body, Body::Lent(buffer) if len > COPIED_BUFFER || buffer.check_owner().is_err())
             || len > self.whole
             || self.birth.is_forked()
-            || self.watch.is_due()
+            || self.watch.is_due_sparingly()
         {
             return None;
         }
         let span = self.queue.claim_at_once(len)?;
         match parts.body {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
+            Body::Lent(buffer) => self.queue.write(span, 0, buffer),
             Body::Pieces(pieces) if len <= INLINE => {
                 pieces.iter().fold(0, |at, piece| {
                     self.queue.write(span, at, piece);

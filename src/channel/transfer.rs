@@ -14,7 +14,7 @@ use crate::wire::segment::word;
 const SHORTEST_FRAGMENT: usize = 4 << 10;
 const LONGEST_FRAGMENT: usize = 32 << 10;
 /// A buffer up to this length is copied: that costs less than lending it.
-const COPIED_BUFFER: usize = INLINE;
+pub(super) const COPIED_BUFFER: usize = INLINE;
 
 /// What the caller of a send will put up with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -250,6 +250,7 @@ impl Outbox {
         // receiver closed before, so it is booked whatever the commit says.
         let committed = self.queue.commit(span, kind::LOAN, tag);
         self.lending.record(buffer, chunk_slot, slot);
+        buffer.prepare_next();
         self.stats.loans_sent += u64::from(committed.is_ok());
         committed.map(|()| true)
     }

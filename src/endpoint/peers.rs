@@ -81,7 +81,8 @@ impl Peers {
 
     #[inline(always)]
     pub(super) fn any_has_news(&self) -> bool {
-        self.hot.iter().any(|&id| self.has_news(id))
+        let has_news = |peer: &Peer| peer.inbox.poll() || peer.is_leaving;
+        self.hot.iter().any(|&id| self.table.get(id).is_some_and(has_news))
     }
 
     /// Readies the cache for the next message of the peer that sent the last.

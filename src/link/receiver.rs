@@ -161,9 +161,9 @@ impl Receiver {
         if self.inbox.birth.is_forked() {
             return None;
         }
-        if !self.inbox.has_record() && !timeout.is_zero() {
+        if !timeout.is_zero() && self.inbox.has_caught_up() {
             self.pace.caught_up(self.inbox.received(), &self.waiter.spinner);
-            self.waiter.spinner.eagerly(|| self.inbox.has_record());
+            self.waiter.spinner.eagerly(|| self.inbox.poll());
         }
         self.inbox.whole()
     }

@@ -6,6 +6,7 @@ use super::grant::{Budget, Grant};
 use super::sleep::Sleep;
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, Result};
+use crate::sys::cpu;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::LINE;
 use crate::wire::record::{Header, Span, kind};
@@ -15,6 +16,9 @@ use crate::wire::segment::{Lane, word};
 const MOST_DETOURS: usize = 16;
 /// The longest payload whose lines are fetched before it has come.
 const ANTICIPATED: usize = 512;
+
+/// The longest payload that is fetched while its header is polled. More would hinder the writer.
+const FETCHED_EARLY: usize = 320;
 
 /// A record whose bounds have been checked.
 #[derive(Clone, Copy)]
@@ -29,6 +33,8 @@ pub(crate) struct Consumer {
     /// The offset from which the position is due to be published.
     publish_at: usize,
     last_len: usize,
+    /// The line of the last record showed no other after it.
+    was_last: bool,
     other: Cursor,
     words: usize,
     sleep: Sleep,
@@ -45,6 +51,7 @@ impl Consumer {
             ring,
             publish_at: ring.at + batch(ring.size()),
             last_len: 0,
+            was_last: false,
             other,
             words,
             sleep: Sleep::new(words + word::CONSUMER_SLEEP, words + word::PRODUCER_SLEEP),
@@ -72,8 +79,33 @@ impl Consumer {
     #[inline(always)]
     pub(crate) fn checked(&self, header: Header) -> Option<Record> {
         fence(Ordering::Acquire); // SYNC: commit
-        let span = Span::new(self.ring.at, header.len());
+        // Lengths repeat. Going by the last one lets the processor fetch the payload, and the records
+        // after it, while the header is still on its way.
+        let mut len = cpu::hide(self.last_len);
+        if header.len() != self.last_len {
+            std::hint::cold_path();
+            len = cpu::hide(header.len());
+        }
+        let span = Span::new(self.ring.at, len);
         (span.next + RESERVE <= self.ring.end).then_some(Record { header, span })
+    }
+
+    /// Like [`has_record`](Self::has_record), for a spin. It also fetches as many lines as the last
+    /// record had, if those were few, so that a payload comes with its header and not after it.
+    #[inline(always)]
+    pub(crate) fn poll(&self) -> bool {
+        if self.last_len <= FETCHED_EARLY {
+            for line in 0..(self.last_len + 7) / LINE {
+                self.wires.peer.prefetch_for_read(self.ring.at + (line + 1) * LINE);
+            }
+        }
+        self.has_record()
+    }
+
+    /// Whether the reader has caught up with the writer, or all but.
+    #[inline(always)]
+    pub(crate) fn has_caught_up(&self) -> bool {
+        self.was_last || !self.has_record()
     }
 
     /// The next record, which stays until it is passed.
@@ -133,7 +165,10 @@ impl Consumer {
     /// Moves past a record, whose payload stays readable until the next [`settle`](Self::settle).
     #[inline(always)]
     pub(crate) fn step(&mut self, record: Record) {
-        (self.ring.at, self.last_len) = (record.span.next, record.span.len);
+        let Span { next, len, .. } = record.span;
+        (self.ring.at, self.last_len) = (next, len);
+        // By the next call, a reader that keeps missing on the writer's line would find it written.
+        self.was_last = !next.is_multiple_of(LINE) && !self.has_record();
     }
 
     #[inline(always)]

@@ -22,6 +22,7 @@
 //! **Sleep** and **closing** are argued in [`sleep`].
 
 mod consumer;
+mod distance;
 mod grant;
 mod pace;
 mod producer;

@@ -8,7 +8,7 @@ use std::hint::spin_loop;
 use super::Spinner;
 use crate::sys::{MODEL, clock};
 
-const PAUSE: u64 = 1_000;
+const PAUSE: u64 = 1_500;
 /// Messages that were there at once, after which the traffic counts as a flood.
 const FLOOD: u64 = 16;
 /// A pause that collected fewer messages was no use.

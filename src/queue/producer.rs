@@ -1,8 +1,10 @@
 //! The writing end of a queue.
 
+use super::distance::Distance;
 use super::sleep::{Sleep, ring};
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
@@ -10,6 +12,11 @@ use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
 
 /// Longer records go to the FIFO, whose lines the reader no longer holds when they come round.
 const FASTBOX_RECORD: usize = 512;
+/// So do records over this length, once they go round the fastbox within so many nanoseconds.
+const HOT_RECORD: usize = 192;
+const QUICK_LAP: u64 = 50_000;
+/// From this length on, a far reader is written to past the cache.
+const PAST_CACHE: usize = 640;
 const LARGEST_RECORD: usize = 64 << 10;
 /// How far beyond the next record headers are zeroed.
 const CLEAR_AHEAD: usize = if crate::sys::MODEL { LINE } else { 256 };
@@ -93,6 +100,7 @@ pub(crate) struct Producer {
     /// The longest record that the present ring takes without a second thought.
     at_ease: usize,
     sleep: Sleep,
+    distance: Distance,
     other: Ring,
     words: usize,
     lease: u64,
@@ -101,6 +109,8 @@ pub(crate) struct Producer {
     /// Whether the FIFO was needed since the last tidy, and when that was last so.
     is_busy: bool,
     busy_at: u64,
+    /// When a record over `HOT_RECORD` last wrapped the fastbox.
+    lapped_at: u64,
 }
 
 impl Producer {
@@ -111,6 +121,7 @@ impl Producer {
             at_ease: ring.largest_record().min(FASTBOX_RECORD),
             ring,
             sleep: Sleep::new(words + word::PRODUCER_SLEEP, words + word::CONSUMER_SLEEP),
+            distance: Distance::default(),
             other: Ring::new(lane, FIFO),
             words,
             lease: 0,
@@ -118,6 +129,7 @@ impl Producer {
             fifo_has_pages: false,
             is_busy: false,
             busy_at: 0,
+            lapped_at: 0,
         }
     }
 
@@ -185,6 +197,15 @@ impl Producer {
             self.ring.cursor.wrap();
             self.ring.open(&self.wires);
             self.detour(at, kind::WRAP);
+            if self.in_fifo() {
+                self.distance.lap();
+            } else if len > HOT_RECORD && self.lap_was_quick() && self.enter_fifo()? {
+                return self.claim(len);
+            }
+        }
+        if self.in_fifo() {
+            // SAFETY: the range is free, and zeros do not undo what was cleared ahead.
+            unsafe { self.distance.measure(&self.wires.own, self.ring.cursor.at..self.ring.limit) };
         }
         match self.fit(len) {
             None if !self.in_fifo() && self.enter_fifo()? => self.claim(len),
@@ -196,6 +217,11 @@ impl Producer {
     #[inline(always)]
     pub(crate) fn take_next_line(&self) {
         self.wires.own.prefetch_for_write(self.ring.cursor.at);
+    }
+
+    fn lap_was_quick(&mut self) -> bool {
+        let now = clock::now();
+        now < std::mem::replace(&mut self.lapped_at, now) + QUICK_LAP
     }
 
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
@@ -281,7 +307,18 @@ impl Producer {
     pub(crate) fn write(&mut self, span: Span, offset: usize, bytes: &[u8]) {
         debug_assert!(offset + bytes.len() <= span.len);
         // SAFETY: a claimed span is free, and the consumer does not read it before its commit.
-        unsafe { self.wires.own.write(span.payload + offset, bytes) };
+        unsafe {
+            if self.goes_past_cache(bytes.len()) {
+                self.wires.own.write_past_cache(span.payload + offset, bytes);
+            } else {
+                self.wires.own.write(span.payload + offset, bytes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn goes_past_cache(&self, len: usize) -> bool {
+        len >= PAST_CACHE && self.distance.is_far
     }
 
     /// The payload of a claimed record, for a caller that may never commit it.
@@ -319,12 +356,14 @@ impl Producer {
         if !self.sleep.wake_peer(&self.wires) {
             return self.last_word();
         }
-        self.clear_ahead(span.next - at);
+        let expected = span.next - at;
+        if span.next + expected + CLEAR_AHEAD > self.ring.clear && !self.goes_past_cache(span.len) {
+            self.clear_ahead(expected);
+        }
         Ok(())
     }
 
     /// Takes the lines that the next record will need now, when nobody waits for them.
-    #[inline(always)]
     fn clear_ahead(&mut self, expected: usize) {
         let ring = &mut self.ring;
         let ahead = if expected <= LONGEST_PREPARED + OVERHEAD {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::sys::{Deadline, MODEL, clock, nanos, process};
 
-/// Polls before the first look at the clock. They have no `pause`, which would delay the notice.
-const EAGER_POLLS: u32 = 512;
+/// Polls before the first look at the clock.
+const EAGER_POLLS: u32 = 128;
 /// How long to spin between two yields.
 const SPIN: u64 = 4_000;
 /// A yield that took longer let another thread run.
@@ -81,6 +81,9 @@ impl Spinner {
             return false;
         }
         for _ in 0..EAGER_POLLS {
+            // This makes the notice earlier, not later: with many loads of the line in flight, the
+            // processor has to throw them all away when it changes.
+            spin_loop();
             if ready() {
                 self.spinning.length = 0;
                 return true;

@@ -82,6 +82,9 @@ impl Span {
     #[inline(always)]
     pub(crate) fn new(at: usize, len: usize) -> Self {
         let round_up = |offset: usize, to: usize| (offset + to - 1) & !(to - 1);
+        if len <= 8 {
+            return Self { payload: at + 8, len, next: at + STEP };
+        }
         let payload = if len <= INLINE { at + 8 } else { round_up(at + 8, LINE) };
         let next = round_up(payload + len, if len <= PACKED { STEP } else { LINE });
         Self { payload, len, next }

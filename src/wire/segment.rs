@@ -1,4 +1,4 @@
-//! A segment: all that one side of a connection writes. The other side maps it read-only.
+//! A segment: all that one side of a connection writes. The other side only reads it.
 //!
 //! ```text
 //! | words of the message lane | words of the service lane | other words | returned loans |

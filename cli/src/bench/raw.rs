@@ -40,28 +40,28 @@ fn page_aligned(memory: &mut Vec<u8>, len: usize) -> &mut [u8] {
 
 pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
     on_both_sides(|side, socket| {
-        let (mut sender, mut receiver) = Link::from_socket(socket)?.split();
+        let link = &mut Link::from_socket(socket)?;
         let pool = Pool::new()?;
         for &size in sizes {
             if workload == Workload::Zerocopy {
-                let give = |byte| {
+                let give = |link: &mut Link, byte| {
                     let mut buffer = pool.alloc(size)?;
                     buffer.fill(byte);
-                    sender.send(&buffer.freeze())
+                    link.send(&buffer.freeze())
                 };
-                sample(side, workload, size, give, || {
-                    receiver.recv_with(|message| consume(&message))
+                sample(side, link, workload, size, give, |link| {
+                    link.recv_with(|message| consume(&message))
                 })?;
             } else {
                 let (mut outgoing, mut incoming) = Default::default();
                 let (outgoing, incoming) =
                     (page_aligned(&mut outgoing, size), page_aligned(&mut incoming, size));
-                let give = |byte| {
+                let give = |link: &mut Link, byte| {
                     outgoing.fill(byte);
-                    sender.send(&*outgoing)
+                    link.send(&*outgoing)
                 };
-                sample(side, workload, size, give, || {
-                    receiver.recv_into(incoming).map(|len| consume(&incoming[..len]))
+                sample(side, link, workload, size, give, |link| {
+                    link.recv_into(incoming).map(|len| consume(&incoming[..len]))
                 })?;
             }
         }
@@ -72,10 +72,11 @@ pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
 #[inline(never)]
 fn sample(
     side: &mut Side,
+    link: &mut Link,
     workload: Workload,
     size: usize,
-    mut give: impl FnMut(u8) -> fastbox::Result<()>,
-    mut take: impl FnMut() -> fastbox::Result<()>,
+    mut give: impl FnMut(&mut Link, u8) -> fastbox::Result<()>,
+    mut take: impl FnMut(&mut Link) -> fastbox::Result<()>,
 ) -> Result<()> {
     let count = 60_000_000 / (size + 3000) + 1;
     let (is_first, is_round_trip) = (side.is_first, workload != Workload::Stream);
@@ -87,10 +88,10 @@ fn sample(
         // The first side takes its last answer in a turn of its own.
         for turn in 0..count + usize::from(is_first && is_round_trip) {
             if !is_first || is_round_trip && turn > 0 {
-                take()?;
+                take(link)?;
             }
             if (is_first || is_round_trip) && turn < count {
-                give(turn as u8)?;
+                give(link, turn as u8)?;
             }
         }
         side.barrier()?;

@@ -7,6 +7,10 @@ use std::sync::Arc;
 use super::{Block, Borrower, Chunk, Pool, Ticket};
 use crate::error::Result;
 use crate::sys::{Descriptor, sync};
+use crate::wire::LINE;
+
+/// The most bytes of the next buffer that are taken ahead of time.
+const PREPARED: usize = 4096;
 
 /// A buffer of a [`Pool`] that only this handle can reach. [`freeze`](Self::freeze) it to send it.
 pub struct BufMut {
@@ -100,6 +104,7 @@ impl Buf {
         Self { range: start..start + part.len(), ..self.clone() }
     }
 
+    #[inline]
     pub(crate) fn chunk(&self) -> &Arc<Chunk> {
         &self.block.extent.chunk
     }
@@ -108,6 +113,7 @@ impl Buf {
         self.range.start
     }
 
+    #[inline]
     pub(crate) fn size(&self) -> usize {
         self.range.len()
     }
@@ -116,6 +122,7 @@ impl Buf {
         &self.pool
     }
 
+    #[inline]
     pub(crate) fn check_owner(&self) -> Result<()> {
         self.block.store.birth.check()
     }
@@ -123,6 +130,14 @@ impl Buf {
     /// What a borrower rings when it returns a loan to a pool that waits.
     pub(crate) fn bell(&self) -> Option<&Descriptor> {
         self.block.store.bell.as_ref().map(|(_, bell)| bell.descriptor())
+    }
+
+    /// Takes the first lines after this buffer now, when nobody waits: the next is likely cut there.
+    pub(crate) fn prepare_next(&self) {
+        let Range { start, end } = self.block.extent.range;
+        for line in (end..end + (end - start).min(PREPARED)).step_by(LINE) {
+            self.chunk().mapping.prefetch_for_write(line);
+        }
     }
 
     /// Keeps the memory until the loan ends.

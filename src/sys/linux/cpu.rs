@@ -28,6 +28,23 @@ pub(crate) fn fence_after_atomic() {
     }
 }
 
+/// Waits until this core's stores are over, so that they can be timed.
+pub(crate) fn finish_stores() {
+    use std::sync::atomic::{Ordering, fence};
+    fence(Ordering::SeqCst);
+}
+
+/// The same number, hidden from the compiler. Unlike with `black_box`, it stays in its register.
+#[inline(always)]
+pub(crate) fn hide(mut value: usize) -> usize {
+    // SAFETY: there is no instruction.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) value, options(nomem, nostack, preserves_flags));
+    }
+    value
+}
+
 #[inline(always)]
 pub(super) fn prefetch_for_write(address: *const u8) {
     // SAFETY: a prefetch has no effect that a program can see, and never faults. The few x86-64
@@ -135,6 +152,31 @@ unsafe fn copy_vectors<V>(from: *const u8, to: *mut u8, len: usize) {
             at += width;
         }
         to.add(len - width).cast::<V>().write_unaligned(load(len - width));
+    }
+}
+
+/// Like [`copy`], but whole lines go to memory and not into this core's cache. They are visible
+/// before any later store.
+///
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`.
+pub(super) unsafe fn copy_past_cache(from: *const u8, to: *mut u8, len: usize) {
+    let first = to.align_offset(64).min(len);
+    let end = if cfg!(target_arch = "x86_64") { len - (len - first) % 64 } else { first };
+    // SAFETY: the three parts make up the `len` bytes, and the middle one is aligned.
+    unsafe {
+        copy(from, to, first);
+        copy(from.add(end), to.add(end), len - end);
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            for line in (first..end).step_by(64) {
+                for at in [line, line + 16, line + 32, line + 48] {
+                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+                }
+            }
+            _mm_sfence();
+        }
     }
 }
 

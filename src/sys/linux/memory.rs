@@ -98,7 +98,8 @@ impl SharedFile {
             unsafe { mman::mmap(None, size, protection, MapFlags::MAP_SHARED, descriptor, 0) }
                 .map_err(failed)?
                 .cast();
-        let mapping = Mapping { base, len, owner: Arc::new(Owner { base, len, birth }) };
+        let mapping =
+            Mapping { base, len, words: len / 8, owner: Arc::new(Owner { base, len, birth }) };
         mapping.advise(0, len, libc::MADV_DONTFORK).map_err(failed)?;
         Ok(mapping)
     }
@@ -125,6 +126,7 @@ impl Drop for Owner {
 pub(crate) struct Mapping {
     base: NonNull<u8>,
     len: usize,
+    words: usize,
     owner: Arc<Owner>,
 }
 
@@ -153,11 +155,10 @@ impl Mapping {
 
     #[inline(always)]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        debug_assert!(offset.is_multiple_of(8));
-        // Every mapping has at least one word. Rounding down costs less than a second check.
-        assert!(offset <= self.len - 8);
+        // The rotation makes an offset that is not aligned too large, so one comparison checks both.
+        assert!(offset.rotate_right(3) < self.words);
         // SAFETY: the word is aligned and in bounds, and lives as long as this handle.
-        unsafe { AtomicU64::from_ptr(self.base.as_ptr().add(offset & !7).cast()) }
+        unsafe { AtomicU64::from_ptr(self.base.as_ptr().add(offset).cast()) }
     }
 
     /// A relaxed load, the only kind that Rust allows on a read-only mapping.
@@ -177,6 +178,15 @@ impl Mapping {
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the range is in bounds and, by the contract, exclusive, so it is not `bytes`.
         unsafe { cpu::copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) };
+    }
+
+    /// Like [`write`](Self::write), by way of memory and not of this core's cache.
+    ///
+    /// # Safety
+    /// As for [`write`](Self::write).
+    pub(crate) unsafe fn write_past_cache(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: as in `write`.
+        unsafe { cpu::copy_past_cache(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) };
     }
 
     /// # Safety

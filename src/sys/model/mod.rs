@@ -66,7 +66,10 @@ fn plain<T>(state: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 pub(crate) mod cpu {
+    pub(crate) use std::convert::identity as hide;
     pub(crate) use std::ptr::copy_nonoverlapping as copy;
+
+    pub(crate) fn finish_stores() {}
 
     #[track_caller]
     pub(crate) fn fence_after_atomic() {
