@@ -7,7 +7,7 @@ use fastbox::model::{self, Private};
 use fastbox::{Completion, Config, Endpoint, Engine, ErrorKind, Event, PeerId};
 use loom::sync::atomic::{AtomicBool, Ordering};
 
-use crate::sleeping::{Trigger, drive, watch};
+use crate::event_loop::{EventLoop, Trigger};
 use crate::support::*;
 
 /// An endpoint, and its name for the other.
@@ -79,7 +79,7 @@ pub fn completion(endpoint: &mut Endpoint) -> Completion {
 
 #[test]
 fn a_peer_that_cools_as_it_sends_is_heard() {
-    check(2, || {
+    check(3, || {
         let ((mut server, id), client) = two(&Config::new());
         let sending = sends(client, &[8, 8]);
         receives(&mut server, id, &[8, 8]);
@@ -89,7 +89,7 @@ fn a_peer_that_cools_as_it_sends_is_heard() {
 
 #[test]
 fn two_cold_peers_each_ring() {
-    check(1, || {
+    check(2, || {
         let mut server = Endpoint::new().unwrap();
         let clients = join::<2>(&mut server, &Config::new());
         assert!(model::unexplored(|| server.arm()));
@@ -102,7 +102,7 @@ fn two_cold_peers_each_ring() {
 /// With more than two hot peers, a sweep cools the idle ones although the endpoint never sleeps.
 #[test]
 fn a_peer_that_a_sweep_cools_is_promoted_again() {
-    check(2, || {
+    check(3, || {
         let mut server = Endpoint::new().unwrap();
         let [(client, id), _idle, _also_idle] = join(&mut server, &Config::new());
         model::advance_clock(Duration::from_secs(1));
@@ -115,7 +115,7 @@ fn a_peer_that_a_sweep_cools_is_promoted_again() {
 
 #[test]
 fn a_wait_for_one_peer_leaves_anothers_message() {
-    check(1, || {
+    check(2, || {
         let mut server = Endpoint::new().unwrap();
         let [(first, first_id), (second, second_id)] = join(&mut server, &Config::new());
         let sending = [sends(first, &[8]), sends(second, &[16])];
@@ -128,9 +128,9 @@ fn a_wait_for_one_peer_leaves_anothers_message() {
 fn an_armed_endpoint_is_woken(trigger: Trigger) {
     check(2, move || {
         let ((mut server, id), client) = two(&Config::new());
-        let (epoll, sending) = (watch(&server, trigger), sends(client, &[8, 8]));
+        let (events, sending) = (EventLoop::new(&server, trigger), sends(client, &[8, 8]));
         for number in 0..2 {
-            let received = drive(&mut server, &epoll, Endpoint::arm, Endpoint::try_recv).unwrap();
+            let received = events.drive(&mut server, Endpoint::arm, Endpoint::try_recv).unwrap();
             assert_eq!((received.0, &*received.1), (id, &*message(number, 8)));
         }
         sending.join();
@@ -148,26 +148,67 @@ fn an_armed_endpoint_is_woken_by_an_edge() {
 }
 
 #[test]
+fn an_armed_endpoint_is_woken_in_tokios_way() {
+    an_armed_endpoint_is_woken(Trigger::Tokio);
+}
+
+#[test]
 fn an_endpoint_that_is_armed_for_room_is_woken_by_an_edge() {
-    check(1, || {
+    check(2, || {
         let ((mut server, id), (mut client, to)) = two(&Config::new());
         let fits = |&number: &usize| client.try_send(to, &message(number, LONG)).is_ok();
         let full = model::unexplored(|| (0..).take_while(fits).count());
-        let (epoll, bytes) = (watch(&client, Trigger::Edge), message(full, LONG));
+        let (events, bytes) = (EventLoop::new(&client, Trigger::Edge), message(full, LONG));
         let receiving = model::spawn(move || {
             receives(&mut server, id, &[LONG; 2]);
             server
         });
-        drive(&mut client, &epoll, |it| it.arm_send(to), |it| it.try_send(to, &bytes)).unwrap();
+        events.drive(&mut client, |it| it.arm_send(to), |it| it.try_send(to, &bytes)).unwrap();
         receiving.join();
     });
 }
 
+/// One bell may be for either, and each arming reads the bells.
+fn an_endpoint_sleeps_for_room_and_a_message(is_room_armed_first: bool, does_room_come: bool) {
+    check(2, move || {
+        let ((mut server, id), (mut client, to)) = two(&Config::new());
+        let fits = |&number: &usize| client.try_send(to, &message(number, LONG)).is_ok();
+        let full = model::unexplored(|| (0..).take_while(fits).count());
+        let (events, bytes) = (EventLoop::new(&client, Trigger::Edge), message(full, LONG));
+        let serving = model::spawn(move || {
+            match does_room_come {
+                true => receives(&mut server, id, &[LONG; 2]),
+                false => server.send(id, "news").unwrap(),
+            }
+            server
+        });
+        let arm = |client: &mut Endpoint| match is_room_armed_first {
+            true => client.arm_send(to) && client.arm(),
+            false => client.arm() && client.arm_send(to),
+        };
+        let attempt = |client: &mut Endpoint| {
+            client.try_send(to, &bytes).or_else(|_| client.try_recv().map(drop))
+        };
+        events.drive(&mut client, arm, attempt).unwrap();
+        serving.join();
+    });
+}
+
+#[test]
+fn arming_for_messages_swallows_no_bell_for_room() {
+    an_endpoint_sleeps_for_room_and_a_message(true, true);
+}
+
+#[test]
+fn arming_for_room_swallows_no_bell_for_a_message() {
+    an_endpoint_sleeps_for_room_and_a_message(false, false);
+}
+
 #[test]
 fn a_killed_peer_leaves_once_after_its_messages() {
-    check(1, || {
+    check(2, || {
         let ((mut server, id), (mut client, to)) = two(&Config::new());
-        let (epoll, sent) = (watch(&server, Trigger::Edge), Count::default());
+        let (events, sent) = (EventLoop::new(&server, Trigger::Edge), Count::default());
         let counted = sent.clone();
         let sending = model::spawn_mortal(move || {
             client.send(to, &message(0, 8)).unwrap();
@@ -175,7 +216,7 @@ fn a_killed_peer_leaves_once_after_its_messages() {
         });
         let mut received = 0;
         let end = loop {
-            match drive(&mut server, &epoll, Endpoint::arm, Endpoint::try_recv) {
+            match events.drive(&mut server, Endpoint::arm, Endpoint::try_recv) {
                 Ok((_, bytes)) => assert_eq!(*bytes, message(received, 8)),
                 Err(end) => break end,
             }
@@ -280,7 +321,7 @@ fn a_waker_ends_each_wait_and_publishes_what_came_before() {
 fn a_waker_ends_the_sleep_of_an_armed_endpoint() {
     check(3, || {
         let mut endpoint = Endpoint::new().unwrap();
-        let (waker, epoll) = (endpoint.waker().unwrap(), watch(&endpoint, Trigger::Edge));
+        let (waker, events) = (endpoint.waker().unwrap(), EventLoop::new(&endpoint, Trigger::Edge));
         let flag = Arc::new(AtomicBool::new(false));
         let shared = flag.clone();
         let waking = model::spawn(move || {
@@ -290,7 +331,7 @@ fn a_waker_ends_the_sleep_of_an_armed_endpoint() {
         });
         while !flag.load(Ordering::Relaxed) {
             if endpoint.arm() {
-                epoll.wait();
+                events.epoll.wait();
             }
         }
         waking.join();
@@ -313,10 +354,45 @@ fn a_send_queues_behind_a_started_one() {
     });
 }
 
+#[test]
+fn two_endpoints_that_start_long_sends_to_each_other_both_finish() {
+    check(1, || {
+        let (one, other) = two(&Config::new().engine(Engine::Plain).fifo_budget(0));
+        let exchange = |(mut endpoint, peer): Side| {
+            endpoint.start_send(peer, message(0, 400)).unwrap();
+            receives(&mut endpoint, peer, &[400]);
+            completion(&mut endpoint).result().unwrap();
+            endpoint
+        };
+        let exchanging = model::spawn(move || exchange(other));
+        let _open = (exchange(one), exchanging.join());
+    });
+}
+
+#[test]
+fn a_peer_that_disconnects_and_calls_again_is_a_new_peer() {
+    check(2, || {
+        let ((mut server, first), (mut client, to)) = two(&Config::new());
+        let address = server.address();
+        let calling = model::spawn(move || {
+            client.disconnect(to).unwrap();
+            let to = client.connect_address(&address).unwrap();
+            client.send(to, "again").unwrap();
+            client
+        });
+        let mut news = [(); 2]
+            .map(|()| server.recv().map(|(peer, _)| peer).map_err(|end| (end.kind(), end.peer())));
+        news.sort_by_key(Result::is_ok);
+        assert_eq!(news[0], Err((ErrorKind::Closed, Some(first))));
+        assert_ne!(news[1].unwrap(), first);
+        calling.join();
+    });
+}
+
 /// The borrowed buffer keeps the socket open, so only the goodbye can warn the receiver.
 #[test]
 fn bytes_that_a_closed_sender_has_reused_are_never_delivered() {
-    check(2, || {
+    check(3, || {
         let ((mut server, _), (mut client, to)) = two(&Config::new().engine(Engine::Cma));
         let (bytes, pool) = (message(0, 300), fastbox::Pool::new().unwrap());
         let memory = Private::watch(&bytes);

@@ -71,7 +71,7 @@ fn assert_blames<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, rank: u
 
 #[test]
 fn two_ranks_meet_in_any_order() {
-    check(1, || {
+    check(2, || {
         let other = model::spawn(|| Group::join("job", 1, 2).unwrap());
         let _open = (Group::join("job", 0, 2).unwrap(), other.join());
     });
@@ -98,7 +98,7 @@ fn a_barrier_of_three_wakes_them_all() {
 
 #[test]
 fn ranks_that_disagree_about_an_allocation_both_fail() {
-    all_run::<2>(1, |rank| {
+    all_run::<2>(2, |rank| {
         let len = 1 + rank.group.rank();
         assert_eq!(kind(rank.group.alloc::<u64>(len)), ErrorKind::InvalidInput);
     });
@@ -116,7 +116,7 @@ fn a_rank_that_leaves_after_the_barrier_fails_nobody() {
 
 #[test]
 fn a_rank_that_is_killed_in_a_barrier_is_named_by_both_others() {
-    check(0, || {
+    check(1, || {
         let [mut first, mut second, mut third] = ranks();
         let doomed = model::spawn_mortal(move || third.group.barrier().unwrap());
         let other = model::spawn(move || second.group.barrier());
@@ -125,6 +125,20 @@ fn a_rank_that_is_killed_in_a_barrier_is_named_by_both_others() {
         for failed in passed.into_iter().filter(Result::is_err) {
             assert!(was_killed);
             assert_blames(failed, ErrorKind::PeerDied, 2);
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_is_killed_in_an_allocation_is_named() {
+    check(1, || {
+        let [mut first, mut second] = ranks();
+        let doomed = model::spawn_mortal(move || (second.group.alloc::<u64>(1).unwrap(), second));
+        let allocated = first.group.alloc::<u64>(1);
+        if doomed.join().is_some() {
+            allocated.unwrap();
+        } else if allocated.is_err() {
+            assert_blames(allocated, ErrorKind::PeerDied, 1);
         }
     });
 }
@@ -165,7 +179,7 @@ fn a_waiter_that_sleeps_again_is_rung_again() {
 
 #[test]
 fn signals_from_two_ranks_add_up() {
-    all_run::<3>(1, |rank| match rank.group.rank() {
+    all_run::<3>(2, |rank| match rank.group.rank() {
         0 => _ = rank.group.wait_until(rank.signal, |value| value == 2).unwrap(),
         _ => _ = rank.group.atomic(0, rank.signal, Op::Add(1)).unwrap(),
     });

@@ -114,7 +114,7 @@ fn of_a_receiver_in_a_rendezvous() {
 
 #[test]
 fn of_a_borrower_whose_lender_waits_for_the_buffer() {
-    check(1, || {
+    check(2, || {
         let (mut sender, mut receiver) = channel();
         let pool = Pool::new_with(&Config::new().pool_limit(64)).unwrap();
         model::unexplored(|| sender.send(&buffer(&pool, 0, 64)).unwrap());

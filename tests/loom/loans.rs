@@ -44,7 +44,7 @@ fn a_loan_arrives_with_its_descriptor() {
 
 #[test]
 fn a_buffer_is_rewritten_only_after_another_thread_has_returned_it() {
-    check(2, || {
+    check(3, || {
         let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
         let reading = read_and_return(borrow(&pool, &mut sender, &mut receiver, 0), 0);
         reuse(&pool);
@@ -54,7 +54,7 @@ fn a_buffer_is_rewritten_only_after_another_thread_has_returned_it() {
 
 #[test]
 fn a_buffer_lent_to_two_peers_waits_for_both() {
-    check(1, || {
+    check(2, || {
         let (pool, mut channels) = (pool_of_one(), [channel(), channel()]);
         let loans = model::unexplored(|| {
             let frame = buffer(&pool, 0, LEN);
@@ -86,7 +86,7 @@ fn a_loan_outlives_both_ends_of_its_link() {
 
 #[test]
 fn the_last_of_two_threads_hangs_up_for_both() {
-    check(1, || {
+    check(2, || {
         let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
         let reading = read_and_return(borrow(&pool, &mut sender, &mut receiver, 0), 0);
         let closing = model::spawn(move || drop(receiver));
@@ -98,7 +98,7 @@ fn the_last_of_two_threads_hangs_up_for_both() {
 /// The receiver holds another pool's loan, so that its close comes without a hang-up.
 #[test]
 fn a_close_ends_the_loans_that_were_never_received() {
-    check(2, || {
+    check(3, || {
         let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
         let _held = borrow(&Pool::new().unwrap(), &mut sender, &mut receiver, 0);
         model::unexplored(|| sender.send(&buffer(&pool, 1, LEN)).unwrap());
@@ -110,7 +110,7 @@ fn a_close_ends_the_loans_that_were_never_received() {
 
 #[test]
 fn a_close_does_not_end_a_loan_that_was_just_received() {
-    check(2, || {
+    check(3, || {
         let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
         model::unexplored(|| sender.send(&buffer(&pool, 0, LEN)).unwrap());
         let closing = model::spawn(move || receiver.recv().unwrap());
@@ -175,7 +175,7 @@ fn a_buffer_dropped_by_another_thread_wakes_the_pool() {
 
 #[test]
 fn two_threads_that_wait_for_one_buffer_each_get_it() {
-    check(1, || {
+    check(2, || {
         let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
         let loan = borrow(&pool, &mut sender, &mut receiver, 0);
         let waiters =
@@ -186,9 +186,25 @@ fn two_threads_that_wait_for_one_buffer_each_get_it() {
     });
 }
 
+/// Only the first waiter listens to the bell, so it must hand that on when it gives up.
+#[test]
+fn a_waiter_outlasts_one_that_times_out() {
+    model::Checker::new().check(|| {
+        let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
+        let (loan, shared) = (borrow(&pool, &mut sender, &mut receiver, 0), pool.clone());
+        let hasty = model::spawn(move || {
+            kind(shared.alloc_timeout(LEN, std::time::Duration::from_secs(1)))
+        });
+        let patient = model::spawn(move || drop(buffer(&pool, 1, LEN)));
+        assert_eq!(hasty.join(), Some(ErrorKind::TimedOut));
+        drop(loan);
+        patient.join();
+    });
+}
+
 #[test]
 fn a_pool_that_sleeps_hears_from_a_new_borrower() {
-    check(2, || {
+    check(3, || {
         let ((mut sender, mut receiver), pool) = (channel(), pool_of_one());
         let frame = buffer(&pool, 0, LEN);
         let waiting = model::spawn(move || drop(buffer(&pool, 1, LEN)));

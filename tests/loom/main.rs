@@ -8,6 +8,7 @@
 mod checker;
 mod closing;
 mod endpoints;
+mod event_loop;
 mod groups;
 mod kills;
 mod loans;

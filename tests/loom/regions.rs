@@ -53,7 +53,7 @@ fn revoking_shared_memory_waits_for_a_put() {
 
 #[test]
 fn revoking_private_memory_waits_for_a_put() {
-    check(2, || {
+    check(3, || {
         let ((mut owner, _), peer) = two(&Config::new().engine(Engine::Cma));
         let bytes = vec![0; 8];
         let memory = Private::watch(&bytes);
@@ -103,6 +103,41 @@ fn revoking_outlasts_a_peer_that_is_killed_inside() {
 }
 
 #[test]
+fn a_revocation_that_does_not_wait_gives_the_region_back() {
+    check(3, || {
+        let (_owner, region, peer) = mapped(8);
+        let putting = puts(peer, region.key());
+        let early = region.revoke(Duration::ZERO).map(Memory::into_vec);
+        let (put, _open) = putting.join().unwrap();
+        let bytes =
+            early.unwrap_or_else(|region| region.revoke(Duration::ZERO).unwrap().into_vec());
+        assert_agree(put, &bytes, ErrorKind::Revoked);
+    });
+}
+
+#[test]
+fn a_get_never_returns_bytes_from_after_its_owners_death() {
+    check(2, || {
+        let ((mut owner, _), (mut peer, to)) = two(&Config::new().engine(Engine::Cma));
+        let bytes = message(0, 8);
+        let memory = Private::watch(&bytes);
+        let region = owner.expose(bytes, Access::READ).unwrap();
+        let key = region.key();
+        let owning = model::spawn_mortal(move || drop((owner, region)));
+        let getting = model::spawn(move || {
+            let mut bytes = [0; 8];
+            peer.get(to, &key, 0, &mut bytes).map(|()| bytes)
+        });
+        if owning.join().is_none() {
+            memory.abandon();
+        }
+        if let Ok(bytes) = getting.join().unwrap() {
+            assert_eq!(bytes[..], message(0, 8));
+        }
+    });
+}
+
+#[test]
 fn an_old_key_never_reaches_the_next_region_in_its_slot() {
     check(2, || {
         let ((mut owner, _), peer) = two(&Config::new().engine(Engine::Cma));
@@ -140,7 +175,7 @@ fn a_new_generation_never_vouches_for_an_old_address() {
 
 #[test]
 fn the_first_use_of_a_key_fetches_the_memory_from_a_sleeping_owner() {
-    check(1, || {
+    check(2, || {
         let ((mut owner, _), (mut peer, to)) = two(&Config::new());
         let region = owner.expose(Memory::shared(8).unwrap(), Access::WRITE).unwrap();
         let key = region.key();

@@ -2,45 +2,11 @@
 
 use std::time::Duration;
 
-use fastbox::model::{self, Checker, Epoll, Pollable};
-use fastbox::{ErrorKind, Link, Listener, Receiver, Result, Sender};
+use fastbox::model::{self, Checker};
+use fastbox::{ErrorKind, Link, Listener, Receiver, Sender};
 
+use crate::event_loop::{EventLoop, Trigger};
 use crate::support::*;
-
-#[derive(Clone, Copy)]
-pub enum Trigger {
-    Level,
-    /// As tokio's `AsyncFd` waits: only for what has arrived since the last wait.
-    Edge,
-}
-
-pub fn watch(descriptor: &impl Pollable, trigger: Trigger) -> Epoll {
-    let epoll = Epoll::new();
-    match trigger {
-        Trigger::Level => epoll.add(descriptor, 0),
-        Trigger::Edge => epoll.add_edge(descriptor, 0),
-    }
-    epoll
-}
-
-/// The loop of an event-driven program.
-pub fn drive<H, T>(
-    half: &mut H,
-    epoll: &Epoll,
-    arm: impl Fn(&mut H) -> bool,
-    mut attempt: impl FnMut(&mut H) -> Result<T>,
-) -> Result<T> {
-    loop {
-        match attempt(half) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                if arm(half) {
-                    epoll.wait();
-                }
-            }
-            outcome => return outcome,
-        }
-    }
-}
 
 #[test]
 fn a_request_and_its_reply_each_wake_their_reader() {
@@ -99,12 +65,12 @@ fn the_halves_of_a_link_do_not_steal_each_others_bells() {
 fn an_armed_receiver_is_woken(trigger: Trigger) {
     check(2, move || {
         let (mut sender, mut receiver) = channel();
-        let epoll = watch(&receiver, trigger);
+        let events = EventLoop::new(&receiver, trigger);
         let sending = model::spawn(move || {
             send_all(&mut sender, &[8, LONG]);
             sender
         });
-        let mut receive = || drive(&mut receiver, &epoll, Receiver::arm, Receiver::try_recv);
+        let mut receive = || events.drive(&mut receiver, Receiver::arm, Receiver::try_recv);
         assert_eq!(*receive().unwrap(), message(0, 8));
         assert_eq!(*receive().unwrap(), message(1, LONG));
         sending.join();
@@ -121,16 +87,21 @@ fn an_armed_receiver_is_woken_by_an_edge() {
     an_armed_receiver_is_woken(Trigger::Edge);
 }
 
+#[test]
+fn an_armed_receiver_is_woken_in_tokios_way() {
+    an_armed_receiver_is_woken(Trigger::Tokio);
+}
+
 fn an_armed_sender_is_woken(trigger: Trigger) {
     check(2, move || {
         let (mut sender, mut receiver) = channel();
-        let (full, epoll) = (fill(&mut sender), watch(&sender, trigger));
+        let (full, events) = (fill(&mut sender), EventLoop::new(&sender, trigger));
         let receiving = model::spawn(move || {
             receive_long(&mut receiver, 0..2);
             receiver
         });
         let bytes = message(full, LONG);
-        drive(&mut sender, &epoll, Sender::arm, |sender| sender.try_send(&bytes)).unwrap();
+        events.drive(&mut sender, Sender::arm, |sender| sender.try_send(&bytes)).unwrap();
         let mut receiver = receiving.join().unwrap();
         model::unexplored(|| receive_long(&mut receiver, 2..full + 1));
     });
@@ -146,14 +117,19 @@ fn an_armed_sender_is_woken_by_an_edge() {
     an_armed_sender_is_woken(Trigger::Edge);
 }
 
+#[test]
+fn an_armed_sender_is_woken_in_tokios_way() {
+    an_armed_sender_is_woken(Trigger::Tokio);
+}
+
 /// A bell and a hang-up can be one edge.
 #[test]
 fn an_edge_triggered_receiver_learns_of_a_death() {
     check(2, || {
         let (mut sender, mut receiver) = channel();
-        let epoll = watch(&receiver, Trigger::Edge);
+        let events = EventLoop::new(&receiver, Trigger::Edge);
         let sending = model::spawn_mortal(move || send_all(&mut sender, &[8]));
-        while drive(&mut receiver, &epoll, Receiver::arm, Receiver::try_recv).is_ok() {}
+        while events.drive(&mut receiver, Receiver::arm, Receiver::try_recv).is_ok() {}
         let end = sending.join().map_or(ErrorKind::PeerDied, |()| ErrorKind::Closed);
         assert!([end, ErrorKind::Closed].contains(&kind(receiver.try_recv())));
     });
@@ -163,11 +139,11 @@ fn an_edge_triggered_receiver_learns_of_a_death() {
 fn an_edge_triggered_sender_learns_of_a_death() {
     check(2, || {
         let (mut sender, mut receiver) = channel();
-        let (full, epoll) = (fill(&mut sender), watch(&sender, Trigger::Edge));
+        let (full, events) = (fill(&mut sender), EventLoop::new(&sender, Trigger::Edge));
         // It passes the move to the FIFO, which rings and makes no room.
         let receiving = model::spawn_mortal(move || drop(receiver.peek()));
         let bytes = message(full, LONG);
-        let end = kind(drive(&mut sender, &epoll, Sender::arm, |sender| sender.try_send(&bytes)));
+        let end = kind(events.drive(&mut sender, Sender::arm, |sender| sender.try_send(&bytes)));
         assert!(
             end == ErrorKind::Closed || end == ErrorKind::PeerDied && receiving.join().is_none()
         );
@@ -175,12 +151,25 @@ fn an_edge_triggered_sender_learns_of_a_death() {
 }
 
 #[test]
+fn a_poll_of_an_armed_receiver_ends_with_the_goodbye() {
+    check(3, || {
+        let (sender, mut receiver) = channel();
+        let closing = model::spawn(move || drop(sender));
+        if receiver.arm() {
+            model::wait_readable(&receiver);
+        }
+        assert_eq!(kind(receiver.recv()), ErrorKind::Closed);
+        closing.join();
+    });
+}
+
+#[test]
 fn an_edge_triggered_listener_accepts() {
     check(2, || {
         let mut listener = Listener::bind("door").unwrap();
-        let epoll = watch(&listener, Trigger::Edge);
+        let events = EventLoop::new(&listener, Trigger::Edge);
         let calling = model::spawn(|| Link::connect("door").unwrap());
-        let _link = drive(&mut listener, &epoll, |it| it.arm(), |it| it.try_accept()).unwrap();
+        let _link = events.drive(&mut listener, |it| it.arm(), |it| it.try_accept()).unwrap();
         calling.join();
     });
 }
@@ -189,7 +178,7 @@ const PATIENCE: Duration = Duration::from_millis(10);
 
 #[test]
 fn a_receive_that_times_out_loses_no_fragment() {
-    Checker::new().check(|| {
+    Checker::new().preemptions(1).check(|| {
         let (mut sender, mut receiver) = channel();
         let sending = model::spawn(move || send_all(&mut sender, &[300]));
         let received = receiver.recv_timeout(PATIENCE).or_else(|error| {

@@ -13,6 +13,8 @@ use crate::sys::nanos;
 /// More operations than this in one execution are taken for a loop that never ends.
 const MOST_OPERATIONS: usize = 20_000;
 
+type Model = Arc<dyn Fn() + Send + Sync>;
+
 /// Explores the executions of a model, within bounds.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -74,7 +76,12 @@ impl Checker {
     /// # Panics
     /// If an execution panics, deadlocks, never ends or has a data race.
     pub fn check(&self, model: impl Fn() + Send + Sync + 'static) -> u64 {
-        let (model, mut words) = (Arc::new(model), 32);
+        self.check_shared(Arc::new(model))
+    }
+
+    /// Not generic, so that loom's machinery is compiled once and not for every model.
+    fn check_shared(&self, model: Model) -> u64 {
+        let mut words = 32;
         let Tally { mut executions, faults } = self.explore(&model, None, &mut words);
         for &fault in &faults {
             executions += self.explore(&model, Some(fault), &mut words).executions;
@@ -92,12 +99,7 @@ impl Checker {
         loom
     }
 
-    fn explore<F: Fn() + Send + Sync + 'static>(
-        &self,
-        model: &Arc<F>,
-        fault: Option<Fault>,
-        words: &mut usize,
-    ) -> Tally {
+    fn explore(&self, model: &Model, fault: Option<Fault>, words: &mut usize) -> Tally {
         loop {
             let tally = Arc::new(Mutex::new(Tally::default()));
             let (model, counted) = (model.clone(), tally.clone());

@@ -199,7 +199,11 @@ impl Epoll {
     }
 
     /// The tokens that there are to report now.
+<<<<<<< HEAD
     pub fn try_wait(&self) -> Vec<u64> {
+=======
+    pub fn poll(&self) -> Vec<u64> {
+>>>>>>> 86d698f (Model tokio's loop, arming for several things, and more kills)
         let mut ready = Vec::new();
         self.0.collect(&mut ready, Deadline::Now).expect("the model's epoll never fails");
         ready.iter().map(|ready| ready.token).collect()
@@ -207,11 +211,13 @@ impl Epoll {
 
     /// Sleeps until there are tokens to report, and returns them.
     pub fn wait(&self) -> Vec<u64> {
-        let mut ready = Vec::new();
-        while ready.is_empty() && !world::is_unwinding() {
-            self.0.collect(&mut ready, Deadline::Never).expect("the model's epoll never fails");
+        loop {
+            sleep_on(vec![self.0.descriptor.source()], Deadline::Never);
+            let tokens = self.poll();
+            if !tokens.is_empty() || world::is_unwinding() {
+                return tokens;
+            }
         }
-        ready.iter().map(|ready| ready.token).collect()
     }
 }
 

@@ -12,22 +12,21 @@ use crate::sys::Deadline;
 
 /// A process of a model, from [`spawn`] or [`spawn_mortal`].
 pub struct Process<T> {
-    handle: loom::thread::JoinHandle<Option<T>>,
-    has_ended: Rc<Cell<bool>>,
+    thread: Thread,
+    result: Rc<Cell<Option<T>>>,
 }
 
 impl<T> Process<T> {
     /// Waits for its end, and returns its result, or `None` if it was killed.
     pub fn join(self) -> Option<T> {
-        let has_ended = self.has_ended;
-        world::sleep("a process to end", Deadline::Never, move || has_ended.get());
-        self.handle.join().expect("a panic ends the whole model")
+        self.thread.join();
+        self.result.take()
     }
 }
 
 impl<T> fmt::Debug for Process<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Process").field("has_ended", &self.has_ended.get()).finish()
+        f.debug_struct("Process").field("has_ended", &self.thread.has_ended.get()).finish()
     }
 }
 
@@ -46,28 +45,40 @@ pub fn spawn_mortal<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static
     start(true, body)
 }
 
-fn start<T: Send + 'static>(
-    is_mortal: bool,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> Process<T> {
-    let index = world::with(|world| world.add_thread(is_mortal));
-    assert!(index < loom::MAX_THREADS, "a model can start only {} processes", index - 1);
-    let has_ended = Rc::new(Cell::new(false));
-    let flag = has_ended.clone();
-    let run = move || {
-        with_room(|| {
+fn start<T: 'static>(is_mortal: bool, body: impl FnOnce() -> T + 'static) -> Process<T> {
+    let result = Rc::new(Cell::new(None));
+    let shared = result.clone();
+    Process { thread: Thread::start(is_mortal, Box::new(move || shared.set(Some(body())))), result }
+}
+
+/// Not generic, so that loom's machinery is compiled once and not for every process.
+struct Thread {
+    handle: loom::thread::JoinHandle<()>,
+    has_ended: Rc<Cell<bool>>,
+}
+
+impl Thread {
+    fn start(is_mortal: bool, body: Box<dyn FnOnce()>) -> Self {
+        let index = world::with(|world| world.add_thread(is_mortal));
+        assert!(index < loom::MAX_THREADS, "a model can start only {} processes", index - 1);
+        let has_ended = Rc::new(Cell::new(false));
+        let flag = has_ended.clone();
+        let run = move || {
             world::begin_thread(index);
-            let result = match panic::catch_unwind(AssertUnwindSafe(body)) {
-                Ok(result) => Some(result),
-                Err(cause) if cause.is::<Killed>() => None,
-                Err(cause) => panic::resume_unwind(cause),
-            };
-            if result.is_none() {
+            if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(body)) {
+                if !cause.is::<Killed>() {
+                    panic::resume_unwind(cause);
+                }
                 unexplored(|| drop(world::with(|world| std::mem::take(&mut world.orphans))));
             }
             world::end_thread(|| flag.set(true));
-            result
-        })
-    };
-    Process { handle: loom::thread::spawn(run), has_ended }
+        };
+        Self { handle: loom::thread::spawn(move || with_room(run)), has_ended }
+    }
+
+    fn join(self) {
+        let has_ended = self.has_ended;
+        world::sleep("a process to end", Deadline::Never, move || has_ended.get());
+        self.handle.join().expect("a panic ends the whole model");
+    }
 }
