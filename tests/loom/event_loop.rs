@@ -39,7 +39,7 @@ impl EventLoop {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 outcome => return outcome,
             }
-            let has_cleared = self.trigger == Trigger::Tokio && !self.epoll.poll().is_empty();
+            let has_cleared = self.trigger == Trigger::Tokio && !self.epoll.try_wait().is_empty();
             if !has_cleared && arm(half) {
                 self.epoll.wait();
             }

@@ -199,11 +199,7 @@ impl Epoll {
     }
 
     /// The tokens that there are to report now.
-<<<<<<< HEAD
     pub fn try_wait(&self) -> Vec<u64> {
-=======
-    pub fn poll(&self) -> Vec<u64> {
->>>>>>> 86d698f (Model tokio's loop, arming for several things, and more kills)
         let mut ready = Vec::new();
         self.0.collect(&mut ready, Deadline::Now).expect("the model's epoll never fails");
         ready.iter().map(|ready| ready.token).collect()
@@ -213,7 +209,7 @@ impl Epoll {
     pub fn wait(&self) -> Vec<u64> {
         loop {
             sleep_on(vec![self.0.descriptor.source()], Deadline::Never);
-            let tokens = self.poll();
+            let tokens = self.try_wait();
             if !tokens.is_empty() || world::is_unwinding() {
                 return tokens;
             }
