@@ -8,6 +8,7 @@ mod config;
 mod copy;
 mod endpoint;
 mod error;
+mod flags;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;

@@ -112,7 +112,7 @@ fn a_failing_rank_ends_the_job_with_its_status() {
         let script = format!(
             "ulimit -c 0; trap '' TERM; [ $FASTBOX_RANK = 1 ] && {failure}; sleep 600; echo survived"
         );
-        let output = run("-n 3 --grace 0.1", &script).output().unwrap();
+        let output = run("-n 3 --grace 100ms", &script).output().unwrap();
         assert_eq!((output.status.code(), &*output.stdout), (Some(code), &b""[..]));
         assert!(String::from_utf8(output.stderr).unwrap().starts_with("fastbox: rank 1 ended"));
     }

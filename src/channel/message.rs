@@ -11,7 +11,9 @@ use crate::wire::record::INLINE;
 /// A received message, which derefs to its bytes. They are aligned to 8.
 ///
 /// Any number of messages can be kept, for any time, without holding up the sender. Dropping one
-/// that was lent returns the buffer to its pool.
+/// that was lent returns the buffer to its pool. To share one, put it in an `Arc`.
+///
+/// It compares with bytes and text, as in `message == "hello"`. The tag and the header do not count.
 pub struct Message {
     tag: u8,
     storage: Storage,

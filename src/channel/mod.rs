@@ -13,6 +13,7 @@
 
 mod assembly;
 mod borrowing;
+mod comparing;
 mod inbox;
 mod lending;
 mod mailbox;

@@ -94,7 +94,12 @@ impl Endpoint {
         self.recv_from_timeout(peer, Duration::MAX)
     }
 
-    /// Like [`recv_from`](Self::recv_from), but it waits no longer than `timeout`, which may be zero.
+    /// Like [`recv_from`](Self::recv_from), but it does not wait.
+    pub fn try_recv_from(&mut self, peer: PeerId) -> Result<Message> {
+        self.recv_from_timeout(peer, Duration::ZERO)
+    }
+
+    /// Like [`recv_from`](Self::recv_from), but it waits no longer than `timeout`.
     pub fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
         self.block_on(timeout, MessageFrom(peer), |this| {
             this.routes.open(peer)?;

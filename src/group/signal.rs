@@ -87,7 +87,7 @@ impl Group {
     /// It waits no longer than [`Config::timeout`](crate::Config::timeout).
     #[inline]
     pub fn wait_until(&mut self, at: Sym<u64>, is_met: impl FnMut(u64) -> bool) -> Result<u64> {
-        self.wait_until_timeout(at, is_met, self.timeout)
+        self.wait_until_timeout(at, self.timeout, is_met)
     }
 
     /// Like [`wait_until`](Self::wait_until), but it waits no longer than `timeout`, which may be zero.
@@ -95,8 +95,8 @@ impl Group {
     pub fn wait_until_timeout(
         &mut self,
         at: Sym<u64>,
-        mut is_met: impl FnMut(u64) -> bool,
         timeout: Duration,
+        mut is_met: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
         let load = Action::atomic(Op::<u64>::Load);
         let first = self.act(self.rank, at, load)?;

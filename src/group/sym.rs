@@ -1,6 +1,7 @@
 //! The handle on a symmetric object.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
@@ -107,6 +108,12 @@ impl<T> PartialEq for Sym<T> {
 }
 
 impl<T> Eq for Sym<T> {}
+
+impl<T> Hash for Sym<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.to_bits().hash(state);
+    }
+}
 
 impl<T> fmt::Debug for Sym<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

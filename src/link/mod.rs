@@ -44,8 +44,8 @@ use manner::{Blocking, Manner};
 /// # Ok::<(), fastbox::Error>(())
 /// ```
 pub struct Link {
-    sender: Sender,
-    receiver: Receiver,
+    pub(crate) sender: Sender,
+    pub(crate) receiver: Receiver,
 }
 
 impl Link {
@@ -234,6 +234,7 @@ forward!(sender: Sender {
     try_send(payload: impl Payload) -> ();
     send_timeout(payload: impl Payload, timeout: Duration) -> ();
     reserve(len: usize) -> Reservation<'_>;
+    try_reserve(len: usize) -> Reservation<'_>;
     reserve_timeout(len: usize, timeout: Duration) -> Reservation<'_>;
 });
 
@@ -242,10 +243,13 @@ forward!(receiver: Receiver {
     try_recv() -> Message;
     recv_timeout(timeout: Duration) -> Message;
     recv_into(buffer: &mut [u8]) -> usize;
+    try_recv_into(buffer: &mut [u8]) -> usize;
     recv_into_timeout(buffer: &mut [u8], timeout: Duration) -> usize;
     recv_with<R>(read: impl FnOnce(MessageRef<'_>) -> R) -> R;
+    try_recv_with<R>(read: impl FnOnce(MessageRef<'_>) -> R) -> R;
     recv_with_timeout<R>(timeout: Duration, read: impl FnOnce(MessageRef<'_>) -> R) -> R;
     peek() -> Preview;
+    try_peek() -> Preview;
     peek_timeout(timeout: Duration) -> Preview;
     pull_engine() -> EngineChoice;
 });

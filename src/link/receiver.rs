@@ -15,6 +15,20 @@ use crate::sys::{Credentials, Deadline, Socket};
 ///
 /// After the last message, every call fails with [`Closed`](ErrorKind::Closed) or
 /// [`PeerDied`](ErrorKind::PeerDied).
+///
+/// As an [`Iterator`] it waits for each message, and ends when the peer has closed. A death is its
+/// last item, as an error.
+///
+/// ```
+/// let (mut link, peer) = fastbox::Link::pair()?;
+/// link.send("hello")?;
+/// drop(link);
+/// let (_, receiver) = peer.split();
+/// for message in receiver {
+///     assert_eq!(message?, "hello");
+/// }
+/// # Ok::<(), fastbox::Error>(())
+/// ```
 pub struct Receiver {
     inbox: Inbox,
     waiter: Waiter,
@@ -22,6 +36,7 @@ pub struct Receiver {
     watch: Watch,
     engine: Option<Engine>,
     credentials: Credentials,
+    has_reported_end: bool,
 }
 
 impl Half for Inbox {
@@ -50,7 +65,15 @@ impl Half for Inbox {
 impl Receiver {
     pub(super) fn new(inbox: Inbox, credentials: Credentials, options: &Options) -> Self {
         let (waiter, pace, watch) = (Waiter::new(options), Pace::default(), Watch::new());
-        Self { inbox, waiter, pace, watch, engine: options.engine, credentials }
+        Self {
+            inbox,
+            waiter,
+            pace,
+            watch,
+            engine: options.engine,
+            credentials,
+            has_reported_end: false,
+        }
     }
 
     /// Waits for the next message.
@@ -92,8 +115,14 @@ impl Receiver {
         self.recv_into_timeout(buffer, Duration::MAX)
     }
 
-    /// Like [`recv_into`](Self::recv_into), but it waits no longer than `timeout`, which may be
-    /// zero. So a long message is put together first, and then copied.
+    /// Like [`recv_into_timeout`](Self::recv_into_timeout), but it does not wait.
+    #[inline(always)]
+    pub fn try_recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.recv_into_timeout(buffer, Duration::ZERO)
+    }
+
+    /// Like [`recv_into`](Self::recv_into), but it waits no longer than `timeout`. So a long message
+    /// is put together first, and then copied.
     #[inline(always)]
     pub fn recv_into_timeout(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<usize> {
         match self.whole(timeout) {
@@ -128,7 +157,13 @@ impl Receiver {
         self.recv_with_timeout(Duration::MAX, read)
     }
 
-    /// Like [`recv_with`](Self::recv_with), but it waits no longer than `timeout`, which may be zero.
+    /// Like [`recv_with`](Self::recv_with), but it does not wait.
+    #[inline(always)]
+    pub fn try_recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
+        self.recv_with_timeout(Duration::ZERO, read)
+    }
+
+    /// Like [`recv_with`](Self::recv_with), but it waits no longer than `timeout`.
     #[inline]
     pub fn recv_with_timeout<R>(
         &mut self,
@@ -150,9 +185,32 @@ impl Receiver {
         self.peek_timeout(Duration::MAX)
     }
 
-    /// Like [`peek`](Self::peek), but it waits no longer than `timeout`, which may be zero.
+    /// Like [`peek`](Self::peek), but it does not wait.
+    pub fn try_peek(&mut self) -> Result<Preview> {
+        self.peek_timeout(Duration::ZERO)
+    }
+
+    /// Like [`peek`](Self::peek), but it waits no longer than `timeout`.
     pub fn peek_timeout(&mut self, timeout: Duration) -> Result<Preview> {
         self.poll(timeout, Inbox::preview)
+    }
+
+    /// Iterates over the messages that are there already.
+    pub fn try_iter(&mut self) -> impl Iterator<Item = Result<Message>> {
+        std::iter::from_fn(|| {
+            let received = self.try_recv();
+            self.item(received)
+        })
+    }
+
+    /// What an iterator or a stream gives for the outcome of a receive.
+    #[inline]
+    pub(crate) fn item<T>(&mut self, received: Result<T>) -> Option<Result<T>> {
+        let Err(error) = &received else { return Some(received) };
+        let has_ended = self.inbox.birth.is_forked() || self.inbox.has_ended();
+        let is_repeated = std::mem::replace(&mut self.has_reported_end, has_ended);
+        let is_no_failure = matches!(error.kind(), ErrorKind::Closed | ErrorKind::WouldBlock);
+        if is_repeated || is_no_failure { None } else { Some(received) }
     }
 
     /// A short message that is there, or that comes in a moment.
@@ -230,12 +288,6 @@ impl Receiver {
         }
     }
 
-    /// Whether every call fails from now on.
-    #[cfg(any(feature = "serde", feature = "tokio"))]
-    pub(crate) fn has_ended(&self) -> bool {
-        self.inbox.birth.is_forked() || self.inbox.has_ended()
-    }
-
     #[cfg(feature = "tokio")]
     pub(crate) fn longest_spin(&self) -> Duration {
         self.waiter.spinner.longest()
@@ -255,6 +307,16 @@ impl Receiver {
     /// The counters of this direction.
     pub fn stats(&self) -> Stats {
         Stats { sleeps: self.waiter.sleeps, ..self.inbox.stats() }
+    }
+}
+
+impl Iterator for Receiver {
+    type Item = Result<Message>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<Message>> {
+        let received = self.recv();
+        self.item(received)
     }
 }
 

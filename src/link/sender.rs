@@ -128,7 +128,12 @@ impl Sender {
         self.reserve_timeout(len, Duration::MAX)
     }
 
-    /// Like [`reserve`](Self::reserve), but it waits no longer than `timeout`, which may be zero.
+    /// Like [`reserve`](Self::reserve), but it does not wait.
+    pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
+        self.reserve_timeout(len, Duration::ZERO)
+    }
+
+    /// Like [`reserve`](Self::reserve), but it waits no longer than `timeout`.
     pub fn reserve_timeout(&mut self, len: usize, timeout: Duration) -> Result<Reservation<'_>> {
         let mut deadline = None;
         loop {

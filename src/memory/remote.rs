@@ -241,7 +241,7 @@ impl RemoteMemory {
             Some(attachments) => attachments,
             none => {
                 let options = CacheOptions::new().keep_idle(true).max_entries(MOST_WINDOWS);
-                none.insert(RegistrationCache::with_options(Permit::get(self.segment)?, options))
+                none.insert(RegistrationCache::new_with(Permit::get(self.segment)?, options))
             }
         })
     }

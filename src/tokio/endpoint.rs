@@ -232,6 +232,7 @@ super::forward! {
         disconnect(peer: PeerId) -> Result<()>;
         try_send(to: PeerId, payload: impl Payload) -> Result<()>;
         try_recv() -> Result<(PeerId, Message)>;
+        try_recv_from(peer: PeerId) -> Result<Message>;
         progress(handler: impl FnMut(&mut Context<'_>, Event<'_>)) -> Result<usize>;
         start_send(to: PeerId, payload: impl OwnedPayload) -> Result<OperationId>;
         start_put(peer: PeerId, key: &Key, offset: usize, from: Vec<u8>) -> Result<OperationId>;

@@ -98,6 +98,11 @@ impl Link {
         (&mut self.sender, &mut self.receiver)
     }
 
+    /// Takes it out of the runtime, as [`Sender::into_blocking`] does.
+    pub fn into_blocking(self) -> crate::Link {
+        crate::Link { sender: self.sender.into_blocking(), receiver: self.receiver.into_blocking() }
+    }
+
     /// The counters of both directions.
     pub fn stats(&self) -> Stats {
         self.sender.stats().plus(self.receiver.stats())
@@ -112,6 +117,7 @@ super::forward! {
     }
     unique {
         try_send(payload: impl Payload) -> Result<()>;
+        try_reserve(len: usize) -> Result<Reservation<'_>>;
     }
     waiting {
         send(payload: impl Payload) -> Result<()>;
@@ -125,6 +131,9 @@ super::forward! {
     shared {}
     unique {
         try_recv() -> Result<Message>;
+        try_recv_into(buffer: &mut [u8]) -> Result<usize>;
+        try_recv_with<R>(read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R>;
+        try_peek() -> Result<Preview>;
         pull_engine() -> Result<EngineChoice>;
     }
     waiting {

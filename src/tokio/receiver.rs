@@ -10,7 +10,7 @@ use futures_core::Stream;
 use super::watched::Watched;
 use crate::channel::{Message, MessageRef, Preview, Stats};
 use crate::copy::EngineChoice;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::sys::{Credentials, Deadline};
 
 /// The receiving half of a [`Link`](super::Link). Dropping it closes this direction.
@@ -18,7 +18,6 @@ use crate::sys::{Credentials, Deadline};
 /// As a [`Stream`] it ends when the peer has closed. A death is its last item, as an error.
 pub struct Receiver {
     half: Watched<crate::Receiver>,
-    has_reported_end: bool,
 }
 
 impl Receiver {
@@ -35,14 +34,14 @@ impl Receiver {
     /// Waits for the next message, copies it to the start of `buffer` and returns its length. If
     /// `buffer` is too small, the message stays, and [`Error::needed`] gives its length.
     pub async fn recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        self.wait(|half| half.recv_into_timeout(buffer, Duration::ZERO)).await
+        self.wait(|half| half.try_recv_into(buffer)).await
     }
 
     /// Waits for the next message, and lets `read` see it where it arrived.
     pub async fn recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
         let mut read = Some(read);
         self.wait(|half| {
-            half.recv_with_timeout(Duration::ZERO, |message| {
+            half.try_recv_with(|message| {
                 read.take().expect("the first message ends the wait")(message)
             })
         })
@@ -51,7 +50,7 @@ impl Receiver {
 
     /// Waits until the next message has begun to arrive, and leaves it there.
     pub async fn peek(&mut self) -> Result<Preview> {
-        self.wait(|half| half.peek_timeout(Duration::ZERO)).await
+        self.wait(crate::Receiver::try_peek).await
     }
 
     async fn wait<R>(
@@ -84,6 +83,9 @@ super::forward! {
     }
     unique {
         try_recv() -> Result<Message>;
+        try_recv_into(buffer: &mut [u8]) -> Result<usize>;
+        try_recv_with<R>(read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R>;
+        try_peek() -> Result<Preview>;
         pull_engine() -> Result<EngineChoice>;
     }
     waiting {}
@@ -95,7 +97,7 @@ impl TryFrom<crate::Receiver> for Receiver {
     /// Hands a blocking receiver to the present runtime.
     fn try_from(half: crate::Receiver) -> Result<Self> {
         let spin = half.longest_spin();
-        Ok(Self { half: Watched::new(half, spin)?, has_reported_end: false })
+        Ok(Self { half: Watched::new(half, spin)? })
     }
 }
 
@@ -103,14 +105,8 @@ impl Stream for Receiver {
     type Item = Result<Message>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.has_reported_end {
-            return Poll::Ready(None);
-        }
-        self.poll(context, crate::Receiver::try_recv).map(|received| {
-            self.has_reported_end = received.is_err() && self.half.get().has_ended();
-            Some(received)
-                .filter(|item| !matches!(item, Err(end) if end.kind() == ErrorKind::Closed))
-        })
+        self.poll(context, crate::Receiver::try_recv)
+            .map(|received| self.half.get_mut().item(received))
     }
 }
 

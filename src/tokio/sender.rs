@@ -61,6 +61,12 @@ impl Sender {
         Ok(Reservation::new(self.half.get_mut(), place))
     }
 
+    /// Like [`reserve`](Self::reserve), but it does not wait.
+    pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
+        flush(self.half.get_mut(), &mut self.unsent)?;
+        self.half.get_mut().try_reserve(len)
+    }
+
     async fn wait<R>(
         &mut self,
         timeout: Duration,

@@ -15,7 +15,6 @@ use crate::error::{Error, ErrorKind, Result};
 /// does not decode is an error among the items, and the sender's death is one that comes last.
 pub struct Receiver<T> {
     half: crate::Receiver,
-    has_reported_end: bool,
     values: PhantomData<fn() -> T>,
 }
 
@@ -41,15 +40,8 @@ impl<T: DeserializeOwned> Receiver<T> {
     }
 
     fn item(&mut self, timeout: Duration) -> Option<Result<T>> {
-        if self.has_reported_end {
-            return None;
-        }
         let received = self.recv_timeout(timeout);
-        self.has_reported_end = received.is_err() && self.half.has_ended();
-        match received.as_ref().map_err(Error::kind) {
-            Err(ErrorKind::Closed | ErrorKind::WouldBlock) => None,
-            _ => Some(received),
-        }
+        self.half.item(received)
     }
 }
 
@@ -87,7 +79,7 @@ impl<T: DeserializeOwned> Iterator for Receiver<T> {
 
 impl<T> From<crate::Receiver> for Receiver<T> {
     fn from(half: crate::Receiver) -> Self {
-        Self { half, has_reported_end: false, values: PhantomData }
+        Self { half, values: PhantomData }
     }
 }
 

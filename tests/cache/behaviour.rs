@@ -13,7 +13,7 @@ const WRITE: Rights = Rights::REMOTE_WRITE;
 
 fn keeping() -> (RegistrationCache<Ledger>, Ledger) {
     let (ledger, options) = (Ledger::default(), CacheOptions::new().keep_idle(true));
-    (RegistrationCache::with_options(ledger.clone(), options), ledger)
+    (RegistrationCache::new_with(ledger.clone(), options), ledger)
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn an_idle_neighbour_that_was_unmapped_does_not_fail_a_request() {
 #[test]
 fn bad_ranges_and_full_caches_are_errors_that_say_why() {
     let cache =
-        RegistrationCache::with_options(Ledger::default(), CacheOptions::new().max_bytes(page()));
+        RegistrationCache::new_with(Ledger::default(), CacheOptions::new().max_bytes(page()));
     for (address, len) in [(page(), 0), (usize::MAX, 1), (usize::MAX - 9, 2), (1, usize::MAX)] {
         assert_eq!(cache.register(address, len, READ).unwrap_err().kind(), ErrorKind::InvalidInput);
         assert!(cache.find(address, len, READ).is_none());

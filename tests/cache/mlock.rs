@@ -65,8 +65,7 @@ fn a_range_with_a_hole_leaves_nothing_locked() {
 fn at_the_systems_limit_idle_entries_make_room() {
     alone(|| {
         limit_locked_pages(2);
-        let cache =
-            RegistrationCache::with_options(Mlock::new(), CacheOptions::new().keep_idle(true));
+        let cache = RegistrationCache::new_with(Mlock::new(), CacheOptions::new().keep_idle(true));
         let start = map(4);
         let lock = |index: usize| cache.register(start + index * page(), 1, NONE);
         drop(lock(0).unwrap());

@@ -203,7 +203,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let bytes = || {
         (0..96_usize, 1..12_usize).prop_map(|(at, len)| at * page() / 4..(at + len) * page() / 4)
     };
-    let rights = || prop_oneof![Just(0), 0..16_u8].prop_map(Rights::from_bits_truncate);
+    let rights =
+        || prop_oneof![Just(0), 0..16_u32].prop_map(|bits| Rights::from_bits(bits).unwrap());
     let step = prop_oneof![
         8 => (bytes(), rights(), prop::bool::weighted(0.05))
             .prop_map(|(bytes, rights, persistent)| Step::Register { bytes, rights, persistent }),
@@ -244,7 +245,7 @@ proptest! {
             .keep_idle(model.keep_idle)
             .max_entries(model.max_entries)
             .max_bytes(model.max_bytes);
-        let cache = RegistrationCache::with_options(ledger.clone(), options);
+        let cache = RegistrationCache::new_with(ledger.clone(), options);
         let mut held = Vec::new();
         for step in steps {
             apply(step, &mut model, &cache, &mut held);

@@ -7,8 +7,7 @@ use crate::ledger::Ledger;
 
 fn registered_pool() -> (Pool, RegistrationCache<Ledger>, Ledger) {
     let ledger = Ledger::default();
-    let cache =
-        RegistrationCache::with_options(ledger.clone(), CacheOptions::new().keep_idle(true));
+    let cache = RegistrationCache::new_with(ledger.clone(), CacheOptions::new().keep_idle(true));
     (Pool::new_registered(&Config::new(), &cache, Rights::REMOTE_READ).unwrap(), cache, ledger)
 }
 

@@ -150,7 +150,7 @@ fn leaving_in_good_order_ends_a_wait_for_a_signal_only_when_nobody_is_left() {
     let signal = group.alloc(1).unwrap();
     assert_blames(group.endpoint().recv(), ErrorKind::Closed, 1);
     let brief = Duration::from_millis(1);
-    assert_eq!(kind(group.wait_until_timeout(signal, |n| n > 0, brief)), ErrorKind::TimedOut);
+    assert_eq!(kind(group.wait_until_timeout(signal, brief, |n| n > 0)), ErrorKind::TimedOut);
     assert_blames(group.put(1, signal, &[1]), ErrorKind::Closed, 1);
     group.endpoint().send(PeerId::rank(2), "signal").unwrap();
     assert_eq!(group.wait_until(signal, |count| count > 0).unwrap(), 1);

@@ -130,7 +130,7 @@ fn a_barrier_that_times_out_names_a_late_rank_and_can_be_taken_up() {
 fn a_wait_for_a_signal_keeps_its_timeout() {
     let mut group = Group::join(&unique_name(), 0, 1).unwrap();
     let signal = group.alloc(1).unwrap();
-    let mut wait = |goal, timeout| group.wait_until_timeout(signal, |value| value == goal, timeout);
+    let mut wait = |goal, timeout| group.wait_until_timeout(signal, timeout, |value| value == goal);
     assert_eq!(kind(wait(1, Duration::ZERO)), ErrorKind::WouldBlock);
     assert_eq!(kind(wait(1, Duration::from_millis(5))), ErrorKind::TimedOut);
     assert_eq!(wait(0, Duration::ZERO).unwrap(), 0);

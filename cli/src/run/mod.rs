@@ -28,16 +28,16 @@ pub struct Arguments {
     /// Start each line of output with its rank
     #[arg(long)]
     label: bool,
-    /// Seconds between SIGTERM and SIGKILL for the other ranks, once one has failed
-    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    /// The time between SIGTERM and SIGKILL for the other ranks once one has failed, or 0
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_grace)]
     grace: Duration,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-fn seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+fn parse_grace(text: &str) -> Result<Duration, String> {
+    if text == "0" { Ok(Duration::ZERO) } else { crate::units::parse_duration(text) }
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {

@@ -341,7 +341,7 @@ pub unsafe extern "C" fn fastbox_group_wait_until(
         // SAFETY: the header's contract.
         let group = unsafe { enter(group) }?;
         let is_met = |word| holds(&word, &value);
-        Ok(group.wait_until_timeout(at.at(offset).cast(), is_met, duration(timeout))?)
+        Ok(group.wait_until_timeout(at.at(offset).cast(), duration(timeout), is_met)?)
     })
 }
 

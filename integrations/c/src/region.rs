@@ -93,8 +93,7 @@ impl fastbox_op {
 }
 
 fn rights(access: fastbox_access) -> Outcome<Access> {
-    let rights = u8::try_from(access).ok().and_then(Access::from_bits);
-    rights.ok_or_else(|| unknown("set of rights", access))
+    Access::from_bits(access).ok_or_else(|| unknown("set of rights", access))
 }
 
 fn target(peer: fastbox_peer_id, key: Option<&fastbox_key>) -> Outcome<(PeerId, Key)> {

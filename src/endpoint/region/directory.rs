@@ -125,7 +125,7 @@ impl Directory {
             return Err(Error::new(ErrorKind::LimitReached, text));
         }
         state.last_generation += 1;
-        let flags = u64::from(access.bits()) | if pages.is_some() { SHARED } else { 0 };
+        let flags = u64::from(access.to_bits()) | if pages.is_some() { SHARED } else { 0 };
         let words = [
             state.last_generation,
             memory.base.0.expose_provenance() as u64,

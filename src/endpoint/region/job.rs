@@ -98,7 +98,7 @@ impl Job {
     }
 
     fn map(&self, tools: &mut Tools<'_>) -> Result<()> {
-        let is_writable = self.key.access().intersects(Access::WRITE | Access::ATOMIC);
+        let is_writable = !Access::READ.contains(self.key.access());
         let descriptor = tools
             .inbox
             .mailbox

@@ -5,16 +5,15 @@ use std::fmt;
 use crate::error::{Error, Result};
 use crate::wire::key::{ENTRY_WORDS, KEY_WORDS, SHARED, SLOTS, checksum};
 
-bitflags::bitflags! {
+crate::flags::flags! {
     /// What peers may do to a region. Join rights with `|`.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct Access: u8 {
+    Access {
         /// Get from it.
-        const READ = 1;
+        READ = 1,
         /// Put to it.
-        const WRITE = 2;
+        WRITE = 2,
         /// Run atomics on it.
-        const ATOMIC = 4;
+        ATOMIC = 4,
     }
 }
 
@@ -68,7 +67,7 @@ impl Key {
     /// What the key allows.
     #[inline]
     pub fn access(&self) -> Access {
-        Access::from_bits_truncate(self.0[3] as u8)
+        Access(self.0[3] as u8 & Access::all().0)
     }
 
     /// Whether the region is [shared memory](super::Memory::shared), which peers map.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use crate::config::Config;
@@ -27,6 +28,10 @@ enum Owner {
     /// The caller of `expose_raw`.
     Foreign,
 }
+
+// What `Owner::Typed` hides is plain data.
+impl UnwindSafe for Memory {}
+impl RefUnwindSafe for Memory {}
 
 #[derive(Clone)]
 pub(super) struct Pages {

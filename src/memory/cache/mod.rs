@@ -20,18 +20,17 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::page_size;
 use crate::sys::process::Birth;
 
-bitflags::bitflags! {
-    /// What a registration allows besides local reads, which it always does.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-    pub struct Rights: u8 {
+crate::flags::flags! {
+    /// What a registration allows besides local reads, which it always does. Join rights with `|`.
+    Rights {
         /// The local device may write to the memory.
-        const LOCAL_WRITE = 1;
+        LOCAL_WRITE = 1,
         /// Peers may read it.
-        const REMOTE_READ = 2;
+        REMOTE_READ = 2,
         /// Peers may write to it.
-        const REMOTE_WRITE = 4;
+        REMOTE_WRITE = 4,
         /// Peers may use atomics on it.
-        const REMOTE_ATOMIC = 8;
+        REMOTE_ATOMIC = 8,
     }
 }
 
@@ -67,7 +66,7 @@ pub trait Registrar: Send + Sync + 'static {
 /// ```
 /// use fastbox::{CacheOptions, Mlock, RegistrationCache, Rights};
 ///
-/// let cache = RegistrationCache::with_options(Mlock::new(), CacheOptions::new().keep_idle(true));
+/// let cache = RegistrationCache::new_with(Mlock::new(), CacheOptions::new().keep_idle(true));
 /// let buffer = vec![0_u8; 1000];
 /// let address = buffer.as_ptr().addr();
 /// for _ in 0..3 {
@@ -100,11 +99,11 @@ impl<R: Registrar> Shared<R> {
 impl<R: Registrar> RegistrationCache<R> {
     /// A cache without limits, in which an entry lasts for as long as somebody holds it.
     pub fn new(registrar: R) -> Self {
-        Self::with_options(registrar, CacheOptions::new())
+        Self::new_with(registrar, CacheOptions::new())
     }
 
     /// A cache with limits, or one that keeps idle entries.
-    pub fn with_options(registrar: R, options: CacheOptions) -> Self {
+    pub fn new_with(registrar: R, options: CacheOptions) -> Self {
         let table = Mutex::new(Table::new(options));
         Self(Arc::new(Owner(Arc::new(Shared { registrar, table, birth: Birth::now() }))))
     }

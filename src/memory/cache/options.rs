@@ -4,7 +4,8 @@
 ///
 /// The limits cover all that is registered, so also entries that were replaced or invalidated but
 /// are still held. Replacing an entry that is held or persistent needs room for both.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct CacheOptions {
     pub(super) keep_idle: bool,
     pub(super) max_entries: usize,
@@ -19,21 +20,18 @@ impl CacheOptions {
 
     /// Keeps entries that nobody holds, for the next request. Their memory must then be
     /// [invalidated](super::RegistrationCache::invalidate) before it is freed.
-    #[must_use]
     pub const fn keep_idle(mut self, keep: bool) -> Self {
         self.keep_idle = keep;
         self
     }
 
     /// The most entries that may be registered at once.
-    #[must_use]
     pub const fn max_entries(mut self, entries: usize) -> Self {
         self.max_entries = entries;
         self
     }
 
     /// The most bytes that may be registered at once, counted in whole pages for each entry.
-    #[must_use]
     pub const fn max_bytes(mut self, bytes: usize) -> Self {
         self.max_bytes = bytes;
         self

@@ -1,6 +1,7 @@
 //! One memory file of a pool.
 
 use std::any::Any;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -23,6 +24,10 @@ pub(crate) struct Chunk {
     /// orders, so Relaxed is enough.
     is_abandoned: AtomicBool,
 }
+
+// A registration's handle is only kept, and lent out to be read.
+impl UnwindSafe for Chunk {}
+impl RefUnwindSafe for Chunk {}
 
 pub(crate) fn check_huge_pages(pages: HugePages) -> Result<()> {
     match pages {

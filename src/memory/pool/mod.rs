@@ -201,6 +201,9 @@ impl WeakPool {
     }
 }
 
+// A registrar that panics leaves the pool without the chunk that it was asked about.
+impl std::panic::RefUnwindSafe for Shared {}
+
 impl Shared {
     fn size_for(&self, len: usize) -> Result<usize> {
         self.store.birth.check()?;

@@ -1,0 +1,21 @@
+//! Messages and buffers compare with bytes and text. A tag and a header do not count.
+
+use super::{Message, MessageRef};
+use crate::memory::{Buf, BufMut};
+
+macro_rules! compare_with_bytes {
+    ($($type:ty),*) => {$(
+        compare_with_bytes!($type: [] [u8], [] &[u8], [] Vec<u8>, [] str, [] &str, [] String);
+        compare_with_bytes!($type: [const N: usize] [u8; N], [const N: usize] &[u8; N]);
+    )*};
+    ($type:ty: $([$($generics:tt)*] $bytes:ty),*) => {$(
+        impl<$($generics)*> PartialEq<$bytes> for $type {
+            #[inline]
+            fn eq(&self, bytes: &$bytes) -> bool {
+                **self == *AsRef::<[u8]>::as_ref(bytes)
+            }
+        }
+    )*};
+}
+
+compare_with_bytes!(Message, MessageRef<'_>, Buf, BufMut);
