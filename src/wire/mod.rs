@@ -6,6 +6,8 @@ pub(crate) mod board;
 pub(crate) mod hello;
 pub(crate) mod key;
 pub(crate) mod notice;
+#[cfg(all(test, not(fastbox_loom)))]
+mod pins;
 pub(crate) mod record;
 pub(crate) mod segment;
 

@@ -1,0 +1,148 @@
+//! Version 1 of the layouts, as numbers. `tests/wire` pins what real conversations leave in them.
+
+use super::hello::{self, Hello, Role, Seat, Verdict};
+use super::notice::Notice;
+use super::record::{Header, Span, kind};
+use super::segment::{self, Layout};
+use super::{board, key};
+use crate::error::ErrorKind;
+
+macro_rules! pin {
+    ($now:expr, $recorded:expr) => {
+        assert_eq!(
+            $now, $recorded,
+            "the wire format has changed: raise the protocol version; see docs/wire-format.md"
+        )
+    };
+}
+
+const MAGIC: u64 = u64::from_ne_bytes(*b"fastbox\0");
+
+#[test]
+fn the_hello() {
+    let mut hello = Hello {
+        role: Role::Endpoint,
+        verdict: Verdict::Welcome,
+        fastbox_size: 512,
+        fifo_size: 1024,
+        max_message: 1 << 34,
+        identity: [71, 72, 73],
+        address: [81, 82],
+        seat: Some(Seat { rank: 5, size: 9 }),
+    };
+    let mut words = [MAGIC, 1, 2, 0, 512, 1024, 1 << 34, 71, 72, 73, 81, 82, 5, 9, 0, 0];
+    let verdicts = [
+        (Verdict::Welcome, 0),
+        (Verdict::Stranger, 1),
+        (Verdict::Duplicate, 2),
+        (Verdict::Mismatch, 3),
+        (Verdict::Exhausted, 4),
+    ];
+    for role in [(Role::Link, 1), (Role::Endpoint, 2)] {
+        for verdict in verdicts {
+            ((hello.role, words[2]), (hello.verdict, words[3])) = (role, verdict);
+            pin!(bytemuck::cast::<_, [u64; 16]>(hello.encode()), words);
+            pin!(Hello::decode(bytemuck::cast_slice(&words)).ok(), Some(hello));
+        }
+    }
+}
+
+/// No version may change this.
+#[test]
+fn two_words_tell_another_version() {
+    let error = Hello::decode(bytemuck::cast_slice(&[MAGIC, hello::VERSION + 1])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::VersionMismatch);
+}
+
+#[test]
+fn notices() {
+    for (notice, words) in [
+        (Notice::Bell, [1u64, 0]),
+        (Notice::Chunk(7), [2, 7]),
+        (Notice::Region(8), [3, 8]),
+        (Notice::Service, [4, 0]),
+    ] {
+        pin!(bytemuck::cast::<_, [u64; 2]>(notice.encode()), words);
+        pin!(Notice::decode(bytemuck::cast(words)), Some(notice));
+    }
+}
+
+#[test]
+fn record_headers() {
+    use kind::*;
+    let kinds = [DATA, WRAP, MOVE, START, FRAGMENT, LOAN, RENDEZVOUS, REQUEST, REPLY];
+    pin!(kinds, [1, 2, 3, 4, 5, 6, 7, 8, 9]);
+    let header = Header(0x0001_2345_0000_ab06);
+    pin!(Header::new(6, 0xab, 0x12345), header);
+    pin!((header.kind(), header.tag(), header.len()), (6, 0xab, 0x12345));
+}
+
+#[test]
+fn record_spans() {
+    // A length, then where the payload and the next header lie for a header at 0, 16, 32 and 48.
+    for (len, places) in [
+        (0, [(8, 16), (24, 32), (40, 48), (56, 64)]),
+        (8, [(8, 16), (24, 32), (40, 48), (56, 64)]),
+        (9, [(8, 32), (24, 48), (40, 64), (56, 80)]),
+        (24, [(8, 32), (24, 48), (40, 64), (56, 80)]),
+        (25, [(8, 64), (24, 64), (40, 128), (56, 128)]),
+        (56, [(8, 64), (24, 128), (40, 128), (56, 128)]),
+        (57, [(64, 128); 4]),
+        (64, [(64, 128); 4]),
+        (65, [(64, 192); 4]),
+        (65536, [(64, 65600); 4]),
+    ] {
+        let spans = [0, 16, 32, 48].map(|at| Span::new(at, len));
+        pin!((len, spans.map(|span| (span.payload, span.next))), (len, places));
+    }
+}
+
+#[test]
+fn the_segment() {
+    use segment::*;
+    use word::*;
+    let Layout { messages, service, len } = Layout::new(16 << 10, 2 << 20).unwrap();
+    pin!((messages.words, messages.rings), (0, [8192..24576, 290816..2387968]));
+    pin!((service.words, service.rings), (384, [24576..28672, 28672..290816]));
+    pin!(len, 2387968);
+    pin!([CONSUMER_SLEEP, PRODUCER_SLEEP, LEASE], [0, 128, 136]);
+    pin!((TAILS, [GRANT, LOANS_RECEIVED, ANSWER]), ([256, 264], [272, 280, 288]));
+    pin!([VERDICTS, POOL_WAITERS, INSIDE, returned(0), returned(1)], [768, 776, 896, 4096, 4104]);
+    pin!([MOST_UNRECEIVED_LOANS, LOAN_SLOTS, CHUNK_SLOTS], [256, 512, 64]);
+    pin!([CLOSED, ALWAYS, FIRST_POSITION], [u64::MAX, u64::MAX, 0xffff_ffff_ffff_ff00]);
+}
+
+#[test]
+fn ring_sizes() {
+    let sizes = [448, 512, 544, 576, 1 << 30, (1 << 30) + 64];
+    pin!(
+        sizes.map(|size| Layout::new(size, size).is_ok()),
+        [false, true, false, true, true, false]
+    );
+}
+
+#[test]
+fn the_directory_and_the_service_lane() {
+    use key::*;
+    pin!([entry(0), entry(1), SLOTS, DIRECTORY_LEN], [448, 480, 65536, 2097600]);
+    pin!([KEY_WORDS, ENTRY_WORDS, REQUEST_WORDS, REPLY_WORDS], [6, 4, 7, 2]);
+    pin!((SHARED, PIECE, WINDOW), (256, 32768, 16));
+    pin!([ask::OPEN, ask::PUT, ask::GET, ask::ATOMIC_64, ask::ATOMIC_32], [1, 2, 3, 4, 5]);
+    pin!([status::DONE, status::REVOKED], [0, 1]);
+}
+
+#[test]
+fn the_board() {
+    use board::*;
+    pin!([stamp(2), note(2, 0), stamp(3), note(3, NOTE_WORDS - 1)], [0, 8, 128, 224]);
+    pin!([ROUND_SLEEP, SIGNAL_SLEEP, LEFT, BLAME], [256, 384, 392, 400]);
+    for (fault, word) in [
+        (Fault::Died, 0x600),
+        (Fault::Disagreed, 0x601),
+        (Fault::Missing, 0x602),
+        (Fault::Left, 0x603),
+    ] {
+        pin!(Blame { fault, rank: 5 }.encode(), word);
+        pin!(Blame::decode(word), Some(Blame { fault, rank: 5 }));
+    }
+}
