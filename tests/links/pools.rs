@@ -1,10 +1,12 @@
 //! A pool's own memory: its limit, its pages, and giving them back.
 
-use std::time::Duration;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use fastbox::{Config, ErrorKind, HugePages, Link, Memory, Pool};
 
-use crate::common::system::once_asleep;
+use crate::common::system::{once_asleep, thread_id};
 use crate::common::{
     PATIENCE, alone, eventually, fails, frozen, kind, memory, not_tried, pattern, role,
 };
@@ -47,6 +49,44 @@ fn a_limit_refuses_what_can_never_fit_and_delays_the_rest() {
     assert_eq!(kind(pool.alloc(100 << 10)), ErrorKind::TimedOut);
     let all = once_asleep(|| drop(most), || pool.alloc_timeout(1 << 20, PATIENCE)).unwrap();
     assert_eq!(pool.stats().in_use(), all.len());
+}
+
+/// The signal of the receiver's doorbell holds the sender between its commit and its ledger.
+#[test]
+fn a_loan_that_is_back_before_its_send_has_returned_wakes_a_waiting_alloc() {
+    static IS_HELD: AtomicBool = AtomicBool::new(false);
+    static MAY_GO_ON: AtomicBool = AtomicBool::new(false);
+    extern "C" fn hold(_: i32) {
+        IS_HELD.store(true, Ordering::SeqCst);
+        eventually(|| MAY_GO_ON.load(Ordering::SeqCst));
+    }
+    const F_SETOWN_EX: i32 = 15;
+    const F_OWNER_TID: i32 = 0;
+    alone(|| {
+        let pool = Pool::new_with(&Config::new().pool_limit(2048)).unwrap();
+        let (mut lender, borrower) = Link::pair().unwrap();
+        let mut borrower = borrower.split().1;
+        lender.send(&frozen(&pool, &[1; 1024])).unwrap();
+        let _kept = borrower.recv().unwrap();
+        assert!(borrower.arm());
+        // SAFETY: the handler only sleeps and uses atomics, and the kernel only reads the owner.
+        unsafe {
+            libc::signal(libc::SIGIO, hold as *const () as usize);
+            let owner = [F_OWNER_TID, thread_id()];
+            assert_eq!(libc::fcntl(borrower.as_raw_fd(), F_SETOWN_EX, &owner), 0);
+            assert_eq!(libc::fcntl(borrower.as_raw_fd(), libc::F_SETFL, libc::O_ASYNC), 0);
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                eventually(|| IS_HELD.load(Ordering::SeqCst));
+                assert!(borrower.recv().unwrap().is_lent());
+                let (start, go_on) = (Instant::now(), || MAY_GO_ON.store(true, Ordering::SeqCst));
+                once_asleep(go_on, || pool.alloc_timeout(1024, PATIENCE)).unwrap();
+                assert!(start.elapsed() < PATIENCE, "a wake-up was lost");
+            });
+            lender.send(&frozen(&pool, &[2; 1024])).unwrap();
+        });
+    });
 }
 
 #[test]

@@ -56,7 +56,6 @@ pub(crate) fn map_new_file(
         let mapping = file.map_writable()?;
         Ok((file, mapping, huge.is_some()))
     };
-    check_huge_pages(pages)?;
     match pages {
         HugePages::Never => map(None),
         HugePages::Prefer(size) => map(Some(size)).or_else(|cause: Error| {

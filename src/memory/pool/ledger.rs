@@ -6,7 +6,8 @@
 //! without having received it, or hangs up: it keeps its socket for as long as it holds a loan.
 //!
 //! A pool that waits for room counts itself in its segment, fences and sweeps. A borrower returns,
-//! fences and reads that count (`SYNC: pool`), and rings the pool's own bell.
+//! fences and reads that count (`SYNC: pool`), and rings the pool's own bell. A loan is booked only
+//! after its commit, and may be over by then, so booking one rings that bell too.
 
 use std::sync::Arc;
 
@@ -64,11 +65,13 @@ const FEW: usize = 1024;
 pub(super) struct Ledger {
     pub(super) borrower: Arc<Borrower>,
     loans: Vec<(Ticket, sync::Arc<Block>)>,
+    /// A waiter has looked at it since its last loan.
+    pub(super) is_watched: bool,
 }
 
 impl Ledger {
     pub(super) fn new(borrower: Arc<Borrower>) -> Self {
-        Self { borrower, loans: Vec::new() }
+        Self { borrower, loans: Vec::new(), is_watched: false }
     }
 
     pub(super) fn len(&self) -> usize {

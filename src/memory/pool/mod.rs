@@ -258,7 +258,12 @@ impl Shared {
         if let Some(ledger) =
             ledgers.iter_mut().find(|ledger| Arc::ptr_eq(&ledger.borrower, borrower))
         {
-            return ledger.add(ticket, block);
+            ledger.add(ticket, block);
+            if std::mem::take(&mut ledger.is_watched) {
+                // The borrower may have rung for this loan before a sleeper could find it here.
+                self.store.change(|_| ());
+            }
+            return;
         }
         // A ledger that alone keeps its borrower has outlived its link. Others may be used again.
         ledgers.retain_mut(|ledger| {

@@ -58,7 +58,8 @@ impl<'a> Alarm<'a> {
     fn set(pool: &'a Shared) -> Self {
         // A borrower that is gone would end every sleep at once.
         pool.sweep_thoroughly();
-        let ledgers = lock(&pool.ledgers);
+        let mut ledgers = lock(&pool.ledgers);
+        ledgers.iter_mut().for_each(|ledger| ledger.is_watched = true);
         lock(&pool.store.space).has_sleeper = true;
         let borrowers: Vec<_> = ledgers.iter().map(|ledger| ledger.borrower.clone()).collect();
         borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(1));
