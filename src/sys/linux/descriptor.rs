@@ -2,17 +2,25 @@
 //!
 //! A child that held a copy of a socket would hide its parent's death and keep a listener's name.
 //! So every descriptor is made, listed and closed under one lock, which `fork` also takes, and the
-//! child's handler puts a dead descriptor in place of each.
+//! child's handler puts a dead descriptor in place of each. It does so once: a daemon closes all
+//! that it inherits, and by its own next fork those numbers may name its own files.
+//!
+//! Nothing here or above waits for another thread's first call, as a `Once` would: a child that is
+//! forked meanwhile would wait for ever.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::process;
 
-static LISTED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+/// Each descriptor, and whether it is still what was opened and not a stand-in.
+type List = BTreeMap<RawFd, bool>;
+
+static LISTED: Mutex<List> = Mutex::new(List::new());
 
 thread_local! {
     /// The lock, from before a fork until after it. It needs no destructor, so that a thread can
@@ -23,7 +31,7 @@ thread_local! {
 }
 
 /// While this is held, no thread forks.
-pub(super) struct ForkLock(MutexGuard<'static, BTreeSet<RawFd>>);
+pub(super) struct ForkLock(MutexGuard<'static, List>);
 
 impl ForkLock {
     pub(super) fn take() -> Self {
@@ -33,7 +41,7 @@ impl ForkLock {
 
     /// Lists a descriptor. It must not be dropped before this lock is.
     pub(super) fn list(&mut self, fd: OwnedFd) -> Descriptor {
-        self.0.insert(fd.as_raw_fd());
+        self.0.insert(fd.as_raw_fd(), true);
         Descriptor(ManuallyDrop::new(fd))
     }
 }
@@ -72,19 +80,22 @@ impl Drop for Descriptor {
     }
 }
 
+/// Threads that race here each install the handlers, which bear being run twice.
 pub(super) fn watch_forks() {
-    static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    // SYNC: handlers
+    if !INSTALLED.load(Ordering::Acquire) {
         // SAFETY: the handlers are plain functions, and the child's is async-signal-safe.
         let failure =
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
         assert_eq!(failure, 0, "no memory for fastbox's fork handler");
-    });
+        INSTALLED.store(true, Ordering::Release); // SYNC: handlers
+    }
 }
 
 extern "C" fn before() {
-    let lock = ForkLock(LISTED.lock().unwrap_or_else(PoisonError::into_inner));
-    ACROSS_FORK.set(Some(ManuallyDrop::new(lock)));
+    let lock = || ForkLock(LISTED.lock().unwrap_or_else(PoisonError::into_inner));
+    ACROSS_FORK.set(ACROSS_FORK.take().or_else(|| Some(ManuallyDrop::new(lock()))));
 }
 
 extern "C" fn in_parent() {
@@ -93,8 +104,10 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     process::count_fork();
-    let Some(lock) = ACROSS_FORK.take().map(ManuallyDrop::into_inner) else { return };
-    let mut doomed = lock.0.iter().copied().filter(|&fd| fd != HANDED_OVER.get());
+    let Some(mut lock) = ACROSS_FORK.take().map(ManuallyDrop::into_inner) else { return };
+    let mut doomed = lock.0.iter_mut().filter_map(|(&fd, is_open)| {
+        (fd != HANDED_OVER.get() && std::mem::take(is_open)).then_some(fd)
+    });
     let Some(first) = doomed.next() else { return };
     // SAFETY: the child has one thread, and these are the library's own descriptors. Closing one
     // first makes room for the stand-in, even at the descriptor limit.
@@ -109,5 +122,16 @@ extern "C" fn in_child() {
         if dead != first {
             libc::close(dead);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn handlers_that_were_installed_twice_take_and_free_the_lock_once() {
+        [super::before, super::before].iter().for_each(|handler| handler());
+        assert!(super::LISTED.try_lock().is_err());
+        [super::in_parent, super::in_parent].iter().for_each(|handler| handler());
+        drop(super::ForkLock::take());
     }
 }

@@ -3,13 +3,13 @@
 //! A call that never sleeps has to ask that each time, to notice a death soon, and `clock_gettime`
 //! would be most of the cost of a small put. The kernel keeps the coarse time in a page that it maps
 //! into every process. Its layout is no interface, so the time is found there by its value, and is
-//! only ever compared with one that `clock_gettime` gave. Words that stop being the time can thus
-//! cause needless chores, but hide no tick. Where they are not found, the clock is called.
+//! only ever compared with one that `clock_gettime` gave. Where the words are not found, or stop
+//! being the time, as in a process that enters a time namespace, the clock is called.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 
 use super::clock::coarse;
 
@@ -24,8 +24,22 @@ pub(crate) struct Tick {
 
 impl Tick {
     pub(crate) fn now() -> Self {
-        static WORDS: OnceLock<Option<Words>> = OnceLock::new();
-        Self { words: *WORDS.get_or_init(find_words), time: coarse() }
+        // Relaxed: only the kernel writes the words, and a thread that misses them calls the clock.
+        static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+        static WORDS: AtomicPtr<[AtomicU64; 2]> = AtomicPtr::new(ptr::null_mut());
+        if !HAS_LOOKED.load(Ordering::Relaxed) {
+            if let Some(words) = find_words() {
+                WORDS.store(ptr::from_ref(words).cast_mut(), Ordering::Relaxed);
+            }
+            HAS_LOOKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: it is null, or what `find_words` gave.
+        Self::by(unsafe { WORDS.load(Ordering::Relaxed).as_ref() })
+    }
+
+    fn by(words: Option<Words>) -> Self {
+        let time = coarse();
+        Self { time, words: words.filter(|&words| peek(words) == time) }
     }
 
     #[inline(always)]
@@ -53,7 +67,7 @@ fn find_words() -> Option<Words> {
     let start = usize::from_str_radix(line.split('-').next()?, 16).ok()?;
     // SAFETY: on these processors the first page is always there, for as long as the process is.
     let page: &'static [AtomicU64] = unsafe {
-        std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), super::page_size() / 8)
+        std::slice::from_raw_parts(ptr::with_exposed_provenance(start), super::page_size() / 8)
     };
     // A tick may come between the call and the search.
     (0..3).find_map(|_| {
@@ -71,8 +85,9 @@ mod tests {
 
     #[test]
     fn a_tick_lasts_exactly_as_long_as_the_coarse_time() {
-        for words in [None, Tick::now().words].repeat(5) {
-            let tick = Tick { words, ..Tick::now() };
+        static NOT_THE_TIME: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+        for words in [None, find_words(), Some(&NOT_THE_TIME)].repeat(5) {
+            let tick = Tick::by(words);
             while tick.is_current() && coarse() == tick.time {}
             assert!(coarse() != tick.time && !tick.is_current());
         }
