@@ -17,18 +17,18 @@ pub(super) const LOAN_WORDS: usize = 5;
 const FETCHED_EARLY: usize = 1024;
 
 /// A `LOAN` record, of which nothing is checked yet but the slots.
-pub(super) struct Terms<'a> {
+pub(super) struct Terms {
     chunk_serial: u64,
     chunk_slot: usize,
     slot: usize,
     offset: usize,
     pub(super) len: usize,
     header_in_chunk: usize,
-    header: &'a [u8],
+    header_in_record: usize,
 }
 
-impl<'a> Terms<'a> {
-    pub(super) fn decode(payload: &'a [u8]) -> Result<Self> {
+impl Terms {
+    pub(super) fn decode(payload: &[u8]) -> Result<Self> {
         let nonsense = || Error::corrupt("a loan that makes no sense");
         let (words, header) = split_words::<LOAN_WORDS>(payload).ok_or_else(nonsense)?;
         let [_, slots, offset, len, header_in_chunk] = words.map(|word| word as usize);
@@ -37,13 +37,14 @@ impl<'a> Terms<'a> {
             && slot < LOAN_SLOTS
             && offset % 8 == 0
             && header_in_chunk <= offset;
+        let (chunk_serial, header_in_record) = (words[0], header.len());
         let terms =
-            Self { chunk_serial: words[0], chunk_slot, slot, offset, len, header_in_chunk, header };
+            Self { chunk_serial, chunk_slot, slot, offset, len, header_in_chunk, header_in_record };
         is_sane.then_some(terms).ok_or_else(nonsense)
     }
 
     pub(super) fn header_len(&self) -> usize {
-        self.header.len().max(self.header_in_chunk)
+        self.header_in_record.max(self.header_in_chunk)
     }
 }
 
@@ -74,6 +75,12 @@ pub(super) struct Loan {
 }
 
 impl Loan {
+    /// Whether this is a forked child, in which the bytes are not mapped.
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.view.lender.birth.is_forked()
+    }
+
     #[inline]
     pub(super) fn bytes(&self) -> &[u8] {
         // SAFETY: the lender's ledger keeps the buffer frozen until the loan is returned.
@@ -127,7 +134,7 @@ impl Borrowing {
         count < self.max_loans && (count == 0 || bytes <= self.max_bytes)
     }
 
-    fn view(&mut self, terms: &Terms<'_>, mailbox: &mut Mailbox) -> Result<&sync::Arc<View>> {
+    fn view(&mut self, terms: &Terms, mailbox: &mut Mailbox) -> Result<&sync::Arc<View>> {
         self.views.resize(self.views.len().max(terms.chunk_slot + 1), None);
         let slot = &mut self.views[terms.chunk_slot];
         let view = match slot.take().filter(|view| view.serial == terms.chunk_serial) {
@@ -149,10 +156,12 @@ impl Borrowing {
     /// The header and the body of a loan that has not been taken yet.
     pub(super) fn look<'a>(
         &'a mut self,
-        terms: &Terms<'a>,
+        terms: &Terms,
+        record: &'a [u8],
         mailbox: &mut Mailbox,
     ) -> Result<(&'a [u8], &'a [u8])> {
-        let Terms { offset, len, header_in_chunk, header, .. } = *terms;
+        let Terms { offset, len, header_in_chunk, .. } = *terms;
+        let header = &record[LOAN_WORDS * 8..];
         let mapping = &self.view(terms, mailbox)?.mapping;
         if offset > mapping.len() || len > mapping.len() - offset {
             return Err(Error::corrupt("a loan outside its chunk"));
@@ -173,7 +182,7 @@ impl Borrowing {
     }
 
     /// Takes a loan that has been [looked at](Self::look).
-    pub(super) fn take(&mut self, terms: &Terms<'_>) -> Loan {
+    pub(super) fn take(&mut self, terms: &Terms) -> Loan {
         let view = self.views[terms.chunk_slot].clone().expect("the loan was looked at");
         self.received += 1;
         self.lender.count.fetch_add(1, Ordering::Relaxed);

@@ -40,7 +40,7 @@ impl Direct {
 /// The first record of a message.
 enum Head {
     Data,
-    Loan,
+    Loan(Terms),
     Start { header_len: usize },
     Rendezvous { address: u64, only: Option<Engine> },
 }
@@ -245,7 +245,8 @@ impl Inbox {
             kind::DATA => (Head::Data, payload.len()),
             kind::LOAN => {
                 let terms = Terms::decode(payload)?;
-                (Head::Loan, terms.len.saturating_add(terms.header_len()))
+                let len = terms.len.saturating_add(terms.header_len());
+                (Head::Loan(terms), len)
             }
             kind::START => {
                 let ([header_len, body_len], _) = split_words(payload).ok_or_else(nonsense)?;
@@ -287,8 +288,10 @@ impl Inbox {
             let Some((record, head, len)) = self.head()? else { return Ok(None) };
             let assembly = match head {
                 Head::Data => return Ok(Some(Arrival::InPlace(record))),
-                Head::Loan => {
-                    return self.borrow(record).map(|message| Some(Arrival::Owned(message)));
+                Head::Loan(terms) => {
+                    return self
+                        .borrow(record, &terms)
+                        .map(|message| Some(Arrival::Owned(message)));
                 }
                 Head::Start { header_len } => {
                     let assembly = Assembly::new(header_len, len - header_len)?;
@@ -380,17 +383,17 @@ impl Inbox {
         }))
     }
 
-    fn borrow(&mut self, record: Record) -> Result<Message> {
-        let (terms, tag) = (Terms::decode(self.queue.payload(record))?, record.header.tag());
+    fn borrow(&mut self, record: Record, terms: &Terms) -> Result<Message> {
+        let (payload, tag) = (self.queue.payload(record), record.header.tag());
         let may_hold = self.borrowing.may_hold(terms.len);
-        let (header, body) = self.borrowing.look(&terms, &mut self.mailbox)?;
+        let (header, body) = self.borrowing.look(terms, payload, &mut self.mailbox)?;
         let len = header.len() + body.len();
         let message = if may_hold {
             let header = (!header.is_empty()).then(|| Heap::copy_of(header, &[])).transpose()?;
-            Message::lent(tag, self.borrowing.take(&terms), header)
+            Message::lent(tag, self.borrowing.take(terms), header)
         } else {
             let copy = Heap::copy_of(header, body)?;
-            drop(self.borrowing.take(&terms));
+            drop(self.borrowing.take(terms));
             Message::on_heap(tag, copy)
         };
         self.stats.loans_received += u64::from(may_hold);

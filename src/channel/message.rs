@@ -14,6 +14,10 @@ use crate::wire::record::INLINE;
 /// that was lent returns the buffer to its pool. To share one, put it in an `Arc`.
 ///
 /// It compares with bytes and text, as in `message == "hello"`. The tag and the header do not count.
+///
+/// A forked child does not inherit the memory of a message that [is lent](Self::is_lent). It may
+/// drop one, and sending one fails with [`Forked`](crate::ErrorKind::Forked). It must not touch the
+/// bytes: that faults, or reaches whatever the child has mapped there since.
 pub struct Message {
     tag: u8,
     storage: Storage,
@@ -73,6 +77,19 @@ impl Message {
     pub(crate) fn as_message_ref(&self) -> MessageRef<'_> {
         MessageRef { tag: self.tag, header: self.header(), body: self }
     }
+
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        matches!(&self.storage, Storage::Lent { loan, .. } if loan.is_inherited())
+    }
+
+    #[inline]
+    pub(crate) fn parts(&self) -> Parts<'_> {
+        if self.is_inherited() {
+            return Parts::plain(Body::Inherited);
+        }
+        self.as_message_ref().into_parts()
+    }
 }
 
 impl Deref for Message {
@@ -89,6 +106,9 @@ impl Deref for Message {
 }
 
 /// A message that is read where it arrived. It derefs to its bytes, which are aligned to 8.
+///
+/// A child that is forked inside the closure that is given one does not inherit that memory. It must
+/// neither touch the bytes nor return from the closure.
 #[derive(Clone, Copy)]
 pub struct MessageRef<'a> {
     tag: u8,
@@ -149,6 +169,9 @@ impl From<Message> for Vec<u8> {
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_inherited() {
+            return f.write_str("Message(lent to the parent process)");
+        }
         self.as_message_ref().fmt(f)
     }
 }

@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 
 use super::{Message, MessageRef};
+use crate::error::{ErrorKind, Result};
 use crate::memory::Buf;
 
 /// Something that can be sent. It is borrowed, so it is still there if the send fails.
@@ -24,6 +25,8 @@ pub enum Body<'a> {
     Bytes(&'a [u8]),
     Pieces(&'a [IoSlice<'a>]),
     Lent(&'a Buf),
+    /// A parent's loan, in its forked child. It is too long for every path.
+    Inherited,
 }
 
 #[derive(Clone, Copy)]
@@ -53,8 +56,18 @@ impl<'a> Parts<'a> {
                 pieces.iter().fold(0, |sum: usize, piece| sum.saturating_add(piece.len()))
             }
             Body::Lent(buffer) => buffer.size(),
+            Body::Inherited => usize::MAX,
         };
         body.saturating_add(self.header.len())
+    }
+
+    #[inline]
+    pub(super) fn check_owner(&self) -> Result<()> {
+        match self.body {
+            Body::Bytes(_) | Body::Pieces(_) => Ok(()),
+            Body::Lent(buffer) => buffer.check_owner(),
+            Body::Inherited => Err(ErrorKind::Forked.into()),
+        }
     }
 
     #[inline]
@@ -64,6 +77,7 @@ impl<'a> Parts<'a> {
             (_, Body::Bytes(bytes)) => bytes,
             (_, Body::Pieces(pieces)) => &pieces[index - 1],
             (_, Body::Lent(buffer)) => buffer,
+            (_, Body::Inherited) => unreachable!("its send has failed"),
         }
     }
 }
@@ -147,6 +161,6 @@ payloads! {
     [] &Buf, |buffer| Parts::plain(Body::Lent(buffer));
     [] (&[u8], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
     [const N: usize] (&[u8; N], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
-    [] &Message, |message| message.as_message_ref().into_parts();
+    [] &Message, |message| Message::parts(message);
     [] MessageRef<'_>, |message| message.into_parts();
 }

@@ -74,9 +74,9 @@ impl Outbox {
     }
 
     fn begin(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
+        parts.check_owner()?;
         self.check_length(len)?;
         if let Body::Lent(buffer) = parts.body {
-            buffer.check_owner()?;
             let is_worth_it = buffer.size() > COPIED_BUFFER || !parts.header.is_empty();
             if is_worth_it
                 && buffer.offset() % 8 == 0

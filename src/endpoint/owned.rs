@@ -41,7 +41,7 @@ impl Owned {
         let parts = match &self.content {
             Content::Bytes(bytes) => Parts::plain(Body::Bytes(bytes)),
             Content::Lent(header, buffer) => Parts { tag: 0, header, body: Body::Lent(buffer) },
-            Content::Message(message) => message.as_message_ref().into_parts(),
+            Content::Message(message) => message.parts(),
             Content::Raw(bytes, len) => {
                 // SAFETY: the contract of `raw`.
                 Parts::plain(Body::Bytes(unsafe { std::slice::from_raw_parts(bytes.0, *len) }))

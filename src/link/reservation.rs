@@ -9,7 +9,7 @@ use crate::error::Result;
 
 /// Room for one message, from [`Sender::reserve`]. It derefs to the bytes, which are not cleared.
 ///
-/// Dropping it sends nothing.
+/// Dropping it sends nothing. A forked child does not inherit the bytes, and must not touch them.
 #[must_use = "nothing is sent without `commit`"]
 pub struct Reservation<'a> {
     sender: &'a mut Sender,

@@ -1,13 +1,14 @@
 //! What a forked child, or a program that is started, can and cannot do to its parent.
 
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use fastbox::{Config, ErrorKind, Link, Listener, Pool};
+use fastbox::{Config, Context, Endpoint, ErrorKind, Event, Link, Listener, Pool};
 
-use crate::common::system::{Folder, fork};
+use crate::common::system::{Folder, Fork, fork};
 use crate::common::unique_name;
 use crate::common::{PATIENCE, Process, alone, fails, frozen, kind, output, park, pattern, role};
 use crate::{assert_echoes, echo, echo_parent};
@@ -59,6 +60,77 @@ fn a_child_gets_forked_from_all_that_it_inherits_and_harms_none_of_it() {
         let client = fork(|| echo(Link::connect(&folder.path("socket")).unwrap()));
         assert_echoes(&mut listener.accept().unwrap());
         client.succeeds();
+    });
+}
+
+#[test]
+fn a_child_passes_on_an_inherited_copy_but_not_a_loan() {
+    alone(|| {
+        let ((mut lender, mut borrower), pool) = (Link::pair().unwrap(), Pool::new().unwrap());
+        lender.send("a copy").unwrap();
+        lender.send((b"header", &frozen(&pool, &[1; 8]))).unwrap();
+        lender.send(&frozen(&pool, &[1; 100])).unwrap();
+        lender.send(&frozen(&pool, &[1; 100_000])).unwrap();
+        let [copy, loans @ ..] = [(); 4].map(|()| borrower.recv().unwrap());
+        fork(|| {
+            let (mut left, mut right) = Link::pair().unwrap();
+            let mut endpoint = Endpoint::new().unwrap();
+            let itself = endpoint.connect_address(&endpoint.address()).unwrap();
+            for loan in loans {
+                assert!(loan.is_lent() && format!("{loan:?}").contains("parent"));
+                assert_eq!(kind(left.send(&loan)), ErrorKind::Forked);
+                assert_eq!(kind(left.try_send((7, &loan))), ErrorKind::Forked);
+                assert_eq!(kind(endpoint.send(itself, &loan)), ErrorKind::Forked);
+                endpoint.start_send(itself, loan).unwrap();
+                let mut outcome = None;
+                while outcome.is_none() {
+                    let note = |_: &mut Context<'_>, event: Event<'_>| {
+                        if let Event::Done(done) = event {
+                            outcome = Some(kind(done.result()));
+                        }
+                    };
+                    endpoint.progress(note).unwrap();
+                }
+                assert_eq!(outcome, Some(ErrorKind::Forked));
+            }
+            left.send(&copy).unwrap();
+            assert_eq!(&*right.recv().unwrap(), b"a copy");
+        })
+        .succeeds();
+    });
+}
+
+#[test]
+fn a_daemon_that_closed_all_it_inherited_hands_its_own_files_to_its_children() {
+    alone(|| {
+        let _links = Link::pair().unwrap();
+        fork(|| {
+            // SAFETY: this process never uses or drops what owned them.
+            (3..64).for_each(|fd| _ = unsafe { libc::close(fd) });
+            let files: Vec<_> = (3..64).map(|_| File::open("/dev/zero").unwrap()).collect();
+            fork(|| files.iter().for_each(|mut file| file.read_exact(&mut [1]).unwrap()))
+                .succeeds();
+        })
+        .succeeds();
+    });
+}
+
+#[test]
+fn a_fork_during_another_threads_first_call_leaves_the_child_nothing_half_set_up() {
+    let trial = || {
+        let first_call = std::thread::spawn(|| Endpoint::new().unwrap());
+        let child = || {
+            // SAFETY: this takes no pointer. It turns a hang into a failure.
+            unsafe { libc::alarm(PATIENCE.as_secs() as _) };
+            Endpoint::new().unwrap();
+        };
+        let children: Vec<_> = (0..8).map(|_| fork(child)).collect();
+        children.into_iter().for_each(Fork::succeeds);
+        first_call.join().unwrap();
+    };
+    alone(|| {
+        Config::new().settings().unwrap();
+        (0..50).for_each(|_| fork(trial).succeeds());
     });
 }
 

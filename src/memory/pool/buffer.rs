@@ -13,6 +13,8 @@ use crate::wire::LINE;
 const PREPARED: usize = 4096;
 
 /// A buffer of a [`Pool`] that only this handle can reach. [`freeze`](Self::freeze) it to send it.
+///
+/// A forked child may drop one that it inherits, but must not touch its bytes: see [`Buf`].
 pub struct BufMut {
     block: Block,
     pool: Pool,
@@ -80,6 +82,10 @@ impl DerefMut for BufMut {
 ///
 /// Clones and slices share the memory, which goes back to the pool after the last of them and the
 /// last loan.
+///
+/// A forked child does not inherit the memory. It may drop an inherited buffer, and sending one
+/// fails with [`Forked`](crate::ErrorKind::Forked). It must not touch the bytes: that faults, or
+/// reaches whatever the child has mapped there since.
 #[derive(Clone)]
 pub struct Buf {
     block: sync::Arc<Block>,
