@@ -30,6 +30,13 @@ impl Filter {
         Self::new().rule(BPF_JEQ, calls, SECCOMP_RET_ERRNO | errno as u32)
     }
 
+    /// A kernel that has no other call.
+    #[allow(dead_code)]
+    pub fn only(calls: &[c_long]) -> Self {
+        let none = Self::new().rule(BPF_JGE, &[0], SECCOMP_RET_ERRNO | ENOSYS as u32);
+        none.rule(BPF_JEQ, calls, SECCOMP_RET_ALLOW)
+    }
+
     pub fn no_cma(errno: i32) -> Self {
         Self::failing(&CMA, errno)
     }
