@@ -187,10 +187,6 @@ impl Offer {
         Ok(Self { unsent: Some((file, theirs)), segment, layout, doorbell })
     }
 
-    pub(crate) fn is_sent(&self) -> bool {
-        self.unsent.is_none()
-    }
-
     /// Sends the hello, unless that is done. After a hang-up, the peer's last words tell why.
     pub(crate) fn send(&mut self, host: &Host, socket: &Socket) -> Result<Sent> {
         let Some((file, doorbell)) = &self.unsent else { return Ok(Sent::Done) };
