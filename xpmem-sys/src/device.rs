@@ -35,6 +35,9 @@ fn replace(stale: c_int) -> io::Result<c_int> {
         thread::yield_now();
     }
     let result = match DESCRIPTOR.load(Relaxed) {
+        current if current == stale && main_thread_has_exited() => {
+            Err(io::Error::from_raw_os_error(libc::ESRCH))
+        }
         current if current == stale => {
             // SAFETY: the path is a C string.
             check(unsafe { libc::open(PATH.as_ptr(), libc::O_RDWR | libc::O_CLOEXEC) })
@@ -46,6 +49,13 @@ fn replace(stale: c_int) -> io::Result<c_int> {
     // SYNC: xpmem-opener
     OPENER.store(0, Release);
     result
+}
+
+/// The driver's `open` asserts that the main thread still has its memory, with a `BUG_ON`.
+fn main_thread_has_exited() -> bool {
+    // SAFETY: the path is a C string.
+    let exists = |path: &CStr| unsafe { libc::access(path.as_ptr(), libc::F_OK) } == 0;
+    !exists(c"/proc/self/exe") && exists(c"/proc/thread-self/exe")
 }
 
 /// # Safety
