@@ -6,7 +6,7 @@
 
 use bytemuck::Pod;
 
-use super::barrier::Call;
+use super::barrier::{Call, Standing};
 use super::heap::{Place, Replica, Segment};
 use super::hints::Kind;
 use super::{Group, Hints, Sym};
@@ -87,11 +87,19 @@ impl Group {
     }
 
     /// Frees a whole allocation, or ends the exposure of memory. This is a collective.
+    ///
+    /// If it is refused, `sym` stays good. If it stops halfway, as at a timeout, `sym` does not.
     pub fn free<T: Pod>(&mut self, sym: Sym<T>) -> Result<()> {
         let is_whole = self.whole(sym);
-        self.agree(Call::Free, [0, 0, 0, sym.serial], None, is_whole.err())?;
-        self.heap.remove(sym.slot, self.rank);
-        Ok(())
+        self.check_standing()?;
+        let agreed = self.agree(Call::Free, [0, 0, 0, sym.serial], None, is_whole.clone().err());
+        if agreed.is_ok() {
+            self.heap.remove(sym.slot, self.rank);
+        } else if is_whole.is_ok() && self.standing == Standing::OutOfStep {
+            // Late ranks may yet pass the round, and then take their memory back with no handshake.
+            self.heap.retire(sym.slot);
+        }
+        agreed.map(drop)
     }
 
     /// Makes a vector of the same length on every rank symmetric, in place. This is a collective.

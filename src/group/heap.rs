@@ -169,6 +169,11 @@ impl Heap {
         }
     }
 
+    /// Ends this rank's access to an allocation, and leaves its memory to the ranks that may use it.
+    pub(super) fn retire(&mut self, slot: usize) {
+        self.blocks.remove(slot);
+    }
+
     /// Sends every access to a rank down the slow path. Raw pointers stay good.
     pub(super) fn shun(&mut self, rank: usize) {
         for block in self.blocks.values.iter_mut().flatten() {

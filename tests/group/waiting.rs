@@ -171,3 +171,22 @@ fn a_forked_child_gets_errors_and_disturbs_nothing() {
         spare.unwrap().barrier().unwrap();
     });
 }
+
+#[test]
+fn a_rank_whose_free_timed_out_does_not_reach_memory_that_the_others_have_taken_back() {
+    let late = part("late", &patient(), |mut group| {
+        let mut word = 0_u64;
+        // SAFETY: the word is not used until it has been freed.
+        let sym = unsafe { group.expose_raw(&raw mut word, 1) }.unwrap();
+        group.endpoint().recv().unwrap();
+        group.free(sym).unwrap();
+        assert_eq!(word, 0);
+    });
+    let (mut group, mut others) = late.lead(2, &Config::new().timeout(Duration::from_secs(4)));
+    let sym = group.expose(vec![0_u64]).unwrap();
+    assert_blames(group.free(sym), ErrorKind::TimedOut, 1);
+    // The late rank can pass the collective at any time now, with no further word from this one.
+    assert_eq!(kind(group.put(1, sym, &[1])), ErrorKind::Revoked);
+    group.endpoint().send(PeerId::rank(1), "go").unwrap();
+    others.remove(0).succeeds();
+}
