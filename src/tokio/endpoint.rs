@@ -258,8 +258,10 @@ impl Driver for Watched<Blocking> {
     ) -> Result<T> {
         // No chores between the attempt and the sleep: they may bring about what it waits for.
         let arm = |endpoint: &mut Blocking| endpoint.arm_until(&mut Chores);
+        // An attempt's own `WouldBlock` ends the wait, like its other errors.
+        let mut attempt = |endpoint: &mut Blocking| Ok(attempt(endpoint).transpose());
         self.wait(timeout, arm, |endpoint| endpoint.block_on(Duration::ZERO, Chores, &mut attempt))
-            .await
+            .await?
     }
 }
 
