@@ -111,9 +111,10 @@ impl Mailbox {
         Ok(opened)
     }
 
-    /// Closes descriptors that are no longer wanted.
-    pub(crate) fn discard(&mut self, notice: Notice) {
-        self.parcels.retain(|(found, _)| *found != notice);
+    /// Closes the descriptors of regions, but for the one that the request `wanted` asked for.
+    pub(crate) fn discard_regions(&mut self, wanted: Option<u64>) {
+        self.parcels
+            .retain(|(found, _)| !matches!(*found, Notice::Region(id) if Some(id) != wanted));
     }
 
     /// Takes the bells of pools whose chunks no record has used yet.

@@ -206,7 +206,10 @@ impl Endpoint {
                 }
                 // At a limit the caller is still there, and the next attempt comes in a moment.
                 Err(error) if error.kind() == ErrorKind::LimitReached => {
-                    return self.note_refusal(error);
+                    if !self.lobby.is_still_stuck() {
+                        self.note_refusal(error);
+                    }
+                    return;
                 }
                 Err(error) => self.note_refusal(error),
             }

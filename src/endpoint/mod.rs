@@ -35,7 +35,7 @@ use crate::link::handshake::Host;
 use crate::link::lobby::Lobby;
 use crate::queue::{Budget, Pace, Spinner, Watch};
 use crate::sys::process::Birth;
-use crate::sys::{Credentials, Poller, Ready, Tick};
+use crate::sys::{Alarm, Credentials, Poller, Ready, Tick};
 use meeting::Call;
 use peers::Peers;
 use region::Directory;
@@ -77,6 +77,11 @@ pub struct Endpoint {
     may_have_more: bool,
     /// Something waits for which no event will come, so the next sleep is short.
     must_retry: bool,
+    /// Ends such a sleep for a user who sleeps on the descriptor.
+    alarm: Alarm,
+    /// The peers whose next notice brings a descriptor that finds no room. The bells behind it
+    /// fill the socket, which then has no more events, so each look takes them to have rung.
+    clogged: Vec<PeerId>,
     /// The last look found news in the poller.
     has_heard: bool,
     /// The user has armed for room, and so may sleep for several things at once.
@@ -101,7 +106,8 @@ pub struct Endpoint {
     budget: Arc<Budget>,
     directory: Arc<Directory>,
     regions_are_untidy: bool,
-    /// How the put, get or atomic that a blocking call waits for has ended.
+    /// The put, get or atomic that a call waits for, and how it has ended.
+    awaited: Option<(PeerId, OperationId)>,
     outcome: Option<Result<u64>>,
     /// The counters of the peers that have left.
     past: Stats,
@@ -129,10 +135,12 @@ impl Endpoint {
             birth: Birth::now(),
             calls_left: 0,
             looked_at: Tick::now(),
+            alarm: Alarm::new(&poller, waiting::ALARM)?,
             poller,
             ready: Vec::new(),
             may_have_more: false,
             must_retry: false,
+            clogged: Vec::new(),
             has_heard: false,
             arms_for_room: false,
             spinner,
@@ -151,6 +159,7 @@ impl Endpoint {
             budget,
             directory,
             regions_are_untidy: false,
+            awaited: None,
             outcome: None,
             past: Stats::default(),
             sleeps: 0,

@@ -71,7 +71,9 @@ impl Endpoint {
             Ok(this.routes.advance(to, parts, &mut transfer)?.then_some(()))
         });
         match (sent, self.routes.table.get_mut(to)) {
-            (Err(error), Some(route)) if transfer.has_begun() => Err(route.outbox.finish(error)),
+            (Err(error), Some(route)) if transfer.has_begun() => {
+                Err(route.outbox.finish(error).about(to))
+            }
             (sent, _) => sent,
         }
     }

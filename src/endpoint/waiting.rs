@@ -13,6 +13,7 @@ use crate::sys::{Deadline, MODEL, Ready, Tick};
 pub(super) const LOBBY: u64 = u64::MAX;
 pub(super) const CALL: u64 = u64::MAX - 1;
 pub(super) const WAKER: u64 = u64::MAX - 2;
+pub(super) const ALARM: u64 = u64::MAX - 3;
 
 /// Calls between two looks at the poller, if no tick of the clock comes first. This bounds how many
 /// messages of busy peers go before the first of a quiet one.
@@ -144,11 +145,15 @@ impl Endpoint {
             }
         }
         (self.may_have_more, self.has_heard) = (false, !self.ready.is_empty());
+        for id in std::mem::take(&mut self.clogged) {
+            self.answer_bell(id, false);
+            self.has_heard |= !self.clogged.contains(&id);
+        }
         let mut ready = std::mem::take(&mut self.ready);
         for Ready { token, has_hung_up } in ready.drain(..) {
             match token {
                 LOBBY => self.lobby_has_news = true,
-                CALL => {}
+                CALL | ALARM => {}
                 WAKER => self.drain_waker(),
                 bits => self.answer_bell(PeerId::from_bits(bits), has_hung_up),
             }
@@ -168,9 +173,12 @@ impl Endpoint {
 
     fn answer_bell(&mut self, id: PeerId, has_hung_up: bool) {
         let Some(peer) = self.peers.table.get_mut(id) else { return };
-        // A limit comes up again with the record that needs the descriptor; any other error has
-        // ended the inbox, which reports it.
-        let _ = peer.inbox.drain();
+        // Any other error has ended the inbox, which reports it.
+        if peer.inbox.drain().is_err_and(|error| error.kind() == ErrorKind::LimitReached)
+            && !self.clogged.contains(&id)
+        {
+            self.clogged.push(id);
+        }
         peer.inbox.mailbox.has_hung_up |= has_hung_up;
         if let Some(route) = self.routes.table.get_mut(id).filter(|_| has_hung_up) {
             route.outbox.hang_up();
@@ -191,7 +199,9 @@ impl Endpoint {
 
     fn heed(&mut self, id: PeerId) {
         self.peers.heat(id);
-        if self.peers.table.get(id).is_some_and(|peer| peer.is_leaving) {
+        let Some(peer) = self.peers.table.get_mut(id) else { return };
+        peer.reach.discard_unwanted(&mut peer.inbox);
+        if peer.is_leaving {
             self.note_departure(id, None);
         }
     }
@@ -209,6 +219,7 @@ impl Endpoint {
         let lane_must_retry =
             |&id: &PeerId| self.peers.table.get(id).is_some_and(|peer| peer.reach.must_retry());
         self.must_retry |= self.lobby_has_news
+            || !self.clogged.is_empty()
             || self.routes.busy.iter().any(|&id| self.routes.must_retry(id))
             || self.peers.served.iter().any(lane_must_retry);
         (0..self.routes.busy.len()).all(|index| self.routes.arm(self.routes.busy[index]))
@@ -246,7 +257,9 @@ impl Endpoint {
     /// Arms for one of the things that the user is about to sleep for. A bell that this has taken
     /// may have been for another of them, so then it is not safe.
     pub(super) fn may_sleep_for(&mut self, goal: impl Goal) -> bool {
-        self.arm_for(goal) == Deadline::Never && !(self.has_heard && self.arms_for_room)
+        let until = self.arm_for(goal);
+        !(self.has_heard && self.arms_for_room)
+            && until.remaining().is_none_or(|delay| self.alarm.set(delay))
     }
 
     /// Returns when another attempt is worth making, which includes that the deadline has come.

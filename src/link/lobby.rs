@@ -30,13 +30,24 @@ pub(crate) struct Lobby {
     has_more: bool,
     /// Visitors whose answer could not be sent yet.
     postponed: Vec<Visitor>,
+    /// Attempts in a row that left a caller outside.
+    failed_accepts: u64,
 }
 
 impl Lobby {
     pub(crate) fn new() -> Result<Self> {
         let poller = Arc::new(Poller::new()?);
         let (doors, silent, ready, postponed) = Default::default();
-        Ok(Self { poller, doors, silent, last_token: DOOR, ready, has_more: false, postponed })
+        Ok(Self {
+            poller,
+            doors,
+            silent,
+            last_token: DOOR,
+            ready,
+            has_more: false,
+            failed_accepts: 0,
+            postponed,
+        })
     }
 
     pub(crate) fn poller(&self) -> &Arc<Poller> {
@@ -80,7 +91,9 @@ impl Lobby {
 
     fn let_in(&mut self, host: &Host) -> Result<Option<Socket>> {
         for door in &self.doors {
-            let Some(socket) = door.accept()? else { continue };
+            let accepted = door.accept();
+            self.failed_accepts = if accepted.is_ok() { 0 } else { self.failed_accepts + 1 };
+            let Some(socket) = accepted? else { continue };
             return match socket.credentials().and_then(|peer| host.check_user(peer)) {
                 Ok(_) => Ok(Some(socket)),
                 Err(error) => turn_away(&socket, host, error).map(|()| None),
@@ -145,6 +158,11 @@ impl Lobby {
     /// The visitor that has waited the longest for its answer. No event says when to try again.
     pub(crate) fn take_postponed(&mut self) -> Option<Visitor> {
         self.has_postponed().then(|| self.postponed.remove(0))
+    }
+
+    /// Whether the last attempt to let a caller in failed, as the one before it did.
+    pub(crate) fn is_still_stuck(&self) -> bool {
+        self.failed_accepts > 1
     }
 
     pub(crate) fn has_more(&self) -> bool {

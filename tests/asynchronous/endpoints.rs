@@ -207,3 +207,37 @@ fn a_send_to_oneself_never_waits() {
         assert_eq!(kind(endpoint.send(me, &[0; 4000]).await), ErrorKind::WouldBlock);
     });
 }
+
+#[test]
+fn the_outcome_of_a_forgotten_call_does_not_pass_for_the_next() {
+    run(async {
+        let [mut owner, mut user] = [(); 2].map(|()| Endpoint::new_with(&sleepy()).unwrap());
+        let words = [1_u64, 2].map(u64::to_ne_bytes).concat();
+        let region = owner.expose(words, Access::all()).unwrap();
+        let (address, key) = (owner.address(), region.key());
+        tokio::spawn(async move { owner.recv().await });
+        let peer = user.connect_address(&address).await.unwrap();
+
+        let mut forgotten = Box::pin(user.atomic(peer, &key, 0, Op::Add(10)));
+        assert!(cancel_after(1, &mut forgotten).await.is_none());
+        std::mem::forget(forgotten);
+        assert_eq!(user.atomic(peer, &key, 8, Op::Load).await.unwrap(), 2);
+    });
+}
+
+#[test]
+fn a_call_that_may_not_wait_does_not_wait_for_a_full_backlog() {
+    use nix::sys::socket::{Backlog, listen};
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    let folder = system::Folder::new();
+    let path = folder.path("socket");
+    let door = UnixListener::bind(&path).unwrap();
+    listen(&door, Backlog::new(0).unwrap()).unwrap();
+    let _first = UnixStream::connect(&path).unwrap();
+    run(async {
+        let mut endpoint = Endpoint::new_with(&sleepy()).unwrap();
+        let called = cancel_after(1, endpoint.connect_timeout(&path, Duration::ZERO)).await;
+        assert_eq!(kind(called.expect("it waits")), ErrorKind::WouldBlock);
+    });
+}

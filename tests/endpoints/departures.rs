@@ -322,3 +322,12 @@ fn a_forked_child_gets_forked_and_hides_no_death() {
     child.kill();
     assert_eq!(kind(endpoint.recv_timeout(PATIENCE)), ErrorKind::PeerDied);
 }
+
+#[test]
+fn a_send_that_a_death_cuts_short_names_its_peer() {
+    let deaf = role("deaf", deaf);
+    let (mut endpoint, long) = (endpoint(), vec![0; 1 << 20]);
+    let (peer, child) = admit_deaf(&mut endpoint, &deaf);
+    let error = once_asleep(|| child.kill(), || endpoint.send(peer, &long)).unwrap_err();
+    assert_eq!((error.kind(), error.peer()), (ErrorKind::PeerDied, Some(peer)));
+}

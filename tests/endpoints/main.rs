@@ -9,6 +9,7 @@ mod common;
 mod crowds;
 mod departures;
 mod examples;
+mod limits;
 mod meeting;
 mod model;
 mod progress;

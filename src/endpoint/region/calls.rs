@@ -230,25 +230,24 @@ impl Endpoint {
         action: Action,
     ) -> Result<u64> {
         /// Takes the job out again, on a panic too, since it points at the caller's bytes.
-        struct Pending<'a, D: Driver>(&'a mut D, PeerId, OperationId);
+        struct Pending<'a, D: Driver>(&'a mut D);
 
         impl<D: Driver> Drop for Pending<'_, D> {
             fn drop(&mut self) {
-                let endpoint = self.0.endpoint();
-                if let Some(peer) = endpoint.peers.table.get_mut(self.1) {
-                    peer.reach.abandon(self.2, &mut peer.inbox);
-                }
-                endpoint.outcome = None;
+                self.0.endpoint().stop_awaiting();
             }
         }
 
         let this = driver.endpoint();
         this.birth.check()?;
+        // A future that was forgotten has left its job behind.
+        this.stop_awaiting();
         this.serve()?;
         this.peer(peer)?;
         let (id, timeout) =
             (this.routes.next_operation(), this.host.options.timeout.unwrap_or(Duration::MAX));
-        let pending = Pending(driver, peer, id);
+        this.awaited = Some((peer, id));
+        let pending = Pending(driver);
         pending.0.endpoint().enqueue(peer, Job::new(id, key, offset, action));
         let outcome = match pending.0.endpoint().outcome.take() {
             Some(outcome) => outcome,
@@ -257,12 +256,21 @@ impl Endpoint {
         outcome.map_err(|error| error.about(peer))
     }
 
-    /// Fetches a peer's shared region, for a caller that keeps the mapping itself.
+    fn stop_awaiting(&mut self) {
+        if let Some((peer, id)) = self.awaited.take()
+            && let Some(peer) = self.peers.table.get_mut(peer)
+        {
+            peer.reach.abandon(id, &mut peer.inbox);
+        }
+        self.outcome = None;
+    }
+
+    /// Fetches a peer's shared region with all rights, for a caller that keeps the mapping itself.
     pub(crate) fn take_mapping(&mut self, peer: PeerId, key: &Key) -> Result<Mapping> {
         loop {
             self.put(peer, key, 0, &[])?;
             // It is gone again only if the peer is, which the next put reports.
-            if let Some(mapping) = self.peer_mut(peer)?.reach.gate.take(key) {
+            if let Some(mapping) = self.peer_mut(peer)?.reach.gate.take(key)? {
                 return Ok(mapping);
             }
         }

@@ -85,10 +85,15 @@ impl Gate {
         value
     }
 
-    /// Forgets a mapped region, and hands its mapping over.
-    pub(super) fn take(&mut self, key: &Key) -> Option<Mapping> {
-        self.find(key)?;
-        self.mapped[key.slot()].take()?.mapping
+    /// Forgets a mapped region, and hands its mapping over. It may have been mapped by another key.
+    pub(super) fn take(&mut self, key: &Key) -> Result<Option<Mapping>> {
+        match self.find(key) {
+            None => Ok(None),
+            Some(mapped) if mapped.len == key.len() && mapped.access == Access::all() => {
+                Ok(self.mapped[key.slot()].take().and_then(|mapped| mapped.mapping))
+            }
+            Some(_) => Err(Error::corrupt("a key that does not fit its region")),
+        }
     }
 
     pub(super) fn directory(&self) -> &Mapping {

@@ -77,8 +77,9 @@ impl Job {
         gate.verify(key)?;
         self.action.check(self.offset, (key.alignment_base(), key.len()), key.access())?;
         if let Some(own) = tools.own.filter(|_| gate.find(key).is_none()) {
-            let listing =
-                own.with(key.slot(), key.generation(), Clone::clone).ok_or_else(revoked)?;
+            // Peers hold a descriptor of the directory, so only the private listing is believed.
+            let listing = own.with(key.slot(), key.generation(), Clone::clone);
+            let listing = listing.filter(|listing| listing.key == *key).ok_or_else(revoked)?;
             gate.keep(key, listing.base, listing.pages.map(|pages| pages.mapping));
         }
         if gate.find(key).is_some() {

@@ -13,7 +13,6 @@ use crate::endpoint::OperationId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::handshake::Connection;
 use crate::sys::Mapping;
-use crate::wire::notice::Notice;
 
 pub(crate) struct Reach {
     pub(super) gate: Gate,
@@ -89,7 +88,7 @@ impl Reach {
                 Some(Err(error)) => *error = self.end(inbox).unwrap_or_else(|| error.clone()),
                 None => {}
             }
-            inbox.mailbox.discard(Notice::Region(job.id.0));
+            self.discard_unwanted(inbox);
             finish(job);
         }
     }
@@ -97,24 +96,22 @@ impl Reach {
     /// Forgets a job whose caller has stopped waiting. Replies to it are passed over.
     pub(super) fn abandon(&mut self, id: OperationId, inbox: &mut Inbox) {
         self.jobs.retain(|job| job.id != id);
-        inbox.mailbox.discard(Notice::Region(id.0));
+        self.discard_unwanted(inbox);
     }
 
-    fn listen(&mut self, inbox: &mut Inbox) -> Result<()> {
+    /// Closes the memory that was sent for jobs that are over. It may be read long after their end.
+    pub(crate) fn discard_unwanted(&self, inbox: &mut Inbox) {
+        inbox.mailbox.discard_regions(self.jobs.front().map(|job| job.id.0));
+    }
+
+    fn listen(&mut self, inbox: &Inbox) -> Result<()> {
         if !self.lane.is_announced && !inbox.mailbox.uses_service_lane {
             return Ok(());
         }
         let mut first = self.jobs.front_mut();
         self.lane.listen(&self.own, |reply| {
-            match first.as_mut().filter(|job| job.id.0 == reply.id) {
-                Some(job) => job.hear(&reply),
-                None => {
-                    // Its job has timed out. A limit comes up again with the next descriptor.
-                    let _ = inbox.mailbox.drain();
-                    inbox.mailbox.discard(Notice::Region(reply.id));
-                    Ok(())
-                }
-            }
+            // The job of any other reply has been given up.
+            first.as_mut().filter(|job| job.id.0 == reply.id).map_or(Ok(()), |job| job.hear(&reply))
         })
     }
 
@@ -172,7 +169,9 @@ impl Reach {
     ) {
         self.is_over = true;
         self.gate.forget_all();
-        self.jobs.drain(..).for_each(|job| complete(job.id, Err(end.clone()), job.buffer));
+        for job in self.jobs.drain(..).filter(|job| job.is_started) {
+            complete(job.id, Err(end.clone()), job.buffer);
+        }
         if let Some(accessor) = self.accessor.take() {
             self.own.dismiss_accessor(accessor);
         }

@@ -1,5 +1,6 @@
 //! The real machine.
 
+mod alarm;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod cma;
@@ -13,6 +14,7 @@ pub(crate) mod region;
 mod socket;
 mod tick;
 
+pub(crate) use alarm::Alarm;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use listener::{ListeningSocket, dial};
 pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size};

@@ -52,6 +52,19 @@ impl Tick {
     }
 }
 
+/// No descriptor stands for a timer here, so a caller that would need one does not sleep.
+pub(crate) struct Alarm;
+
+impl Alarm {
+    pub(crate) fn new(_: &Poller, _: u64) -> crate::Result<Self> {
+        Ok(Self)
+    }
+
+    pub(crate) fn set(&self, _: std::time::Duration) -> bool {
+        false
+    }
+}
+
 pub(crate) fn page_size() -> usize {
     64
 }
