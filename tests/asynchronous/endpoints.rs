@@ -139,7 +139,7 @@ fn one_sided_calls_wait_for_their_owner() {
             let regions = memories.map(|memory| endpoint.expose(memory, Access::all()).unwrap());
             let (peer, _) = endpoint.recv().await.unwrap();
             for region in &regions {
-                endpoint.send(peer, &region.key().as_bytes()[..]).await.unwrap();
+                endpoint.send(peer, region.key().as_bytes()).await.unwrap();
             }
             assert_eq!(kind(endpoint.recv().await), ErrorKind::Closed);
         })

@@ -115,7 +115,9 @@ fn a_send_waits_behind_the_item_that_the_sink_keeps() {
 fn a_death_comes_after_the_last_message_and_ends_the_stream() {
     let flood = role("flood", |_| {
         let mut link = fastbox::Link::from_parent_with(&sleepy()).unwrap();
-        (0..).for_each(|number| link.send(&message(number)).unwrap());
+        for number in 0.. {
+            link.send(&message(number)).unwrap();
+        }
     });
     run(async {
         for round in 0..8 {
