@@ -97,7 +97,8 @@ impl Config {
         self
     }
 
-    /// Bytes in the large ring that this side sends through. The default is twice the L2 cache.
+    /// Bytes in the large ring that this side sends through. The default is twice the L2 cache,
+    /// but 1 to 8 MiB.
     pub fn fifo_size(mut self, bytes: usize) -> Self {
         self.fifo_size = Some(bytes);
         self
@@ -166,7 +167,8 @@ impl Config {
     }
 
     /// A limit on the waits that take no timeout of their own: connecting, a pool's `alloc`,
-    /// one-sided operations and a group's collectives. By default there is none.
+    /// one-sided operations and a group's collectives. By default there is none, but for a minute
+    /// to join a group.
     ///
     /// With a timeout, connecting also waits for the name to appear.
     pub fn timeout(mut self, timeout: Duration) -> Self {
@@ -215,6 +217,9 @@ impl Config {
 
     /// Every tuning option, with the value that it has under this configuration and the present
     /// environment.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a bad option or `FASTBOX_*` variable.
     pub fn settings(&self) -> Result<Vec<Setting>> {
         self.resolve_from(&|name| std::env::var_os(name)).map(|(_, settings)| settings)
     }

@@ -1,4 +1,81 @@
 //! Messages and memory between processes on one Linux machine: zero-copy, with no daemon.
+//!
+//! A whole program, which starts a copy of itself and greets it:
+//!
+//! ```
+//! use fastbox::Link;
+//! use std::{env, error::Error, process::Command};
+//!
+//! fn main() -> Result<(), Box<dyn Error>> {
+//!     if let Ok(mut parent) = Link::from_parent() {
+//!         let name = parent.recv()?;
+//!         return Ok(parent.send(&format!("hello, {}", str::from_utf8(&name)?))?);
+//!     }
+//!     let (mut link, mut child) = Link::spawn(Command::new(env::current_exe()?))?;
+//!     link.send("world")?;
+//!     assert_eq!(link.recv()?, "hello, world");
+//!     child.wait()?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # A tour
+//!
+//! | to | use |
+//! |---|---|
+//! | talk to one process | [`Link`], which splits into a [`Sender`] and a [`Receiver`] |
+//! | accept links under a name | [`Listener`] |
+//! | read and write a link like a socket | [`ByteStream`] |
+//! | send a buffer without a copy | [`Pool`], [`BufMut`], [`Buf`] |
+//! | talk to many processes from one thread, or embed a transport | [`Endpoint`] |
+//! | read and write a peer's memory | [`Endpoint::expose`], [`Region`], [`Key`] |
+//! | run a fixed set of ranks, with a barrier and a symmetric heap | [`Group`], [`Sym`] |
+//! | register memory once, as for a network card | [`RegistrationCache`] |
+//!
+//! Any [`Payload`] can be sent, and arrives as a [`Message`]. Each send, receive and accept has
+//! three forms: `recv` waits, `recv_timeout` waits for a time, and `try_recv` does not wait. A
+//! timeout of zero is the `try_` form, and one of `Duration::MAX` never passes. Constructors whose
+//! names end in `_with` take a [`Config`]. The manual is in the folder `docs` of the sources.
+//!
+//! # Promises
+//!
+//! - **Nothing is lost or reordered.** Messages from one sender to one receiver arrive once, whole
+//!   and in order. A send that returned `Ok` is delivered even if the sender is killed the next
+//!   instant, and one that returned `Err` delivers nothing.
+//! - **Any size**, from 0 bytes to the receiver's limit, which is 16 GiB by default.
+//! - **Bounded memory.** A slow receiver pushes back on its own sender, and on nobody else.
+//! - **Every wait sleeps** after a short spin. Sending, receiving and accepting can also be driven
+//!   from epoll.
+//! - **Death is noticed by the kernel**, never by a timeout. A peer that is killed gives
+//!   [`PeerDied`](ErrorKind::PeerDied) after its last message. One that is stopped is only slow.
+//! - **Nothing outlives the processes**, after `kill -9` too. The exception is a socket at a path
+//!   that you chose, which the next `bind` takes over.
+//! - **No background thread and no output.** There is a signal handler only once XPMEM is in use.
+//!   A forked child cannot disturb its parent's links, and must make its own.
+//! - **A faulty peer is an error, not a crash.** By default only the same user may connect. A peer
+//!   is trusted not to rewrite a message that is being read in place, and one that is lent a buffer
+//!   can see that buffer's whole pool.
+//! - **Safe Rust is enough** for everything but raw pointers.
+//!
+//! # Errors
+//!
+//! There is one [`Error`], whose text names the cause and the cure. Match on its [`ErrorKind`].
+//! Each call lists the kinds that are its own. Besides those, any call can give
+//! [`Forked`](ErrorKind::Forked), [`LimitReached`](ErrorKind::LimitReached) or
+//! [`System`](ErrorKind::System), and one that involves a peer [`Corrupt`](ErrorKind::Corrupt).
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `tokio` | The module `tokio`: async links, listeners, endpoints and byte streams |
+//! | `serde` | The module `typed`: channels of any serde type |
+//! | `tracing` | Events for connections, engines, fallbacks and deaths |
+//!
+//! Under `--cfg fastbox_loom`, the module `model` checks your own protocol with loom.
+#![warn(clippy::missing_errors_doc)]
 // On another system the crate is empty, and the build script says why.
 #![cfg(target_os = "linux")]
 
@@ -44,3 +121,38 @@ pub use memory::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };
 pub use sys::Credentials;
+
+/// Makes the samples of each page a doctest. `tests/manual.rs` fails if a page is missing.
+#[cfg(doctest)]
+macro_rules! manual {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../", $path))]
+        mod $name {}
+    )*};
+}
+
+#[cfg(all(doctest, not(fastbox_loom)))]
+manual! {
+    async_page: "docs/async.md",
+    c_page: "docs/c.md",
+    choosing_page: "docs/choosing.md",
+    containers_page: "docs/containers.md",
+    embedding_page: "docs/embedding.md",
+    engines_page: "docs/engines.md",
+    errors_page: "docs/errors.md",
+    groups_page: "docs/groups.md",
+    one_sided_page: "docs/one-sided.md",
+    open_mpi_page: "docs/open-mpi.md",
+    options_page: "docs/options.md",
+    program_page: "docs/program.md",
+    registration_page: "docs/registration.md",
+    tracing_page: "docs/tracing.md",
+    typed_channels_page: "docs/typed-channels.md",
+    wire_format_page: "docs/wire-format.md",
+    zero_copy_page: "docs/zero-copy.md",
+}
+
+#[cfg(all(doctest, fastbox_loom))]
+manual! {
+    model_checking_page: "docs/model-checking.md",
+}

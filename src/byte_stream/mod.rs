@@ -44,6 +44,9 @@ impl ByteStream {
     }
 
     /// See [`ByteWriter::shutdown`].
+    ///
+    /// # Errors
+    /// Only `Forked`.
     pub fn shutdown(&mut self) -> Result<()> {
         self.writer.shutdown()
     }
@@ -97,6 +100,9 @@ pub struct ByteWriter {
 impl ByteWriter {
     /// Closes this direction: the peer reads what was written, and then the end. Writes fail with
     /// [`BrokenPipe`](io::ErrorKind::BrokenPipe) from now on. The other direction stays open.
+    ///
+    /// # Errors
+    /// Only `Forked`.
     pub fn shutdown(&mut self) -> Result<()> {
         self.sender.close()
     }

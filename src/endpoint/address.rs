@@ -27,6 +27,9 @@ impl Address {
     }
 
     /// The reverse of [`as_bytes`](Self::as_bytes).
+    ///
+    /// # Errors
+    /// `InvalidInput` unless there are [`LEN`](Self::LEN) bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         bytemuck::try_pod_read_unaligned(bytes).map(Self).map_err(|_| {
             Error::invalid(format_args!(

@@ -52,11 +52,17 @@ impl Completion {
     }
 
     /// Whether it worked, with the error that the blocking form of the call would have returned.
+    ///
+    /// # Errors
+    /// The operation's own.
     pub fn result(&self) -> Result<()> {
         self.value().map(drop)
     }
 
     /// Like [`result`](Self::result), with an atomic's old value. Other operations give 0.
+    ///
+    /// # Errors
+    /// As for [`result`](Self::result).
     pub fn value(&self) -> Result<u64> {
         self.result.clone()
     }

@@ -54,8 +54,13 @@ impl Endpoint {
     /// Connects to the endpoint that is bound to `name`, and returns once that has answered, which
     /// it does in any call that receives, waits or makes progress.
     ///
-    /// If the two are connected already, this returns the id that the peer has. It fails at once
-    /// with `NotFound` if nobody listens, unless there is a [`Config::timeout`](crate::Config::timeout).
+    /// If the two are connected already, this returns the id that the peer has.
+    ///
+    /// # Errors
+    /// `NotFound` at once if nobody listens and there is no timeout, and `InvalidInput` for a bad
+    /// name or if a listener has it. `PermissionDenied` or `VersionMismatch` if either side refuses
+    /// the other, `PeerDied` if the peer goes meanwhile, `Unavailable` if a forced engine does not
+    /// work, and `TimedOut` after a [`Config::timeout`](crate::Config::timeout).
     pub fn connect(&mut self, name: &str) -> Result<PeerId> {
         let timeout = self.host.options.timeout;
         self.call(name, timeout.is_some(), Deadline::within(timeout))
@@ -63,12 +68,18 @@ impl Endpoint {
 
     /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
     /// than `timeout` in all.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect), but `TimedOut` if nobody has come to listen.
     pub fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
         self.call(name, true, Deadline::after(timeout))
     }
 
     /// Like [`connect`](Self::connect), by address. An endpoint's own address gives the id by which
     /// it talks to itself.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect). It never waits for the address to appear.
     pub fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
         self.call(&address.to_string(), false, Deadline::within(self.host.options.timeout))
     }
@@ -278,6 +289,9 @@ impl Endpoint {
     ///
     /// The peer still gets all that was sent. Started sends go on, and the peer sees the end after
     /// them. Started puts and gets end with an error.
+    ///
+    /// # Errors
+    /// `Closed` or `PeerDied` for a peer that has left, and `NotFound` for an id that names none.
     pub fn disconnect(&mut self, peer: PeerId) -> Result<()> {
         self.birth.check()?;
         let is_idle = self.routes.open(peer)?.is_idle();

@@ -116,11 +116,17 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// An endpoint that can be reached by its [`address`](Self::address).
+    ///
+    /// # Errors
+    /// `InvalidInput` for a bad `FASTBOX_*` variable.
     pub fn new() -> Result<Self> {
         Self::new_with(&Config::new())
     }
 
     /// [`new`](Self::new) with options.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new), and `InvalidInput` for a bad option.
     pub fn new_with(config: &Config) -> Result<Self> {
         let (options, address, directory) =
             (config.resolve()?, Address::fresh(), Directory::new()?);
@@ -167,11 +173,17 @@ impl Endpoint {
     }
 
     /// An endpoint that can also be reached by `name`, as for a [`Listener`](crate::Listener).
+    ///
+    /// # Errors
+    /// As for [`Listener::bind`](crate::Listener::bind).
     pub fn bind(name: &str) -> Result<Self> {
         Self::bind_with(name, &Config::new())
     }
 
     /// [`bind`](Self::bind) with options.
+    ///
+    /// # Errors
+    /// As for [`bind`](Self::bind), and `InvalidInput` for a bad option.
     pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
         let mut endpoint = Self::new_with(config)?;
         endpoint.lobby.open_door(name, &endpoint.host)?;
@@ -200,32 +212,50 @@ impl Endpoint {
     }
 
     /// A peer's own address.
+    ///
+    /// # Errors
+    /// `Closed` or `PeerDied` for a peer that has left, and `NotFound` for an id that names none.
     pub fn peer_address(&self, peer: PeerId) -> Result<Address> {
         self.peer(peer).map(|peer| peer.address)
     }
 
     /// Who a peer is.
+    ///
+    /// # Errors
+    /// As for [`peer_address`](Self::peer_address).
     pub fn credentials(&self, peer: PeerId) -> Result<Credentials> {
         self.peer(peer).map(|peer| peer.credentials)
     }
 
     /// The longest message on each path to a peer.
+    ///
+    /// # Errors
+    /// As for [`peer_address`](Self::peer_address).
     pub fn limits(&self, peer: PeerId) -> Result<Limits> {
         self.routes.open(peer).map(|route| route.outbox.limits())
     }
 
     /// The engine that [`send`](Self::send) would use for `len` bytes to a peer, and why.
+    ///
+    /// # Errors
+    /// As for [`peer_address`](Self::peer_address).
     pub fn send_engine(&self, peer: PeerId, len: usize) -> Result<EngineChoice> {
         self.routes.open(peer)?.outbox.engine_for(len, Style::Blocking)
     }
 
     /// The engine that [`start_send`](Self::start_send) would use for `len` bytes to a peer, and why.
+    ///
+    /// # Errors
+    /// As for [`send_engine`](Self::send_engine).
     pub fn start_send_engine(&self, peer: PeerId, len: usize) -> Result<EngineChoice> {
         self.routes.open(peer)?.outbox.engine_for(len, Style::Started)
     }
 
     /// Tries the engines on a peer's memory, and returns the best that can reach it, and why. Puts
     /// and gets on the peer's private regions use that one.
+    ///
+    /// # Errors
+    /// As for [`peer_address`](Self::peer_address).
     pub fn pull_engine(&mut self, peer: PeerId) -> Result<EngineChoice> {
         let forced = self.host.options.engine;
         Ok(self.peer_mut(peer)?.inbox.probe().choice(forced))

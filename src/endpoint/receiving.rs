@@ -44,6 +44,10 @@ impl Endpoint {
     ///
     /// A peer's departure is reported once, after its last message, as an error with a
     /// [`peer`](crate::Error::peer). The endpoint works on.
+    ///
+    /// # Errors
+    /// A departure, as `Closed`, `PeerDied` or `Corrupt` with a [`peer`](crate::Error::peer).
+    /// `Woken` after a [`Waker`](super::Waker)'s call.
     #[inline(always)]
     pub fn recv(&mut self) -> Result<(PeerId, Message)> {
         self.recv_timeout(Duration::MAX)
@@ -52,12 +56,18 @@ impl Endpoint {
     /// Like [`recv`](Self::recv), but it fails with `WouldBlock` if no message is there.
     ///
     /// To be sure of that takes a system call. [`progress`](Self::progress) is the cheap way to poll.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv), and `WouldBlock`.
     #[inline(always)]
     pub fn try_recv(&mut self) -> Result<(PeerId, Message)> {
         self.recv_timeout(Duration::ZERO)
     }
 
     /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv), and `TimedOut`.
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
         if self.is_at_ease() {
@@ -90,16 +100,26 @@ impl Endpoint {
     }
 
     /// Waits for the next message from one peer. Those of the others stay.
+    ///
+    /// # Errors
+    /// `Closed` or `PeerDied` after that peer's last message, `NotFound` for an id that names no
+    /// peer, and `Woken` after a [`Waker`](super::Waker)'s call.
     pub fn recv_from(&mut self, peer: PeerId) -> Result<Message> {
         self.recv_from_timeout(peer, Duration::MAX)
     }
 
     /// Like [`recv_from`](Self::recv_from), but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`recv_from`](Self::recv_from), and `WouldBlock`.
     pub fn try_recv_from(&mut self, peer: PeerId) -> Result<Message> {
         self.recv_from_timeout(peer, Duration::ZERO)
     }
 
     /// Like [`recv_from`](Self::recv_from), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`recv_from`](Self::recv_from), and `TimedOut`.
     pub fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
         self.block_on(timeout, MessageFrom(peer), |this| {
             this.routes.open(peer)?;
@@ -168,6 +188,10 @@ impl Endpoint {
     /// }
     /// # Ok::<(), fastbox::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `LimitReached` if a message cannot be received for lack of memory or descriptors. It stays
+    /// for a later call. Departures and refusals are events.
     #[inline]
     pub fn progress(
         &mut self,
@@ -241,6 +265,9 @@ impl Endpoint {
 
     /// Sleeps until there is work for [`progress`](Self::progress), or a [`Waker`](super::Waker)
     /// ends the wait. Returns false if `timeout` passed first.
+    ///
+    /// # Errors
+    /// Only those that [any call](crate#errors) can give.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let has_work = |this: &mut Self| {
             let has_work = !this.routes.events.is_empty()

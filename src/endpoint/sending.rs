@@ -29,18 +29,27 @@ impl Endpoint {
     /// Sends a message, and waits for room if the peer is behind. See [`Sender::send`](crate::Sender::send).
     ///
     /// A send to this endpoint itself never waits: it acts as [`try_send`](Self::try_send).
+    ///
+    /// # Errors
+    /// As for [`Sender::send`](crate::Sender::send), and `NotFound` for an id that names no peer.
     #[inline(always)]
     pub fn send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
         self.send_timeout(to, payload, Duration::MAX)
     }
 
     /// Sends a whole message of any length, or fails with `WouldBlock` and sends nothing.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send), and `WouldBlock`.
     #[inline(always)]
     pub fn try_send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
         self.send_timeout(to, payload, Duration::ZERO)
     }
 
     /// Sends a whole message of any length, or fails with `TimedOut` and sends nothing.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send), and `TimedOut`.
     #[inline(always)]
     pub fn send_timeout(
         &mut self,
@@ -83,11 +92,17 @@ impl Endpoint {
     ///
     /// Where XPMEM or CMA works, the peer pulls a long message while this side does something else.
     /// Otherwise it moves on whenever this endpoint receives, waits or makes progress.
+    ///
+    /// # Errors
+    /// None that is about this operation: those come in its [`Completion`](crate::Completion).
     pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
         Context::new(&mut self.routes, self.birth).start_send(to, payload)
     }
 
     /// Like [`start_send`](Self::start_send), of bytes that the caller keeps.
+    ///
+    /// # Errors
+    /// As for [`start_send`](Self::start_send).
     ///
     /// # Safety
     /// They stay readable and unchanged until the operation's event, or the endpoint is dropped.
@@ -126,6 +141,9 @@ impl<'a> Context<'a> {
     }
 
     /// See [`Endpoint::try_send`].
+    ///
+    /// # Errors
+    /// As there.
     #[inline(always)]
     pub fn try_send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
         let parts = Parts::of(&payload);
@@ -139,12 +157,18 @@ impl<'a> Context<'a> {
     }
 
     /// See [`Endpoint::start_send`]. This is the way to answer when the peer's ring may be full.
+    ///
+    /// # Errors
+    /// As there.
     pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
         self.birth.check()?;
         Ok(self.routes.start(to, payload.into_owned()))
     }
 
     /// See [`Endpoint::start_send_raw`].
+    ///
+    /// # Errors
+    /// As there.
     ///
     /// # Safety
     /// As for that.

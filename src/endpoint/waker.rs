@@ -44,6 +44,9 @@ impl fmt::Debug for Waker {
 
 impl Endpoint {
     /// A handle with which other threads can end this endpoint's waits.
+    ///
+    /// # Errors
+    /// Only those that [any call](crate#errors) can give.
     pub fn waker(&mut self) -> Result<Waker> {
         self.birth.check()?;
         if let Some((waker, _)) = &self.waker {

@@ -19,12 +19,20 @@ impl Group {
     ///
     /// A put does not end a [`wait_until`](Self::wait_until) that sleeps: use
     /// [`put_signal`](Self::put_signal) for that.
+    ///
+    /// # Errors
+    /// `InvalidInput` if there is no such rank, `OutOfBounds`, `Revoked` if the handle is freed or
+    /// another group's, and `Closed` or `PeerDied` if that rank has left. `TimedOut` where it waits
+    /// for that rank.
     #[inline(always)]
     pub fn put<T: Pod>(&mut self, rank: usize, to: Sym<T>, from: &[T]) -> Result<()> {
         self.act(rank, to, Action::put(bytemuck::cast_slice(from))).map(drop)
     }
 
     /// Fills `into` from the start of `from` on `rank`, which may be this one.
+    ///
+    /// # Errors
+    /// As for [`put`](Self::put).
     #[inline(always)]
     pub fn get<T: Pod>(&mut self, rank: usize, from: Sym<T>, into: &mut [T]) -> Result<()> {
         self.act(rank, from, Action::get(bytemuck::cast_slice_mut(into))).map(drop)
@@ -32,6 +40,9 @@ impl Group {
 
     /// Runs an atomic on the first word of `at` on `rank`, and returns the old value. It wakes that
     /// rank's [`wait_until`](Self::wait_until).
+    ///
+    /// # Errors
+    /// As for [`put`](Self::put), and `InvalidInput` if the word is misaligned.
     #[inline(always)]
     pub fn atomic(&mut self, rank: usize, at: Sym<u64>, op: Op) -> Result<u64> {
         let old = self.act(rank, at, Action::atomic(op))?;
@@ -42,6 +53,9 @@ impl Group {
     }
 
     /// Like [`atomic`](Self::atomic), on a 32-bit word.
+    ///
+    /// # Errors
+    /// As for [`atomic`](Self::atomic).
     #[inline(always)]
     pub fn atomic32(&mut self, rank: usize, at: Sym<u32>, op: Op<u32>) -> Result<u32> {
         let old = self.act(rank, at, Action::atomic(op))?;
@@ -54,7 +68,8 @@ impl Group {
     /// Where `rank`'s copy of `sym` is in this process. The pointer is good until the allocation is
     /// freed or resized, or this group is dropped. Make no reference to what a rank may write.
     ///
-    /// Memory that another rank has [exposed](Self::expose) is not mapped here, and gives `Unavailable`.
+    /// # Errors
+    /// As for [`put`](Self::put), and `Unavailable` for memory that another rank has exposed.
     pub fn as_ptr<T: Pod>(&mut self, rank: usize, sym: Sym<T>) -> Result<*mut T> {
         self.check_access(rank, sym, sym.bytes())?;
         match self.base(rank, sym.slot)? {

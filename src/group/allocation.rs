@@ -53,11 +53,19 @@ struct Draft {
 
 impl Group {
     /// Allocates `len` zeroed elements on every rank. This is a collective.
+    ///
+    /// # Errors
+    /// As for [`barrier`](Self::barrier). `InvalidInput` if the ranks disagree, and `TooLarge` or
+    /// `LimitReached` if one has no room. After `TimedOut`, this rank's collectives fail.
     pub fn alloc<T: Pod>(&mut self, len: usize) -> Result<Sym<T>> {
         self.alloc_with(len, Hints::new())
     }
 
     /// [`alloc`](Self::alloc), in the kind of memory and at the alignment that `hints` ask for.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), `InvalidInput` for bad hints, and `Unavailable` if required
+    /// huge pages are not free.
     pub fn alloc_with<T: Pod>(&mut self, len: usize, hints: Hints) -> Result<Sym<T>> {
         self.check_standing()?;
         let plan = self.plan::<T>(len, hints);
@@ -67,6 +75,10 @@ impl Group {
 
     /// Moves a whole allocation to one of `len` elements, and frees it. The elements that fit are
     /// kept, and new ones are zero. This is a collective. If it is refused, `sym` stays good.
+    ///
+    /// # Errors
+    /// As for [`alloc_with`](Self::alloc_with) and [`free`](Self::free), and `InvalidInput` for
+    /// exposed memory.
     pub fn resize<T: Pod>(&mut self, sym: Sym<T>, len: usize) -> Result<Sym<T>> {
         self.check_standing()?;
         let hints = self.whole(sym).and_then(|hints| {
@@ -89,6 +101,10 @@ impl Group {
     /// Frees a whole allocation, or ends the exposure of memory. This is a collective.
     ///
     /// If it is refused, `sym` stays good. If it stops halfway, as at a timeout, `sym` does not.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), `InvalidInput` for a slice of an allocation, and `Revoked` if
+    /// the handle is freed or another group's.
     pub fn free<T: Pod>(&mut self, sym: Sym<T>) -> Result<()> {
         let is_whole = self.whole(sym);
         self.check_standing()?;
@@ -106,18 +122,27 @@ impl Group {
     ///
     /// It is private memory, so it is slower than an allocation: see [`Endpoint::put`](crate::Endpoint::put)
     /// for when an access waits for its owner. Freeing the handle drops the vector.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
     pub fn expose<T: Pod + Send + Sync>(&mut self, memory: Vec<T>) -> Result<Sym<T>> {
         let len = memory.len();
         self.expose_memory(Memory::typed(memory), len)
     }
 
     /// Like [`expose`](Self::expose), for memory that lasts for good, such as static data.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
     pub fn expose_static<T: Pod>(&mut self, memory: &'static mut [T]) -> Result<Sym<T>> {
         // SAFETY: it lasts for good, and the only reference has been given up.
         unsafe { self.expose_raw(memory.as_mut_ptr(), memory.len()) }
     }
 
     /// Like [`expose`](Self::expose), for any `len` elements of this process's memory.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
     ///
     /// # Safety
     /// They stay readable and writable, and no reference covers those that are being written, until

@@ -115,9 +115,10 @@ impl Group {
     /// Waits until every rank has called this. Whatever a rank put before its call, every rank can
     /// get afterwards. The wait spins, then sleeps.
     ///
-    /// If a rank has died or left, the error names it. After `TimedOut`, which names a rank that is
-    /// late, the next call goes on with the same barrier.
-    #[inline]
+    /// # Errors
+    /// `PeerDied` or `Closed` if a rank has died or left, and `InvalidInput` if one is in another
+    /// collective. After `TimedOut`, which names a rank that is late, the next call goes on with
+    /// the same barrier.
     pub fn barrier(&mut self) -> Result<()> {
         if self.standing == Standing::Waiting {
             self.birth.check()?;

@@ -29,13 +29,20 @@ impl Group {
     /// Joins the group `name` as `rank` of `size`, and returns once all ranks have, in any order.
     ///
     /// Jobs that run at the same time need different names. A name with a `/` is the start of a
-    /// path. A rank that is doubled, that disagrees on the size, or that is still missing after
-    /// [`Config::timeout`] (by default a minute) gives an error whose [`peer`](Error::peer) names it.
+    /// path.
+    ///
+    /// # Errors
+    /// `NameInUse` for a rank that is doubled, `InvalidInput` for a bad name, rank or size or if
+    /// the ranks disagree on the size, and `TimedOut` for a rank that is still missing after
+    /// [`Config::timeout`], by default a minute. [`Error::peer`] names the rank.
     pub fn join(name: &str, rank: usize, size: usize) -> Result<Self> {
         Self::join_with(name, rank, size, &Config::new())
     }
 
     /// [`join`](Self::join) with options.
+    ///
+    /// # Errors
+    /// As for [`join`](Self::join), and `InvalidInput` for a bad option.
     pub fn join_with(name: &str, rank: usize, size: usize, config: &Config) -> Result<Self> {
         if name.is_empty() {
             return Err(Error::invalid("a group's name is empty; give the job a name of its own"));
@@ -77,12 +84,17 @@ impl Group {
     /// Joins the processes of this job on this machine, as started by `fastbox run`, `torchrun`,
     /// Open MPI's or MPICH's `mpirun`, or `srun`. The rank and the size are the launcher's local ones.
     ///
-    /// It fails with `NotFound` if none of them started this process.
+    /// # Errors
+    /// `NotFound` if none of them started this process, and `InvalidInput` if their variables make
+    /// no sense. Otherwise as for [`join`](Self::join).
     pub fn from_env() -> Result<Self> {
         Self::from_env_with(&Config::new())
     }
 
     /// [`from_env`](Self::from_env) with options.
+    ///
+    /// # Errors
+    /// As for [`from_env`](Self::from_env), and `InvalidInput` for a bad option.
     pub fn from_env_with(config: &Config) -> Result<Self> {
         let (name, Seat { rank, size }) = launcher::detect()?;
         Self::join_with(&name, rank, size, config)

@@ -63,6 +63,9 @@ impl Goal for &Change<'_> {
 impl Group {
     /// A [`put`](Self::put), and then an [`atomic`](Self::atomic) on `signal` of the same rank. Whoever
     /// sees the signal also sees the data. If either handle is bad, nothing is written.
+    ///
+    /// # Errors
+    /// As for [`atomic`](Self::atomic).
     #[inline]
     pub fn put_signal<T: Pod>(
         &mut self,
@@ -82,15 +85,19 @@ impl Group {
     /// Waits until this rank's first word of `at` has a value for which `is_met` holds, and returns
     /// that value. It spins, then sleeps until a [`put_signal`](Self::put_signal) or an atomic.
     ///
-    /// It fails if any rank has died, or has left because of a failure, and the error names the
-    /// rank that failed first. Ranks that leave in good order end it only once all others have.
-    /// It waits no longer than [`Config::timeout`](crate::Config::timeout).
-    #[inline]
+    /// # Errors
+    /// `PeerDied` or `Closed` if any rank has died, or has left because of a failure; the error
+    /// names the rank that failed first. Ranks that leave in good order end the wait only once all
+    /// others have. `TimedOut` after [`Config::timeout`](crate::Config::timeout). For a bad handle,
+    /// as for [`atomic`](Self::atomic).
     pub fn wait_until(&mut self, at: Sym<u64>, is_met: impl FnMut(u64) -> bool) -> Result<u64> {
         self.wait_until_timeout(at, self.timeout, is_met)
     }
 
     /// Like [`wait_until`](Self::wait_until), but it waits no longer than `timeout`, which may be zero.
+    ///
+    /// # Errors
+    /// As for [`wait_until`](Self::wait_until), and `WouldBlock` if `timeout` is zero.
     #[inline]
     pub fn wait_until_timeout(
         &mut self,

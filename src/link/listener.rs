@@ -25,7 +25,8 @@ use crate::sys::{Deadline, Poller, lock};
 /// let listener = Listener::bind(&name)?;
 /// let client = std::thread::spawn(move || Link::connect(&name)?.send("hello"));
 /// assert_eq!(&*listener.accept()?.recv()?, b"hello");
-/// # client.join().unwrap()
+/// # client.join().unwrap()?;
+/// # Ok::<(), fastbox::Error>(())
 /// ```
 pub struct Listener {
     lobby: Mutex<Lobby>,
@@ -36,13 +37,19 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Takes `name`. That fails with `NameInUse` while another listener has it. A path that a dead
-    /// one left behind is taken over.
+    /// Takes `name`. A path that a dead listener left behind is taken over.
+    ///
+    /// # Errors
+    /// `NameInUse` while another listener has it, `InvalidInput` if it is empty or too long, and
+    /// `NotFound` or `PermissionDenied` if a path's folder is missing or not writable.
     pub fn bind(name: &str) -> Result<Self> {
         Self::bind_with(name, &Config::new())
     }
 
     /// [`bind`](Self::bind) with options, which apply to every link that is accepted.
+    ///
+    /// # Errors
+    /// As for [`bind`](Self::bind), and `InvalidInput` for a bad option.
     pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
         let (host, mut lobby) = (Host::for_links(config.resolve()?), Lobby::new()?);
         lobby.open_door(name, &host)?;
@@ -58,18 +65,27 @@ impl Listener {
 
     /// Waits for the next client.
     ///
-    /// A client that is silent, dies or talks nonsense is passed over. One that is refused, as
-    /// another user or for its version, is an error. The listener works on after every error.
+    /// A client that is silent, dies or talks nonsense is passed over.
+    ///
+    /// # Errors
+    /// For a client that is refused: `PermissionDenied` as another user, `VersionMismatch`, or
+    /// `InvalidInput` if it is an endpoint. The listener works on after every error.
     pub fn accept(&self) -> Result<Link> {
         self.accept_by(Deadline::Never)
     }
 
     /// Like [`accept`](Self::accept), but it fails with `WouldBlock` if no client waits.
+    ///
+    /// # Errors
+    /// As for [`accept`](Self::accept), and `WouldBlock`.
     pub fn try_accept(&self) -> Result<Link> {
         self.accept_by(Deadline::Now)
     }
 
     /// Like [`accept`](Self::accept), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`accept`](Self::accept), and `TimedOut`.
     pub fn accept_timeout(&self, timeout: Duration) -> Result<Link> {
         self.accept_by(Deadline::after(timeout))
     }

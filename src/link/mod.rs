@@ -51,18 +51,28 @@ pub struct Link {
 impl Link {
     /// Connects to the [`Listener`] of this name, and returns once that has accepted.
     ///
-    /// It fails at once with `NotFound` if nobody listens.
+    /// # Errors
+    /// `NotFound` at once if nobody listens, and `InvalidInput` for a bad name or if an endpoint
+    /// has it. `PermissionDenied` or `VersionMismatch` if either side refuses the other, `PeerDied`
+    /// if the peer goes meanwhile, `Unavailable` if a forced engine does not work, and `TimedOut`
+    /// after a [`Config::timeout`](crate::Config::timeout).
     pub fn connect(name: &str) -> Result<Self> {
         Self::connect_with(name, &Config::new())
     }
 
     /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
     /// than `timeout` in all.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect), but `TimedOut` if nobody has come to listen.
     pub fn connect_timeout(name: &str, timeout: Duration) -> Result<Self> {
         Self::connect_with(name, &Config::new().timeout(timeout))
     }
 
     /// [`connect`](Self::connect) with options.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect), and `InvalidInput` for a bad option.
     pub fn connect_with(name: &str, config: &Config) -> Result<Self> {
         Blocking::run(Self::connecting::<Blocking>(name, config))
     }
@@ -81,11 +91,18 @@ impl Link {
     }
 
     /// Two ends of one link, for threads and tests.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a bad `FASTBOX_*` variable, and `Unavailable` if a forced engine does not
+    /// work.
     pub fn pair() -> Result<(Self, Self)> {
         Self::pair_with(&Config::new())
     }
 
     /// [`pair`](Self::pair) with options, for both ends.
+    ///
+    /// # Errors
+    /// As for [`pair`](Self::pair), and `InvalidInput` for a bad option.
     pub fn pair_with(config: &Config) -> Result<(Self, Self)> {
         let host = Host::for_links(config.resolve()?);
         let [one, other] = handshake::pair(&host)?;
@@ -130,12 +147,18 @@ impl Link {
 impl Link {
     /// Starts `command`, and returns once that has called [`from_parent`](Self::from_parent).
     ///
-    /// If it ends without doing so, that is an error. After an error the child is killed and reaped.
+    /// # Errors
+    /// `NotFound` or `PermissionDenied` if the command cannot start, `PeerDied` if it ends without
+    /// making the link, and otherwise as for [`from_socket`](Self::from_socket). The child is then
+    /// killed and reaped.
     pub fn spawn(command: Command) -> Result<(Self, Child)> {
         Self::spawn_with(command, &Config::new())
     }
 
     /// [`spawn`](Self::spawn) with options, for this side.
+    ///
+    /// # Errors
+    /// As for [`spawn`](Self::spawn), and `InvalidInput` for a bad option.
     pub fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
         Blocking::run(Self::spawning::<Blocking, _>(command, config, Ok))
     }
@@ -185,11 +208,18 @@ impl Link {
     }
 
     /// The link to the process that started this one with [`spawn`](Self::spawn).
+    ///
+    /// # Errors
+    /// `NotFound` if no parent left a link, or it has been taken. Otherwise as for
+    /// [`from_socket`](Self::from_socket).
     pub fn from_parent() -> Result<Self> {
         Self::from_parent_with(&Config::new())
     }
 
     /// [`from_parent`](Self::from_parent) with options.
+    ///
+    /// # Errors
+    /// As for [`from_parent`](Self::from_parent), and `InvalidInput` for a bad option.
     pub fn from_parent_with(config: &Config) -> Result<Self> {
         Blocking::run(Self::meeting::<Blocking>(crate::sys::child::inherited, config))
     }
@@ -197,11 +227,19 @@ impl Link {
     /// Meets the peer over a socket, and returns once that has done the same with the other end.
     ///
     /// The socket is closed afterwards, so copies of it that a `fork` left around do no harm.
+    ///
+    /// # Errors
+    /// `PermissionDenied` or `VersionMismatch` if either side refuses the other, `PeerDied` if the
+    /// peer goes meanwhile, `Unavailable` if a forced engine does not work, and `TimedOut` after a
+    /// [`Config::timeout`](crate::Config::timeout).
     pub fn from_socket(socket: UnixStream) -> Result<Self> {
         Self::from_socket_with(socket, &Config::new())
     }
 
     /// [`from_socket`](Self::from_socket) with options.
+    ///
+    /// # Errors
+    /// As for [`from_socket`](Self::from_socket), and `InvalidInput` for a bad option.
     pub fn from_socket_with(socket: UnixStream, config: &Config) -> Result<Self> {
         Blocking::run(Self::meeting::<Blocking>(|| Socket::from_user(socket.into()), config))
     }
@@ -219,6 +257,7 @@ impl Link {
 /// Gives a link the methods of one of its halves.
 macro_rules! forward {
     ($half:ident: $type:ident { $($name:ident$(<$generic:ident>)?($($argument:ident: $kind:ty),*) -> $result:ty;)* }) => {
+        #[allow(clippy::missing_errors_doc, reason = "each leads to its half's method")]
         impl Link {$(
             #[doc = concat!("See [`", stringify!($type), "::", stringify!($name), "`].")]
             #[inline(always)]
@@ -256,6 +295,9 @@ forward!(receiver: Receiver {
 
 impl Link {
     /// See [`Sender::send_engine`].
+    ///
+    /// # Errors
+    /// As there.
     pub fn send_engine(&self, len: usize) -> Result<EngineChoice> {
         self.sender.send_engine(len)
     }

@@ -77,12 +77,18 @@ impl Receiver {
     }
 
     /// Waits for the next message.
+    ///
+    /// # Errors
+    /// `Closed` or `PeerDied`, after the last message.
     #[inline(always)]
     pub fn recv(&mut self) -> Result<Message> {
         self.recv_timeout(Duration::MAX)
     }
 
     /// The next message, or `WouldBlock` if it is not there yet.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv), and `WouldBlock`.
     #[inline(always)]
     pub fn try_recv(&mut self) -> Result<Message> {
         self.recv_timeout(Duration::ZERO)
@@ -90,6 +96,9 @@ impl Receiver {
 
     /// Waits for the next message, but no longer than `timeout`. What has arrived of a long message
     /// by then is kept for the next call.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv), and `TimedOut`.
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Message> {
         match self.whole(timeout) {
@@ -108,14 +117,18 @@ impl Receiver {
     /// Waits for the next message, copies it to the start of `buffer` and returns its length. A
     /// long one goes there piece by piece, with no copy in between. A header comes before its body.
     ///
-    /// If `buffer` is too small, the message stays, and [`Error::needed`](crate::Error::needed)
-    /// gives its length.
+    /// # Errors
+    /// As for [`recv`](Self::recv), and `BufferTooSmall`. The message then stays, and
+    /// [`Error::needed`](crate::Error::needed) gives its length.
     #[inline(always)]
     pub fn recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
         self.recv_into_timeout(buffer, Duration::MAX)
     }
 
     /// Like [`recv_into_timeout`](Self::recv_into_timeout), but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`recv_into`](Self::recv_into), and `WouldBlock`.
     #[inline(always)]
     pub fn try_recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
         self.recv_into_timeout(buffer, Duration::ZERO)
@@ -123,6 +136,9 @@ impl Receiver {
 
     /// Like [`recv_into`](Self::recv_into), but it waits no longer than `timeout`. So a long message
     /// is put together first, and then copied.
+    ///
+    /// # Errors
+    /// As for [`recv_into`](Self::recv_into), and `TimedOut`.
     #[inline(always)]
     pub fn recv_into_timeout(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<usize> {
         match self.whole(timeout) {
@@ -152,18 +168,27 @@ impl Receiver {
     /// # assert_eq!(sum, 6);
     /// # Ok::<(), fastbox::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv).
     #[inline(always)]
     pub fn recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
         self.recv_with_timeout(Duration::MAX, read)
     }
 
     /// Like [`recv_with`](Self::recv_with), but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`recv_with`](Self::recv_with), and `WouldBlock`.
     #[inline(always)]
     pub fn try_recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
         self.recv_with_timeout(Duration::ZERO, read)
     }
 
     /// Like [`recv_with`](Self::recv_with), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`recv_with`](Self::recv_with), and `TimedOut`.
     #[inline]
     pub fn recv_with_timeout<R>(
         &mut self,
@@ -181,16 +206,25 @@ impl Receiver {
     }
 
     /// Waits until the next message has begun to arrive, and leaves it there.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv).
     pub fn peek(&mut self) -> Result<Preview> {
         self.peek_timeout(Duration::MAX)
     }
 
     /// Like [`peek`](Self::peek), but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`peek`](Self::peek), and `WouldBlock`.
     pub fn try_peek(&mut self) -> Result<Preview> {
         self.peek_timeout(Duration::ZERO)
     }
 
     /// Like [`peek`](Self::peek), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`peek`](Self::peek), and `TimedOut`.
     pub fn peek_timeout(&mut self, timeout: Duration) -> Result<Preview> {
         self.poll(timeout, Inbox::preview)
     }
@@ -294,6 +328,9 @@ impl Receiver {
     }
 
     /// Tries the engines on the peer's memory, and returns the best that can read it, and why.
+    ///
+    /// # Errors
+    /// Only `Forked`.
     pub fn pull_engine(&mut self) -> Result<EngineChoice> {
         self.inbox.birth.check()?;
         Ok(self.inbox.probe().choice(self.engine))

@@ -38,6 +38,9 @@ impl<'a> Reservation<'a> {
     }
 
     /// Sends the message.
+    ///
+    /// # Errors
+    /// As for [`Sender::send`].
     pub fn commit(self) -> Result<()> {
         let outbox = &mut self.sender.half.outbox;
         outbox.birth.check()?;

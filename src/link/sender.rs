@@ -64,18 +64,28 @@ impl Sender {
     /// After `Ok` the message is there for the receiver even if this process is killed. After `Err`
     /// none of it is. As on a socket, two sides that both send more than a FIFO holds before either
     /// receives wait for each other for ever.
+    ///
+    /// # Errors
+    /// `Closed` or `PeerDied` if the receiver is known to be gone, `TooLarge` over its
+    /// [limit](Limits::message), and `Unavailable` if a forced engine does not work.
     #[inline(always)]
     pub fn send(&mut self, payload: impl Payload) -> Result<()> {
         self.send_within(Parts::of(&payload), None)
     }
 
     /// Sends a whole message of any length, or fails with `WouldBlock` and sends nothing.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send), and `WouldBlock`.
     #[inline(always)]
     pub fn try_send(&mut self, payload: impl Payload) -> Result<()> {
         self.send_timeout(payload, Duration::ZERO)
     }
 
     /// Sends a whole message of any length, or fails with `TimedOut` and sends nothing.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send), and `TimedOut`.
     #[inline(always)]
     pub fn send_timeout(&mut self, payload: impl Payload, timeout: Duration) -> Result<()> {
         self.send_within(Parts::of(&payload), Some(timeout))
@@ -124,16 +134,25 @@ impl Sender {
     /// # assert_eq!(&*peer.recv()?, b"hello");
     /// # Ok::<(), fastbox::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send).
     pub fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
         self.reserve_timeout(len, Duration::MAX)
     }
 
     /// Like [`reserve`](Self::reserve), but it does not wait.
+    ///
+    /// # Errors
+    /// As for [`reserve`](Self::reserve), and `WouldBlock`.
     pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
         self.reserve_timeout(len, Duration::ZERO)
     }
 
     /// Like [`reserve`](Self::reserve), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`reserve`](Self::reserve), and `TimedOut`.
     pub fn reserve_timeout(&mut self, len: usize, timeout: Duration) -> Result<Reservation<'_>> {
         let mut deadline = None;
         loop {
@@ -188,6 +207,9 @@ impl Sender {
     }
 
     /// The engine that [`send`](Self::send) would use for `len` bytes, and why.
+    ///
+    /// # Errors
+    /// Only `Forked`.
     pub fn send_engine(&self, len: usize) -> Result<EngineChoice> {
         self.half.outbox.engine_for(len, Style::Blocking)
     }

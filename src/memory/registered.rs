@@ -35,6 +35,9 @@ impl Pool {
     /// assert!(buffer.registration::<Mlock>().unwrap().range().contains(&buffer.as_ptr().addr()));
     /// # Ok::<(), fastbox::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`new_with`](Self::new_with).
     pub fn new_registered<R: Registrar>(
         config: &Config,
         cache: &RegistrationCache<R>,

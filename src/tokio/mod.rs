@@ -1,8 +1,8 @@
 //! Links, listeners, endpoints and byte streams for tokio. This needs the feature `tokio`.
 //!
-//! The types and calls have the names of the blocking ones, and either kind can be the other's
-//! peer. They start no thread. They need a runtime with I/O and time enabled, as `#[tokio::main]`
-//! makes it, and like tokio's own sockets they panic when they are made outside one.
+//! The types and calls have the names and the errors of the blocking ones, and either kind can be
+//! the other's peer. They start no thread. They need a runtime with I/O and time enabled, as
+//! `#[tokio::main]` makes it, and like tokio's own sockets they panic when they are made outside one.
 //!
 //! Every future is cancel-safe: a dropped send has sent nothing, and a dropped receive or accept
 //! has taken nothing. So they can be used in `select!`.
@@ -18,6 +18,7 @@
 //! assert_eq!(&*server.recv().await?, b"hello");
 //! # Ok(()) }
 //! ```
+#![allow(clippy::missing_errors_doc, reason = "they are those of the blocking calls")]
 
 mod byte_stream;
 mod endpoint;

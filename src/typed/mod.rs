@@ -2,7 +2,8 @@
 //!
 //! Each value is one message in the [postcard](https://docs.rs/postcard) format, which does not
 //! describe itself: both sides must use the same type. A message that does not decode is an error
-//! of kind [`Corrupt`](crate::ErrorKind::Corrupt), and the channel goes on with the next.
+//! of kind [`Corrupt`](crate::ErrorKind::Corrupt), and the channel goes on with the next. A value that
+//! does not encode is `InvalidInput`. All other errors are those of the plain call of the same name.
 //!
 //! ```
 //! let (sender, receiver) = fastbox::typed::channel()?;
@@ -12,6 +13,7 @@
 //! }
 //! # Ok::<(), fastbox::Error>(())
 //! ```
+#![allow(clippy::missing_errors_doc, reason = "they are those of the plain calls")]
 
 mod link;
 mod receiver;

@@ -27,11 +27,17 @@ impl Endpoint {
     /// assert_eq!(region.atomic(0, Op::Load)?, 42);
     /// # Ok::<(), fastbox::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `LimitReached` if the endpoint has 65,536 regions already.
     pub fn expose(&mut self, memory: impl Into<Memory>, access: Access) -> Result<Region> {
         Region::new(&self.directory, memory.into(), access)
     }
 
     /// Like [`expose`](Self::expose), for any range of this process's memory, aligned or not.
+    ///
+    /// # Errors
+    /// As for [`expose`](Self::expose).
     ///
     /// # Safety
     /// The range stays readable until [`Region::revoke`] has returned `Ok`, or else for as long as
@@ -51,12 +57,20 @@ impl Endpoint {
     ///
     /// This waits for the owner, up to [`Config::timeout`](crate::Config::timeout), in two cases:
     /// the first use of a shared region's key, and private memory that neither XPMEM nor CMA reaches.
+    ///
+    /// # Errors
+    /// `OutOfBounds`, `PermissionDenied` if the key lacks the right, `Revoked`, `TimedOut`, and
+    /// `Unavailable` if a forced engine does not work. `Closed` or `PeerDied` for a peer that has
+    /// left, and `NotFound` for an id that names none.
     #[inline(always)]
     pub fn put(&mut self, peer: PeerId, key: &Key, offset: usize, from: &[u8]) -> Result<()> {
         self.act(peer, key, offset, Action::put(from)).map(drop)
     }
 
     /// Fills `into` from `offset` of a peer's region. It waits as [`put`](Self::put) does.
+    ///
+    /// # Errors
+    /// As for [`put`](Self::put).
     #[inline(always)]
     pub fn get(&mut self, peer: PeerId, key: &Key, offset: usize, into: &mut [u8]) -> Result<()> {
         self.act(peer, key, offset, Action::get(into)).map(drop)
@@ -64,12 +78,18 @@ impl Endpoint {
 
     /// Runs an atomic on the aligned 64-bit word at `offset` of a peer's region. On private memory
     /// the owner runs it, so this waits for the owner.
+    ///
+    /// # Errors
+    /// As for [`put`](Self::put), and `InvalidInput` if the word is misaligned.
     #[inline(always)]
     pub fn atomic(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op) -> Result<u64> {
         self.act(peer, key, offset, Action::atomic(op))
     }
 
     /// Like [`atomic`](Self::atomic), on a 32-bit word.
+    ///
+    /// # Errors
+    /// As for [`atomic`](Self::atomic).
     #[inline(always)]
     pub fn atomic32(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op<u32>) -> Result<u32> {
         self.act(peer, key, offset, Action::atomic(op)).map(|old| old as u32)
@@ -79,6 +99,9 @@ impl Endpoint {
     /// [`Event::Done`](crate::Event::Done), which carries any error and gives `from` back.
     ///
     /// Started puts, gets and atomics to one peer take effect in order.
+    ///
+    /// # Errors
+    /// None that is about this operation: those come in its [`Completion`](crate::Completion).
     pub fn start_put(
         &mut self,
         peer: PeerId,
@@ -90,6 +113,9 @@ impl Endpoint {
     }
 
     /// Starts a [`get`](Self::get) that fills `into`, as [`start_put`](Self::start_put) does a put.
+    ///
+    /// # Errors
+    /// As for [`start_put`](Self::start_put).
     pub fn start_get(
         &mut self,
         peer: PeerId,
@@ -101,6 +127,9 @@ impl Endpoint {
     }
 
     /// Like [`start_put`](Self::start_put), from bytes that the caller keeps.
+    ///
+    /// # Errors
+    /// As for [`start_put`](Self::start_put).
     ///
     /// # Safety
     /// They stay readable and unchanged until the operation's event, or the endpoint is dropped.
@@ -116,6 +145,9 @@ impl Endpoint {
     }
 
     /// Like [`start_get`](Self::start_get), into bytes that the caller keeps.
+    ///
+    /// # Errors
+    /// As for [`start_put`](Self::start_put).
     ///
     /// # Safety
     /// They stay writable, and nothing else uses them, until the operation's event, or the endpoint
@@ -133,6 +165,9 @@ impl Endpoint {
 
     /// Starts an [`atomic`](Self::atomic), as [`start_put`](Self::start_put) does a put. The old
     /// value is the [`Completion::value`](crate::Completion::value).
+    ///
+    /// # Errors
+    /// As for [`start_put`](Self::start_put).
     pub fn start_atomic(
         &mut self,
         peer: PeerId,
@@ -144,6 +179,9 @@ impl Endpoint {
     }
 
     /// Like [`start_atomic`](Self::start_atomic), on a 32-bit word.
+    ///
+    /// # Errors
+    /// As for [`start_put`](Self::start_put).
     pub fn start_atomic32(
         &mut self,
         peer: PeerId,

@@ -59,24 +59,36 @@ impl Region {
     }
 
     /// Copies bytes out, from `offset` on. The owner has every right.
+    ///
+    /// # Errors
+    /// `OutOfBounds`.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
         self.act(offset, Action::get(into)).map(drop)
     }
 
     /// Copies bytes in, from `offset` on.
+    ///
+    /// # Errors
+    /// `OutOfBounds`.
     #[inline]
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
         self.act(offset, Action::put(from)).map(drop)
     }
 
     /// Runs an atomic on the aligned 64-bit word at `offset`.
+    ///
+    /// # Errors
+    /// `OutOfBounds`, and `InvalidInput` if the word is misaligned.
     #[inline]
     pub fn atomic(&self, offset: usize, op: Op) -> Result<u64> {
         self.act(offset, Action::atomic(op))
     }
 
     /// Runs an atomic on the aligned 32-bit word at `offset`.
+    ///
+    /// # Errors
+    /// As for [`atomic`](Self::atomic).
     #[inline]
     pub fn atomic32(&self, offset: usize, op: Op<u32>) -> Result<u32> {
         self.act(offset, Action::atomic(op)).map(|old| old as u32)
@@ -92,6 +104,9 @@ impl Region {
     /// A peer can be stopped in the middle of a put. If `timeout` passes, the region comes back in
     /// place of the memory, with its key revoked all the same. A range from
     /// [`expose_raw`](crate::Endpoint::expose_raw) stays its caller's, and empty memory comes back.
+    ///
+    /// # Errors
+    /// The region itself, if a peer is still inside after `timeout`.
     #[allow(clippy::result_large_err, reason = "the caller needs the region back, and it is rare")]
     pub fn revoke(mut self, timeout: Duration) -> Result<Memory, Self> {
         if self.directory.birth.is_forked() {

@@ -36,7 +36,10 @@ impl Key {
         bytemuck::bytes_of(&self.0)
     }
 
-    /// The reverse of [`as_bytes`](Self::as_bytes). Other bytes are an error.
+    /// The reverse of [`as_bytes`](Self::as_bytes).
+    ///
+    /// # Errors
+    /// `InvalidInput` if the bytes are not a key.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let key = bytemuck::try_pod_read_unaligned(bytes).map(Self).ok();
         let is_sound = |key: &Self| {

@@ -61,11 +61,18 @@ impl Drop for Shared {
 impl Memory {
     /// `len` zeroed bytes that start on a page and that peers map: the fastest kind. Puts, gets and
     /// atomics on it need nothing of the owner after a key's first use.
+    ///
+    /// # Errors
+    /// `LimitReached` if the system has no room for it.
     pub fn shared(len: usize) -> Result<Self> {
         Self::shared_with(len, &Config::new())
     }
 
     /// [`shared`](Self::shared), following [`Config::huge_pages`].
+    ///
+    /// # Errors
+    /// As for [`shared`](Self::shared), `InvalidInput` for a bad option, and `Unavailable` if
+    /// required huge pages are not free.
     pub fn shared_with(len: usize, config: &Config) -> Result<Self> {
         let (file, mapping, is_huge) =
             map_new_file(c"fastbox-region", len, config.resolve()?.huge_pages)?;

@@ -44,6 +44,7 @@ pub trait Registrar: Send + Sync + 'static {
     /// Registers a page-aligned range of addresses. It may overlap one that is still registered.
     /// Safe code can ask for any range, so it need not be mapped.
     ///
+    /// # Errors
     /// Report a lack of resources as `ENOMEM`, `EAGAIN`, `ENOSPC`, `ENOBUFS`, `EMFILE` or `ENFILE`,
     /// or as [`io::ErrorKind::OutOfMemory`]: the cache then evicts an idle entry and tries again.
     fn register(&self, range: Range<usize>, rights: Rights) -> io::Result<Self::Handle>;
@@ -120,6 +121,9 @@ impl<R: Registrar> RegistrationCache<R> {
 
     /// Like [`register`](Self::register), but the entry is never evicted. It stays, or one that
     /// replaces it, until it is invalidated or the cache is dropped.
+    ///
+    /// # Errors
+    /// As for [`register`](Self::register).
     pub fn register_persistent(
         &self,
         address: usize,

@@ -37,6 +37,9 @@ impl BufMut {
     ///
     /// A buffer that cannot grow where it lies moves, which may wait like [`Pool::alloc`]. Only
     /// the growth counts against the pool's limit.
+    ///
+    /// # Errors
+    /// As for [`Pool::alloc`]. The buffer is then as it was.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let size = self.pool.0.size_for(len)?;
         let Block { extent, store } = &mut self.block;

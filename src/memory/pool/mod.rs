@@ -93,11 +93,17 @@ impl Drop for Block {
 
 impl Pool {
     /// A pool of normal pages with no limit. It takes no memory until it is used.
+    ///
+    /// # Errors
+    /// `InvalidInput` for a bad `FASTBOX_*` variable.
     pub fn new() -> Result<Self> {
         Self::new_with(&Config::new())
     }
 
     /// A pool that follows [`Config::pool_limit`], [`Config::huge_pages`] and [`Config::timeout`].
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new), and `InvalidInput` for a bad option.
     pub fn new_with(config: &Config) -> Result<Self> {
         Self::registering(config, None)
     }
@@ -125,22 +131,35 @@ impl Pool {
     /// A buffer of `len` bytes, aligned to 64. It is not cleared: it may hold this pool's old data.
     ///
     /// At the pool's limit, this waits until buffers come back.
+    ///
+    /// # Errors
+    /// `TooLarge` for more than the pool's whole limit, `TimedOut` after [`Config::timeout`], and
+    /// `Unavailable` if required huge pages are not free.
     pub fn alloc(&self, len: usize) -> Result<BufMut> {
         self.alloc_aligned(len, LINE)
     }
 
     /// Like [`alloc`](Self::alloc), but at the limit it fails with `WouldBlock`.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), and `WouldBlock`.
     pub fn try_alloc(&self, len: usize) -> Result<BufMut> {
         self.alloc_timeout(len, Duration::ZERO)
     }
 
     /// Like [`alloc`](Self::alloc), but it waits no longer than `timeout`.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
     pub fn alloc_timeout(&self, len: usize, timeout: Duration) -> Result<BufMut> {
         self.alloc_within(len, LINE, 0, Some(timeout))
     }
 
     /// Like [`alloc`](Self::alloc), at a multiple of `align`, a power of two. For a borrower, the
     /// alignment holds up to the page size.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), and `InvalidInput` for any other alignment.
     pub fn alloc_aligned(&self, len: usize, align: usize) -> Result<BufMut> {
         if !align.is_power_of_two() {
             return Err(Error::invalid(format_args!(

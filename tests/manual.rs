@@ -1,0 +1,98 @@
+//! The manual keeps up with the code. Its samples run as doctests, which `src/lib.rs` lists.
+#![cfg(not(fastbox_loom))]
+
+use std::fs;
+use std::path::Path;
+
+use fastbox::Config;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+fn files_under(folder: impl AsRef<Path>, extension: &str) -> Vec<String> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| match path.extension() {
+            _ if path.is_dir() => files_under(path, extension),
+            Some(own) if own == extension => vec![path.display().to_string()],
+            _ => Vec::new(),
+        })
+        .collect()
+}
+
+fn pages() -> Vec<String> {
+    let readme = Path::new("README.md").exists().then(|| "README.md".to_owned());
+    files_under("docs", "md").into_iter().chain(readme).collect()
+}
+
+/// The cells of the first table row that starts with `name` as code.
+#[track_caller]
+fn row<'a>(page: &'a str, name: &str) -> Vec<&'a str> {
+    let row = page.lines().find(|line| line.starts_with(&format!("| `{name}` |")));
+    let Some(row) = row else { panic!("the page has no row for {name}") };
+    row.split('|').skip(1).map(|cell| cell.trim().trim_matches('`')).collect()
+}
+
+#[test]
+fn the_samples_of_every_page_are_run() {
+    let root = read("src/lib.rs");
+    for page in pages() {
+        let is_listed = root.contains(&format!("_page: \"{page}\","));
+        assert!(is_listed, "add `NAME_page: \"{page}\",` to `manual!` in src/lib.rs");
+        for fence in read(&page).lines().filter(|line| line.trim_start().starts_with("```")) {
+            assert!(!fence.contains("ignore") && !fence.contains("no_run"), "{page} has {fence}");
+        }
+    }
+}
+
+#[test]
+fn every_option_is_listed() {
+    let (page, code) = (read("docs/options.md"), read("src/config.rs"));
+    let setters: Vec<_> = (code.lines())
+        .filter_map(|line| Some(line.trim().strip_prefix("pub fn ")?.split_once("(mut self")?.0))
+        .collect();
+    assert!(setters.contains(&"timeout"));
+    setters.iter().for_each(|setter| drop(row(&page, setter)));
+}
+
+#[test]
+fn every_variable_is_listed_with_its_default() {
+    let page = read("docs/options.md");
+    for setting in Config::new().settings().unwrap() {
+        let option = setting.variable().strip_prefix("FASTBOX_").unwrap().to_lowercase();
+        let cells = row(&page, &option);
+        assert_eq!(cells[1], setting.variable());
+        let in_bytes = [("K", 10), ("M", 20), ("G", 30)].into_iter().find_map(|(unit, shift)| {
+            Some((cells[2].strip_suffix(unit)?.parse::<u64>().ok()? << shift).to_string())
+        });
+        // The FIFO's default follows the machine.
+        if setting.is_default() && option != "fifo_size" {
+            assert_eq!(in_bytes.as_deref().unwrap_or(cells[2]), setting.value(), "{option}");
+        }
+    }
+    // Those that are no options stand in the code as they are.
+    let code: String = files_under("src", "rs").iter().map(|path| read(path)).collect();
+    let names: Vec<_> = (code.split('"'))
+        .filter(|text| text.starts_with("FASTBOX_"))
+        .filter(|text| text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'))
+        .collect();
+    assert!(names.contains(&"FASTBOX_RANK"));
+    for name in names {
+        assert!(page.contains(&format!("`{name}`")), "docs/options.md lacks {name}");
+    }
+}
+
+#[test]
+fn every_kind_of_error_is_listed_with_a_cause_and_a_cure() {
+    let (page, code) = (read("docs/errors.md"), read("src/error.rs"));
+    let body = code.split_once("pub enum ErrorKind {").unwrap().1.split_once("\n}").unwrap().0;
+    let kinds: Vec<_> = (body.lines().map(str::trim))
+        .filter(|line| !line.starts_with("//"))
+        .filter_map(|line| line.strip_suffix(','))
+        .collect();
+    assert!(kinds.contains(&"PeerDied"));
+    for kind in kinds {
+        assert!(row(&page, kind).iter().filter(|cell| !cell.is_empty()).count() >= 3, "{kind}");
+    }
+}
