@@ -7,7 +7,7 @@ use fastbox::model::{self, Epoll};
 use fastbox::{Config, Endpoint, ErrorKind, Receiver, Result, Sender};
 
 use crate::endpoints::two;
-use crate::sleeping::{Trigger, watch};
+use crate::event_loop::{EventLoop, Trigger};
 use crate::support::*;
 
 /// Stands for `Watched::poll`, in a task whose first sleep is ended by something else.
@@ -36,7 +36,7 @@ fn await_call<H, T>(
 fn a_receiving_task_is_woken_for_each_fragment() {
     check(2, || {
         let (mut sender, mut receiver) = channel();
-        let reactor = watch(&receiver, Trigger::Edge);
+        let reactor = EventLoop::new(&receiver, Trigger::Edge).epoll;
         let sending = model::spawn(move || {
             send_all(&mut sender, &[300]);
             sender
@@ -51,7 +51,7 @@ fn a_receiving_task_is_woken_for_each_fragment() {
 fn a_sending_task_is_woken_for_room() {
     check(2, || {
         let (mut sender, mut receiver) = channel();
-        let (full, reactor) = (fill(&mut sender), watch(&sender, Trigger::Edge));
+        let (full, reactor) = (fill(&mut sender), EventLoop::new(&sender, Trigger::Edge).epoll);
         let receiving = model::spawn(move || {
             receive_long(&mut receiver, 0..2);
             receiver
@@ -67,7 +67,7 @@ fn a_sending_task_is_woken_for_room() {
 fn a_receiving_task_learns_of_a_death() {
     check(2, || {
         let (mut sender, mut receiver) = channel();
-        let reactor = watch(&receiver, Trigger::Edge);
+        let reactor = EventLoop::new(&receiver, Trigger::Edge).epoll;
         let sending = model::spawn_mortal(move || send_all(&mut sender, &[8]));
         while await_call(&mut receiver, &reactor, Receiver::arm, Receiver::try_recv).is_ok() {}
         let end = sending.join().map_or(ErrorKind::PeerDied, |()| ErrorKind::Closed);
@@ -79,7 +79,7 @@ fn a_receiving_task_learns_of_a_death() {
 fn an_endpoints_task_is_woken() {
     check(2, || {
         let ((mut server, _), (mut client, to)) = two(&Config::new());
-        let reactor = watch(&server, Trigger::Edge);
+        let reactor = EventLoop::new(&server, Trigger::Edge).epoll;
         let sending = model::spawn(move || {
             client.send(to, &message(0, 8)).unwrap();
             client
