@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_sink::Sink;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Link, Receiver, Sender};
@@ -121,8 +122,13 @@ macro_rules! async_write {
                 true
             }
 
-            fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Poll::Ready(Ok(()))
+            fn poll_flush(
+                mut self: Pin<&mut Self>,
+                context: &mut Context<'_>,
+            ) -> Poll<io::Result<()>> {
+                // The sender may still keep an item from its time as a sink.
+                let sender = Pin::new(&mut self.$($sender).+);
+                Sink::<Vec<u8>>::poll_flush(sender, context).map_err(Into::into)
             }
 
             fn poll_shutdown(

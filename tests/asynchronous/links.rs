@@ -112,6 +112,18 @@ fn a_send_waits_behind_the_item_that_the_sink_keeps() {
 }
 
 #[test]
+fn a_writer_made_from_a_sink_is_not_flushed_while_it_keeps_an_item() {
+    run(async {
+        let (mut left, _right) = Link::pair_with(&sleepy()).unwrap();
+        fill(&mut left);
+        left.feed(vec![1; 4000]).await.unwrap();
+        let mut stream = fastbox::tokio::ByteStream::from(left);
+        let flushing = tokio::io::AsyncWriteExt::flush(&mut stream);
+        assert!(crate::cancel_after(1, flushing).await.is_none());
+    });
+}
+
+#[test]
 fn a_death_comes_after_the_last_message_and_ends_the_stream() {
     let flood = role("flood", |_| {
         let mut link = fastbox::Link::from_parent_with(&sleepy()).unwrap();
