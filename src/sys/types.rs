@@ -50,6 +50,7 @@ pub(crate) enum Received {
 pub(crate) enum Dialed {
     Connected(Socket),
     /// The backlog is full. No event tells when it has room again.
+    #[cfg_attr(fastbox_loom, expect(dead_code, reason = "a backlog of the model never fills"))]
     Busy,
     Nobody,
 }

@@ -100,8 +100,8 @@ mod tests {
         for at in (0..256).step_by(STEP) {
             for len in 0..300 {
                 let span = Span::new(at, len);
-                assert!(span.payload >= at + 8 && span.payload % 8 == 0);
-                assert!(span.next >= span.payload + len && span.next % STEP == 0);
+                assert!(span.payload >= at + 8 && span.payload.is_multiple_of(8));
+                assert!(span.next >= span.payload + len && span.next.is_multiple_of(STEP));
                 assert!(span.next - at <= len + OVERHEAD);
             }
         }

@@ -146,8 +146,8 @@ pub unsafe extern "C" fn fastbox_endpoint_bind(
     config: Option<&fastbox_config>,
     endpoint: Option<&mut *mut fastbox_endpoint>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     create(given!(endpoint), || {
+        // SAFETY: the header's contract.
         Ok(Home::Alone(Endpoint::bind_with(unsafe { text(name) }?, &or_default(config))?).into())
     })
 }
@@ -169,8 +169,8 @@ pub unsafe extern "C" fn fastbox_endpoint_peer_address(
     peer: fastbox_peer_id,
     address: Option<&mut fastbox_address>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     answer(given!(address), || {
+        // SAFETY: the header's contract.
         Ok(unsafe { outside(endpoint) }?.peer_address(PeerId::from_bits(peer))?.into())
     })
 }
@@ -321,8 +321,8 @@ pub unsafe extern "C" fn fastbox_endpoint_limits(
     limit: fastbox_limit,
     len: Option<&mut usize>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     answer(given!(len), || {
+        // SAFETY: the header's contract.
         pick_limit(unsafe { outside(endpoint) }?.limits(PeerId::from_bits(peer))?, limit)
     })
 }

@@ -119,8 +119,8 @@ pub unsafe extern "C" fn fastbox_group_join(
     config: Option<&fastbox_config>,
     group: Option<&mut *mut fastbox_group>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     create(given!(group), || {
+        // SAFETY: the header's contract.
         Ok(Group::join_with(unsafe { text(name) }?, rank, size, &or_default(config))?.into())
     })
 }
@@ -274,8 +274,8 @@ pub unsafe extern "C" fn fastbox_group_atomic(
     op: fastbox_op,
     old: Option<&mut u64>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     answer(given!(old), || {
+        // SAFETY: the header's contract.
         Ok(unsafe { enter(group) }?.atomic(rank, at.at(offset).cast(), op.wide()?)?)
     })
 }
@@ -290,8 +290,8 @@ pub unsafe extern "C" fn fastbox_group_atomic32(
     op: fastbox_op,
     old: Option<&mut u32>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     answer(given!(old), || {
+        // SAFETY: the header's contract.
         Ok(unsafe { enter(group) }?.atomic32(rank, at.at(offset).cast(), op.narrow()?)?)
     })
 }

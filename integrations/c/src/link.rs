@@ -97,8 +97,8 @@ pub unsafe extern "C" fn fastbox_link_connect(
     config: Option<&fastbox_config>,
     link: Option<&mut *mut fastbox_link>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     create(given!(link), || {
+        // SAFETY: the header's contract.
         Ok(Link::connect_with(unsafe { text(name) }?, &or_default(config))?.into())
     })
 }
@@ -205,8 +205,8 @@ pub unsafe extern "C" fn fastbox_link_recv(
     timeout: u64,
     message: Option<&mut *mut fastbox_message>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     create(given!(message), || {
+        // SAFETY: the header's contract.
         Ok(fastbox_message(unsafe { receiver(link) }?.recv_timeout(duration(timeout))?))
     })
 }

@@ -35,11 +35,17 @@ pub fn incoming(listener: Listener) -> impl Stream<Item = io::Result<Connection>
 }
 
 /// A channel to the server of this name. It connects again after the server has been restarted.
+///
+/// # Errors
+/// tonic's error, with that of [`Link::connect`] among its sources.
 pub async fn connect(name: &str) -> Result<Channel, Error> {
     connect_with(name, &Config::new(), Endpoint::from_static("http://localhost")).await
 }
 
 /// [`connect`] with fastbox's options and tonic's. The endpoint's URI only fills the requests' headers.
+///
+/// # Errors
+/// As for [`connect`].
 pub async fn connect_with(
     name: &str,
     config: &Config,
