@@ -87,11 +87,6 @@ impl Inbox {
         self.queue.poll()
     }
 
-    #[inline(always)]
-    pub(crate) fn has_caught_up(&self) -> bool {
-        self.queue.has_caught_up()
-    }
-
     /// The next record, if it is a whole message.
     #[inline(always)]
     pub(crate) fn whole(&self) -> Option<Record> {
@@ -373,8 +368,12 @@ impl Inbox {
                 _ => return self.arrive_into(buffer),
             },
         };
+        // The start of so long a message would have left the cache before its end has come.
+        let copy = if *len >= cpu::l3_size() / 2 { cpu::copy_past_cache } else { cpu::copy };
         take_fragments(&mut self.queue, *len - *filled, |bytes| {
-            copy_to(bytes, &mut buffer[*filled..]);
+            let room = &mut buffer[*filled..][..bytes.len()];
+            // SAFETY: both have that length, and `room` is exclusive.
+            unsafe { copy(bytes.as_ptr(), room.as_mut_ptr(), bytes.len()) };
             *filled += bytes.len();
         })?;
         Ok((filled == len).then(|| {

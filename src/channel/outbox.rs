@@ -84,13 +84,10 @@ impl Outbox {
         }
         if !parts.header.is_empty()
             || matches!(parts.body, Body::Lent(buffer) if len > COPIED_BUFFER || buffer.check_owner().is_err())
-            || len > self.whole
-            || self.birth.is_forked()
-            || self.watch.is_due_sparingly()
         {
             return None;
         }
-        let span = self.queue.claim_at_once(len)?;
+        let span = self.claim_at_once(len)?;
         match parts.body {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
             Body::Lent(buffer) => self.queue.write(span, 0, buffer),
@@ -112,6 +109,14 @@ impl Outbox {
             _ => Gather::default().next(&parts, len, |at, bytes| self.queue.write(span, at, bytes)),
         }
         Some(self.commit(span, parts.tag))
+    }
+
+    #[inline(always)]
+    fn claim_at_once(&mut self, len: usize) -> Option<Span> {
+        if len > self.whole || self.birth.is_forked() || self.watch.is_due() {
+            return None;
+        }
+        self.queue.claim_at_once(len)
     }
 
     /// Commits a whole message.
@@ -227,6 +232,12 @@ impl Outbox {
         ))
     }
 
+    /// Like [`reserve`](Self::reserve), if nothing stands in the way.
+    #[inline(always)]
+    pub(crate) fn reserve_at_once(&mut self, len: usize) -> Option<Place> {
+        self.claim_at_once(len).map(Place::Ring)
+    }
+
     /// Room for a message of `len` bytes that the caller writes.
     pub(crate) fn reserve(&mut self, len: usize) -> Result<Option<Place>> {
         self.step(|this| {
@@ -238,14 +249,17 @@ impl Outbox {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn reserved(&self, span: Span) -> &[u8] {
         self.queue.reserved(span)
     }
 
+    #[inline(always)]
     pub(crate) fn reserved_mut(&mut self, span: Span) -> &mut [u8] {
         self.queue.reserve(span)
     }
 
+    #[inline(always)]
     pub(crate) fn shorten(&mut self, span: Span, len: usize) -> Span {
         self.queue.shorten(span, len)
     }

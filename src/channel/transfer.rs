@@ -11,7 +11,7 @@ use crate::sys::Sent;
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::word;
 
-const SHORTEST_FRAGMENT: usize = 4 << 10;
+const SHORTEST_FRAGMENT: usize = 8 << 10;
 const LONGEST_FRAGMENT: usize = 32 << 10;
 /// A buffer up to this length is copied: that costs less than lending it.
 pub(super) const COPIED_BUFFER: usize = INLINE;
@@ -54,7 +54,7 @@ impl Transfer {
 
 /// Short fragments let the receiver start early, and long ones cost less.
 fn fragment_for(len: usize) -> usize {
-    (len / 8).clamp(SHORTEST_FRAGMENT, LONGEST_FRAGMENT) & !63
+    (len / 4).clamp(SHORTEST_FRAGMENT, LONGEST_FRAGMENT) & !63
 }
 
 impl Outbox {

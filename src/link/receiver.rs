@@ -189,7 +189,7 @@ impl Receiver {
     ///
     /// # Errors
     /// As for [`recv_with`](Self::recv_with), and `TimedOut`.
-    #[inline]
+    #[inline(always)]
     pub fn recv_with_timeout<R>(
         &mut self,
         timeout: Duration,
@@ -253,7 +253,7 @@ impl Receiver {
         if self.inbox.birth.is_forked() {
             return None;
         }
-        if !timeout.is_zero() && self.inbox.has_caught_up() {
+        if !timeout.is_zero() && !self.inbox.has_record() {
             self.pace.caught_up(self.inbox.received(), &self.waiter.spinner);
             self.waiter.spinner.eagerly(|| self.inbox.poll());
         }

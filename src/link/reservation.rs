@@ -19,6 +19,7 @@ pub struct Reservation<'a> {
 }
 
 impl<'a> Reservation<'a> {
+    #[inline(always)]
     pub(crate) fn new(sender: &'a mut Sender, place: Place) -> Self {
         let len = match &place {
             Place::Ring(span) => span.len,
@@ -28,11 +29,13 @@ impl<'a> Reservation<'a> {
     }
 
     /// Sets the tag, which is 0 otherwise.
+    #[inline(always)]
     pub fn set_tag(&mut self, tag: u8) {
         self.tag = tag;
     }
 
     /// Keeps only the first `len` bytes, if there are more.
+    #[inline(always)]
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
@@ -41,6 +44,7 @@ impl<'a> Reservation<'a> {
     ///
     /// # Errors
     /// As for [`Sender::send`].
+    #[inline(always)]
     pub fn commit(self) -> Result<()> {
         let outbox = &mut self.sender.half.outbox;
         outbox.birth.check()?;
@@ -57,6 +61,7 @@ impl<'a> Reservation<'a> {
 impl Deref for Reservation<'_> {
     type Target = [u8];
 
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.place {
             Place::Ring(span) => &self.sender.half.outbox.reserved(*span)[..self.len],
@@ -66,6 +71,7 @@ impl Deref for Reservation<'_> {
 }
 
 impl DerefMut for Reservation<'_> {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.place {
             Place::Ring(span) => &mut self.sender.half.outbox.reserved_mut(*span)[..self.len],

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Reservation;
 use super::wait::{Half, Waiter};
-use crate::channel::{Limits, Mailbox, Outbox, Parts, Payload, Stats, Style, Transfer};
+use crate::channel::{Limits, Mailbox, Outbox, Parts, Payload, Place, Stats, Style, Transfer};
 use crate::config::Options;
 use crate::copy::EngineChoice;
 use crate::error::Result;
@@ -137,6 +137,7 @@ impl Sender {
     ///
     /// # Errors
     /// As for [`send`](Self::send).
+    #[inline(always)]
     pub fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
         self.reserve_timeout(len, Duration::MAX)
     }
@@ -145,6 +146,7 @@ impl Sender {
     ///
     /// # Errors
     /// As for [`reserve`](Self::reserve), and `WouldBlock`.
+    #[inline(always)]
     pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
         self.reserve_timeout(len, Duration::ZERO)
     }
@@ -153,18 +155,27 @@ impl Sender {
     ///
     /// # Errors
     /// As for [`reserve`](Self::reserve), and `TimedOut`.
+    #[inline(always)]
     pub fn reserve_timeout(&mut self, len: usize, timeout: Duration) -> Result<Reservation<'_>> {
+        let place = match self.half.outbox.reserve_at_once(len) {
+            Some(place) => place,
+            None => self.wait_for_place(len, timeout)?,
+        };
+        Ok(Reservation::new(self, place))
+    }
+
+    fn wait_for_place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
         let mut deadline = None;
         loop {
             if let Some(place) = self.half.outbox.reserve(len)? {
-                return Ok(Reservation::new(self, place));
+                return Ok(place);
             }
             self.wait(*deadline.get_or_insert_with(|| Deadline::after(timeout)))?;
         }
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn try_place(&mut self, len: usize) -> Result<crate::channel::Place> {
+    pub(crate) fn try_place(&mut self, len: usize) -> Result<Place> {
         self.half.outbox.reserve(len)?.ok_or(crate::ErrorKind::WouldBlock.into())
     }
 

@@ -14,9 +14,6 @@ use crate::wire::segment::{Lane, word};
 
 /// More `WRAP`s and `MOVE`s in a row than a producer has reason to write.
 const MOST_DETOURS: usize = 16;
-/// The longest payload whose lines are fetched before it has come.
-const ANTICIPATED: usize = 512;
-
 /// The longest payload that is fetched while its header is polled. More would hinder the writer.
 const FETCHED_EARLY: usize = 320;
 
@@ -33,8 +30,6 @@ pub(crate) struct Consumer {
     /// The offset from which the position is due to be published.
     publish_at: usize,
     last_len: usize,
-    /// The line of the last record showed no other after it.
-    was_last: bool,
     other: Cursor,
     words: usize,
     sleep: Sleep,
@@ -51,7 +46,6 @@ impl Consumer {
             ring,
             publish_at: ring.at + batch(ring.size()),
             last_len: 0,
-            was_last: false,
             other,
             words,
             sleep: Sleep::new(words + word::CONSUMER_SLEEP, words + word::PRODUCER_SLEEP),
@@ -90,22 +84,22 @@ impl Consumer {
         (span.next + RESERVE <= self.ring.end).then_some(Record { header, span })
     }
 
-    /// Like [`has_record`](Self::has_record), for a spin. It also fetches as many lines as the last
-    /// record had, if those were few, so that a payload comes with its header and not after it.
+    /// Like [`has_record`](Self::has_record), for a spin.
     #[inline(always)]
     pub(crate) fn poll(&self) -> bool {
+        self.fetch_payload();
+        self.has_record()
+    }
+
+    /// Fetches as many lines as the last record had, if those were few, so that a payload comes with
+    /// its header and not after it.
+    #[inline(always)]
+    fn fetch_payload(&self) {
         if self.last_len <= FETCHED_EARLY {
             for line in 0..(self.last_len + 7) / LINE {
                 self.wires.peer.prefetch_for_read(self.ring.at + (line + 1) * LINE);
             }
         }
-        self.has_record()
-    }
-
-    /// Whether the reader has caught up with the writer, or all but.
-    #[inline(always)]
-    pub(crate) fn has_caught_up(&self) -> bool {
-        self.was_last || !self.has_record()
     }
 
     /// The next record, which stays until it is passed.
@@ -138,17 +132,13 @@ impl Consumer {
         unsafe { self.wires.peer.slice(record.span.payload, record.span.len) }
     }
 
-    /// For a reader that polls and then drains. If the next record is as long as the last, a short
-    /// payload then comes with its header, and the look for a second record does not miss.
+    /// For a reader that polls and then drains. If the next record is as long as the last, the look
+    /// for a second record does not miss either.
     #[inline(always)]
     pub(crate) fn anticipate(&self) {
+        self.fetch_payload();
         let after = Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE);
         self.wires.peer.prefetch_for_read(after);
-        let mut line = self.ring.at + LINE;
-        while line < after && self.last_len <= ANTICIPATED {
-            self.wires.peer.prefetch_for_read(line);
-            line += LINE;
-        }
     }
 
     /// The payload and the padding after it, as words.
@@ -165,10 +155,7 @@ impl Consumer {
     /// Moves past a record, whose payload stays readable until the next [`settle`](Self::settle).
     #[inline(always)]
     pub(crate) fn step(&mut self, record: Record) {
-        let Span { next, len, .. } = record.span;
-        (self.ring.at, self.last_len) = (next, len);
-        // By the next call, a reader that keeps missing on the writer's line would find it written.
-        self.was_last = !next.is_multiple_of(LINE) && !self.has_record();
+        (self.ring.at, self.last_len) = (record.span.next, record.span.len);
     }
 
     #[inline(always)]

@@ -22,7 +22,6 @@
 //! **Sleep** and **closing** are argued in [`sleep`].
 
 mod consumer;
-mod distance;
 mod grant;
 mod pace;
 mod producer;

@@ -1,10 +1,8 @@
 //! The writing end of a queue.
 
-use super::distance::Distance;
 use super::sleep::{Sleep, ring};
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
@@ -12,16 +10,11 @@ use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
 
 /// Longer records go to the FIFO, whose lines the reader no longer holds when they come round.
 const FASTBOX_RECORD: usize = 512;
-/// So do records over this length, once they go round the fastbox within so many nanoseconds.
-const HOT_RECORD: usize = 192;
-const QUICK_LAP: u64 = 50_000;
-/// From this length on, a far reader is written to past the cache.
-const PAST_CACHE: usize = 640;
 const LARGEST_RECORD: usize = 64 << 10;
-/// How far beyond the next record headers are zeroed.
-const CLEAR_AHEAD: usize = if crate::sys::MODEL { LINE } else { 256 };
-/// The longest record whose like is prepared for.
-const LONGEST_PREPARED: usize = 4096;
+/// How far beyond the next record lines are asked for, so that a flood finds them there, and the
+/// most bytes of them. Longer records are written in a way that does not read their lines.
+const TAKEN_AHEAD: usize = 256;
+const MOST_TAKEN: usize = 1024 + LINE;
 /// How long a FIFO goes without a long record before its pages are given back, in nanoseconds.
 const IDLE: u64 = 250_000_000;
 
@@ -42,8 +35,8 @@ struct Ring {
     cursor: Cursor,
     /// The ring is known to be free from the cursor up to this offset.
     limit: usize,
-    /// Every line that starts after the cursor and before this offset has a zero header.
-    clear: usize,
+    /// An offset at which a header is known to be zero, until the cursor has passed it.
+    cleared: usize,
     /// The consumer's position, as last read.
     tail: u64,
 }
@@ -51,7 +44,7 @@ struct Ring {
 impl Ring {
     fn new(lane: &Lane, index: usize) -> Self {
         let cursor = Cursor::new(lane, index);
-        Self { cursor, limit: cursor.end, clear: cursor.at + LINE, tail: FIRST_POSITION }
+        Self { cursor, limit: cursor.end, cleared: 0, tail: FIRST_POSITION }
     }
 
     fn used(&self) -> usize {
@@ -81,12 +74,8 @@ impl Ring {
     fn open(&mut self, wires: &Wires) {
         // Relaxed: the detour's commit publishes it.
         wires.own.store(self.cursor.at, 0, Ordering::Relaxed);
-        self.forget_clearing();
+        self.cleared = 0;
         self.set_limit();
-    }
-
-    fn forget_clearing(&mut self) {
-        self.clear = (self.cursor.at + 1).next_multiple_of(LINE);
     }
 
     fn largest_record(&self) -> usize {
@@ -100,7 +89,6 @@ pub(crate) struct Producer {
     /// The longest record that the present ring takes without a second thought.
     at_ease: usize,
     sleep: Sleep,
-    distance: Distance,
     other: Ring,
     words: usize,
     lease: u64,
@@ -109,8 +97,6 @@ pub(crate) struct Producer {
     /// Whether the FIFO was needed since the last tidy, and when that was last so.
     is_busy: bool,
     busy_at: u64,
-    /// When a record over `HOT_RECORD` last wrapped the fastbox.
-    lapped_at: u64,
 }
 
 impl Producer {
@@ -121,7 +107,6 @@ impl Producer {
             at_ease: ring.largest_record().min(FASTBOX_RECORD),
             ring,
             sleep: Sleep::new(words + word::PRODUCER_SLEEP, words + word::CONSUMER_SLEEP),
-            distance: Distance::default(),
             other: Ring::new(lane, FIFO),
             words,
             lease: 0,
@@ -129,7 +114,6 @@ impl Producer {
             fifo_has_pages: false,
             is_busy: false,
             busy_at: 0,
-            lapped_at: 0,
         }
     }
 
@@ -197,15 +181,6 @@ impl Producer {
             self.ring.cursor.wrap();
             self.ring.open(&self.wires);
             self.detour(at, kind::WRAP);
-            if self.in_fifo() {
-                self.distance.lap();
-            } else if len > HOT_RECORD && self.lap_was_quick() && self.enter_fifo()? {
-                return self.claim(len);
-            }
-        }
-        if self.in_fifo() {
-            // SAFETY: the range is free, and zeros do not undo what was cleared ahead.
-            unsafe { self.distance.measure(&self.wires.own, self.ring.cursor.at..self.ring.limit) };
         }
         match self.fit(len) {
             None if !self.in_fifo() && self.enter_fifo()? => self.claim(len),
@@ -217,11 +192,6 @@ impl Producer {
     #[inline(always)]
     pub(crate) fn take_next_line(&self) {
         self.wires.own.prefetch_for_write(self.ring.cursor.at);
-    }
-
-    fn lap_was_quick(&mut self) -> bool {
-        let now = clock::now();
-        now < std::mem::replace(&mut self.lapped_at, now) + QUICK_LAP
     }
 
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
@@ -307,30 +277,26 @@ impl Producer {
     pub(crate) fn write(&mut self, span: Span, offset: usize, bytes: &[u8]) {
         debug_assert!(offset + bytes.len() <= span.len);
         // SAFETY: a claimed span is free, and the consumer does not read it before its commit.
-        unsafe {
-            if self.goes_past_cache(bytes.len()) {
-                self.wires.own.write_past_cache(span.payload + offset, bytes);
-            } else {
-                self.wires.own.write(span.payload + offset, bytes);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn goes_past_cache(&self, len: usize) -> bool {
-        len >= PAST_CACHE && self.distance.is_far
+        unsafe { self.wires.own.write(span.payload + offset, bytes) };
     }
 
     /// The payload of a claimed record, for a caller that may never commit it.
+    #[inline(always)]
     pub(crate) fn reserve(&mut self, span: Span) -> &mut [u8] {
-        self.ring.forget_clearing();
+        if self.ring.cleared < span.next {
+            self.ring.cleared = 0;
+        }
         // SAFETY: as in `write`, and the result borrows `self`.
         unsafe { self.wires.own.slice_mut(span.payload, span.len) }
     }
 
-    /// The same claim for fewer bytes, with what was written to them.
+    /// The same claim for at most `len` bytes, with what was written to them.
+    #[inline(always)]
     pub(crate) fn shorten(&mut self, span: Span, len: usize) -> Span {
-        let short = Span::new(self.ring.cursor.at, len.min(span.len));
+        if len >= span.len {
+            return span;
+        }
+        let short = Span::new(self.ring.cursor.at, len);
         let shift = span.payload - short.payload;
         if shift > 0 {
             self.reserve(Span { len: shift + short.len, ..short }).copy_within(shift.., 0);
@@ -339,6 +305,7 @@ impl Producer {
     }
 
     /// The payload of a claimed record, as written so far.
+    #[inline(always)]
     pub(crate) fn reserved(&self, span: Span) -> &[u8] {
         // SAFETY: only `&mut self` writes there.
         unsafe { self.wires.own.slice(span.payload, span.len) }
@@ -348,7 +315,7 @@ impl Producer {
     #[inline(always)]
     pub(crate) fn commit(&mut self, span: Span, kind: u8, tag: u8) -> Result<()> {
         let at = std::mem::replace(&mut self.ring.cursor.at, span.next);
-        if !span.next.is_multiple_of(LINE) || span.next >= self.ring.clear {
+        if span.next != self.ring.cleared {
             // Relaxed, here and in `clear_ahead`: a commit publishes the zero.
             self.wires.own.store(span.next, 0, Ordering::Relaxed);
         }
@@ -356,29 +323,21 @@ impl Producer {
         if !self.sleep.wake_peer(&self.wires) {
             return self.last_word();
         }
-        let expected = span.next - at;
-        if span.next + expected + CLEAR_AHEAD > self.ring.clear && !self.goes_past_cache(span.len) {
-            self.clear_ahead(expected);
-        }
+        self.clear_ahead(span.next - at);
         Ok(())
     }
 
-    /// Takes the lines that the next record will need now, when nobody waits for them.
-    fn clear_ahead(&mut self, expected: usize) {
+    /// Lengths repeat. So the line where a like record would end is taken now, when nobody waits.
+    #[inline(always)]
+    fn clear_ahead(&mut self, stride: usize) {
         let ring = &mut self.ring;
-        let ahead = if expected <= LONGEST_PREPARED + OVERHEAD {
-            expected + CLEAR_AHEAD
-        } else {
-            CLEAR_AHEAD
-        };
-        let end = (ring.cursor.at + ahead).min(ring.limit - RESERVE);
-        let mut line = ring.clear.max((ring.cursor.at + LINE) & !(LINE - 1));
-        while line < end {
-            self.wires.own.store(line, 0, Ordering::Relaxed);
-            self.wires.own.prefetch_for_write(line + CLEAR_AHEAD);
-            line += LINE;
+        let end = (ring.cursor.at + stride).next_multiple_of(LINE);
+        if end != ring.cleared && end < ring.limit {
+            self.wires.own.store(end, 0, Ordering::Relaxed);
+            let taken = end + TAKEN_AHEAD..end + TAKEN_AHEAD + stride.min(MOST_TAKEN);
+            taken.step_by(LINE).for_each(|line| self.wires.own.prefetch_for_write(line));
+            ring.cleared = end;
         }
-        ring.clear = line;
     }
 
     /// The consumer has closed. It may have read the last record first.

@@ -1,54 +1,34 @@
 //! Tells calls that never sleep when to look at their socket.
 
-use crate::sys::clock;
+use crate::sys::{Tick, clock};
 
 /// With the coarse clock's 10 ms, this keeps a death well within 100 ms of its notice.
 const PERIOD: u64 = 20_000_000;
 
-/// Calls within one tick of the clock that make a flood.
-const FLOOD: u32 = 256;
-const SKIPS_IN_A_FLOOD: u32 = 15;
-
 pub(crate) struct Watch {
     next: u64,
-    /// Calls that may still skip the clock.
-    skips: u32,
-    /// Looks at the clock that found it at `tick`.
-    looks: u32,
-    tick: u64,
+    /// The last tick that was found to come before `next`.
+    early: Tick,
 }
 
 impl Watch {
     pub(crate) fn new() -> Self {
-        Self { next: clock::coarse() + PERIOD, skips: 0, looks: 0, tick: 0 }
+        Self { early: Tick::now(), next: clock::coarse() + PERIOD }
     }
 
     #[inline(always)]
-    pub(crate) fn is_due(&self) -> bool {
-        clock::coarse() >= self.next
+    pub(crate) fn is_due(&mut self) -> bool {
+        !self.early.is_current() && self.is_due_by_the_clock()
     }
 
-    /// Like [`is_due`](Self::is_due), but in a flood most calls skip the clock, which would be a
-    /// quarter of their cost. So the first few calls after a flood may come late.
-    #[inline(always)]
-    pub(crate) fn is_due_sparingly(&mut self) -> bool {
-        match self.skips.checked_sub(1) {
-            Some(skips) => {
-                self.skips = skips;
-                false
-            }
-            None => self.look(),
+    #[cold]
+    fn is_due_by_the_clock(&mut self) -> bool {
+        let tick = Tick::now();
+        let is_due = clock::coarse() >= self.next;
+        if !is_due {
+            self.early = tick;
         }
-    }
-
-    fn look(&mut self) -> bool {
-        let now = clock::coarse();
-        self.looks = if now == self.tick { self.looks.saturating_add(1) } else { 0 };
-        self.tick = now;
-        if self.looks >= FLOOD && now < self.next {
-            self.skips = SKIPS_IN_A_FLOOD;
-        }
-        now >= self.next
+        is_due
     }
 
     /// Starts the next period, and returns the time.
@@ -59,6 +39,7 @@ impl Watch {
 
     /// Makes the next call take its slow path.
     pub(crate) fn trip(&mut self) {
-        (self.next, self.skips) = (0, 0);
+        self.next = 0;
+        self.early.end();
     }
 }

@@ -129,7 +129,6 @@ fn a_fork_during_another_threads_first_call_leaves_the_child_nothing_half_set_up
         first_call.join().unwrap();
     };
     alone(|| {
-        Config::new().settings().unwrap();
         (0..50).for_each(|_| fork(trial).succeeds());
     });
 }

@@ -22,8 +22,10 @@ pub enum Workload {
     Pingpong,
     /// One message of a one-way flood, private to private
     Stream,
-    /// Half a round trip of a pool's buffer, which the receiver reads in place
+    /// Half a round trip of a reserved message, which is written and read in place
     Zerocopy,
+    /// The same with a pool's buffer, which could be lent to many
+    Loan,
 }
 
 pub fn consume(bytes: &[u8]) {
@@ -43,15 +45,21 @@ pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
         let link = &mut Link::from_socket(socket)?;
         let pool = Pool::new()?;
         for &size in sizes {
+            let read = |link: &mut Link| link.recv_with(|message| consume(&message));
             if workload == Workload::Zerocopy {
+                let give = |link: &mut Link, byte| {
+                    let mut message = link.reserve(size)?;
+                    message.fill(byte);
+                    message.commit()
+                };
+                sample(side, link, workload, size, give, read)?;
+            } else if workload == Workload::Loan {
                 let give = |link: &mut Link, byte| {
                     let mut buffer = pool.alloc(size)?;
                     buffer.fill(byte);
                     link.send(&buffer.freeze())
                 };
-                sample(side, link, workload, size, give, |link| {
-                    link.recv_with(|message| consume(&message))
-                })?;
+                sample(side, link, workload, size, give, read)?;
             } else {
                 let (mut outgoing, mut incoming) = Default::default();
                 let (outgoing, incoming) =

@@ -177,16 +177,7 @@ impl Mapping {
     #[inline(always)]
     pub(crate) unsafe fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the range is in bounds and, by the contract, exclusive, so it is not `bytes`.
-        unsafe { cpu::copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) };
-    }
-
-    /// Like [`write`](Self::write), by way of memory and not of this core's cache.
-    ///
-    /// # Safety
-    /// As for [`write`](Self::write).
-    pub(crate) unsafe fn write_past_cache(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: as in `write`.
-        unsafe { cpu::copy_past_cache(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) };
+        unsafe { super::copy::copy_out(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) };
     }
 
     /// # Safety

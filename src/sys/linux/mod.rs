@@ -4,6 +4,7 @@ mod alarm;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod cma;
+mod copy;
 pub(crate) mod cpu;
 mod descriptor;
 mod listener;

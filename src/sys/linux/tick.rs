@@ -42,6 +42,11 @@ impl Tick {
         Self { time, words: words.filter(|&words| peek(words) == time) }
     }
 
+    /// Makes this a tick that is never current.
+    pub(crate) fn end(&mut self) {
+        self.time = u64::MAX;
+    }
+
     #[inline(always)]
     pub(crate) fn is_current(&self) -> bool {
         self.time == self.words.map_or_else(coarse, peek)

@@ -186,12 +186,6 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
-    #[track_caller]
-    pub(crate) unsafe fn write_past_cache(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: the caller's contract.
-        unsafe { self.write(offset, bytes) }
-    }
-
     pub(crate) fn prefetch_for_read(&self, _offset: usize) {}
 
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}

@@ -47,6 +47,10 @@ impl Tick {
         Self(clock::coarse())
     }
 
+    pub(crate) fn end(&mut self) {
+        self.0 = u64::MAX;
+    }
+
     pub(crate) fn is_current(&self) -> bool {
         self.0 == clock::coarse()
     }
@@ -81,8 +85,7 @@ fn plain<T>(state: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 pub(crate) mod cpu {
     pub(crate) use std::convert::identity as hide;
     pub(crate) use std::ptr::copy_nonoverlapping as copy;
-
-    pub(crate) fn finish_stores() {}
+    pub(crate) use std::ptr::copy_nonoverlapping as copy_past_cache;
 
     #[track_caller]
     pub(crate) fn fence_after_atomic() {
@@ -91,6 +94,10 @@ pub(crate) mod cpu {
 
     pub(crate) fn l2_size() -> usize {
         0
+    }
+
+    pub(crate) fn l3_size() -> usize {
+        usize::MAX
     }
 }
 
