@@ -21,3 +21,30 @@ need_python_tools() {
   fi
   PATH=$tools/bin:$PATH
 }
+
+# Puts conda-forge's builds of the named packages on the PATH, from a folder named by the first.
+need_conda() {
+  local tools=$PWD/target/conda/${1/=/-}
+  if [[ ! -e $tools/complete ]]; then
+    if ! command -v micromamba >/dev/null; then
+      echo "This check needs $*. Install micromamba, and it fetches them from conda-forge." >&2
+      exit 1
+    fi
+    rm -rf "$tools"
+    micromamba create --quiet --yes --no-deps --prefix "$tools" --channel conda-forge "$@"
+    touch "$tools/complete"
+  fi
+  PATH=$tools/bin:$PATH
+}
+
+# Makes cargo use the oldest Rust that the project supports, if that is installed.
+use_oldest_rust() {
+  local oldest toolchain
+  oldest=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+  [[ $(rustc --version) != "rustc $oldest."* ]] || return 0
+  if toolchain=$(rustup toolchain list | grep -om1 "^${oldest}[.-][^ ]*"); then
+    export RUSTUP_TOOLCHAIN=$toolchain
+  else
+    echo "NOT TRIED with Rust $oldest; run: rustup toolchain install $oldest" >&2
+  fi
+}
