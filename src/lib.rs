@@ -133,6 +133,8 @@ macro_rules! manual {
 
 #[cfg(all(doctest, not(fastbox_loom)))]
 manual! {
+    readme_page: "README.md",
+    architecture_page: "docs/architecture.md",
     async_page: "docs/async.md",
     c_page: "docs/c.md",
     choosing_page: "docs/choosing.md",
@@ -144,10 +146,12 @@ manual! {
     one_sided_page: "docs/one-sided.md",
     open_mpi_page: "docs/open-mpi.md",
     options_page: "docs/options.md",
+    performance_page: "docs/performance.md",
     program_page: "docs/program.md",
     registration_page: "docs/registration.md",
     tracing_page: "docs/tracing.md",
     typed_channels_page: "docs/typed-channels.md",
+    verification_page: "docs/verification.md",
     wire_format_page: "docs/wire-format.md",
     zero_copy_page: "docs/zero-copy.md",
 }

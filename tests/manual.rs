@@ -22,8 +22,7 @@ fn files_under(folder: impl AsRef<Path>, extension: &str) -> Vec<String> {
 }
 
 fn pages() -> Vec<String> {
-    let readme = Path::new("README.md").exists().then(|| "README.md".to_owned());
-    files_under("docs", "md").into_iter().chain(readme).collect()
+    files_under("docs", "md").into_iter().chain(["README.md".to_owned()]).collect()
 }
 
 /// The cells of the first table row that starts with `name` as code.
