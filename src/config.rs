@@ -120,6 +120,7 @@ impl Config {
     /// The longest message that this side sends as one record, which the receiver can read in place.
     /// Longer ones go in fragments, which both sides copy at once. The default is 8 KiB, and the
     /// most 64 KiB. [`Limits::in_place`](crate::Limits::in_place) is less if the FIFO is small.
+    /// A [reservation](crate::Sender::reserve) is one record up to the most, whatever this says.
     pub fn max_in_place(mut self, bytes: usize) -> Self {
         self.max_in_place = Some(bytes);
         self

@@ -53,8 +53,8 @@
 //! - **No background thread and no output.** There is a signal handler only once XPMEM is in use.
 //!   A forked child cannot disturb its parent's links, and must make its own.
 //! - **A faulty peer is an error, not a crash.** By default only the same user may connect. A peer
-//!   is trusted not to rewrite a message that is being read in place, and one that is lent a buffer
-//!   can see that buffer's whole pool.
+//!   is trusted not to rewrite a message that is being read or written in place, and one that is
+//!   lent a buffer can see that buffer's whole pool.
 //! - **Safe Rust is enough** for everything but raw pointers.
 //!
 //! # Errors

@@ -179,8 +179,7 @@ impl Inbox {
         }
     }
 
-    /// The socket comes first, then the goodbye, then the ring: what was sent before the end is
-    /// there by then.
+    /// The order of these looks is argued with [`Watch`](crate::queue::Watch).
     fn ending(&self) -> Option<Error> {
         let has_closed = self.queue.producer_has_closed();
         let is_over = (has_closed || self.mailbox.has_hung_up) && !self.has_record();

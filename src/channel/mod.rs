@@ -10,6 +10,12 @@
 //!
 //! All of them go through the one queue, and a sender finishes one before it starts the next. That
 //! is the order. No send is cancelled halfway: one that may fail makes sure of its room first.
+//!
+//! **The rendezvous.** The sender offers an address, and keeps the bytes until the receiver reports
+//! an answer. The receiver pulls them, fences, and only then checks that the sender has neither
+//! closed nor hung up. A sender that gives up closes and fences before it lets go of the bytes
+//! (`SYNC: pull`). So bytes that were freed or reused, or that belong to another process with the
+//! same pid, are never delivered. After a decline the sender streams them instead.
 
 mod assembly;
 mod borrowing;

@@ -273,7 +273,7 @@ impl Outbox {
         {
             return Ok(None);
         }
-        let pool = self.spill.take().map_or_else(Pool::new, Ok)?;
+        let pool = self.spill.take().map_or_else(Pool::plain, Ok)?;
         self.has_spilled = true;
         self.spill.insert(pool).alloc(len).map(Some)
     }

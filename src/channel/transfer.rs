@@ -1,5 +1,7 @@
 //! One message on its way out: the choice of its path, and its steps along it.
 
+use std::time::Duration;
+
 use super::borrowing::LOAN_WORDS;
 use super::payload::Gather;
 use super::{Body, FORCED_ENGINES, Outbox, Parts, answer};
@@ -46,7 +48,12 @@ impl Transfer {
         Self { style, stage: Stage::Fresh, gather: Gather::default() }
     }
 
-    /// Whether the receiver has seen a part of it, so that it cannot be given up.
+    /// For a call that waits this long at most.
+    pub(crate) fn within(timeout: Duration) -> Self {
+        Self::new(if timeout == Duration::MAX { Style::Blocking } else { Style::AllOrNothing })
+    }
+
+    /// Whether giving up now must end the channel: nothing can follow half a message.
     pub(crate) fn has_begun(&self) -> bool {
         matches!(self.stage, Stage::Offered | Stage::Streaming { .. })
     }
@@ -96,15 +103,20 @@ impl Outbox {
         {
             return self.offer(bytes, parts.tag, transfer);
         }
-        if transfer.style == Style::AllOrNothing {
-            let piece = fragment_for(len).min(self.queue.largest_record());
-            match self.queue.room_for(len, piece)? {
-                Room::Now => {}
-                Room::Later => return Ok(false),
-                Room::Never => return self.copy_and_lend(parts, len),
-            }
+        if transfer.style != Style::AllOrNothing {
+            return self.stream(parts, len, transfer);
         }
-        self.stream(parts, len, transfer)
+        // A grant may come at any time, so the piece that the room is counted for is the one to use.
+        let piece = self.piece_for(len);
+        match self.queue.room_for(len, piece)? {
+            Room::Now => {
+                let is_done = self.stream_in(piece, parts, len, transfer)?;
+                debug_assert!(is_done, "the room that was counted is not there");
+                Ok(is_done)
+            }
+            Room::Later => Ok(false),
+            Room::Never => self.copy_and_lend(parts, len),
+        }
     }
 
     fn is_one_record(&mut self, len: usize) -> bool {
@@ -138,8 +150,22 @@ impl Outbox {
         self.queue.fifo_capacity(piece).max(self.whole)
     }
 
+    fn piece_for(&mut self, len: usize) -> usize {
+        fragment_for(len).min(self.queue.largest_record())
+    }
+
     fn stream(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
-        let piece = fragment_for(len).min(self.queue.largest_record());
+        let piece = self.piece_for(len);
+        self.stream_in(piece, parts, len, transfer)
+    }
+
+    fn stream_in(
+        &mut self,
+        piece: usize,
+        parts: &Parts<'_>,
+        len: usize,
+        transfer: &mut Transfer,
+    ) -> Result<bool> {
         let mut sent = match transfer.stage {
             Stage::Streaming { sent } => sent,
             _ if self.put_words(

@@ -7,7 +7,7 @@ use super::owned::Owned;
 use super::routes::Routes;
 use super::waiting::Goal;
 use super::{Endpoint, OperationId, OwnedPayload};
-use crate::channel::{Parts, Payload, Style, Transfer};
+use crate::channel::{Parts, Payload, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::process::Birth;
@@ -71,11 +71,7 @@ impl Endpoint {
 
     fn transfer(&mut self, to: PeerId, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
         let timeout = self.patience_with(to, timeout);
-        let mut transfer = Transfer::new(if timeout == Duration::MAX {
-            Style::Blocking
-        } else {
-            Style::AllOrNothing
-        });
+        let mut transfer = Transfer::within(timeout);
         let sent = self.block_on(timeout, Room(to), |this| {
             Ok(this.routes.advance(to, parts, &mut transfer)?.then_some(()))
         });
@@ -149,7 +145,7 @@ impl<'a> Context<'a> {
         let parts = Parts::of(&payload);
         match self.routes.send_at_once(to, parts) {
             Some(sent) => sent,
-            None if self.routes.advance(to, &parts, &mut Transfer::new(Style::AllOrNothing))? => {
+            None if self.routes.advance(to, &parts, &mut Transfer::within(Duration::ZERO))? => {
                 Ok(())
             }
             None => Err(ErrorKind::WouldBlock.into()),

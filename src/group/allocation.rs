@@ -10,7 +10,6 @@ use super::barrier::{Call, Standing};
 use super::heap::{Place, Replica, Segment};
 use super::hints::Kind;
 use super::{Group, Hints, Sym};
-use crate::config::Config;
 use crate::endpoint::{Access, Key, Memory, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
@@ -188,8 +187,7 @@ impl Group {
         }
         let is_for_one = padding > 0 || used > hints.least_segment();
         let len = if is_for_one { used } else { hints.least_segment() };
-        let config = Config::new().huge_pages(hints.kind.pages);
-        let memory = Memory::shared_with(len.saturating_add(padding), &config)?.lingering();
+        let memory = Memory::shared_in(len.saturating_add(padding), hints.kind.pages)?.lingering();
         let region = self.endpoint.expose(memory, Access::all())?;
         let start = region.as_ptr().addr().wrapping_neg() % align;
         let kind = Some(hints.kind).filter(|_| !is_for_one);

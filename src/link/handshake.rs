@@ -146,7 +146,7 @@ impl Greeting {
     pub(crate) fn map(&self) -> Result<Mapped> {
         let layout = Layout::new(self.hello.fastbox_size, self.hello.fifo_size)?;
         // This side never writes there. But AMD processors hand a polled line over a tenth sooner if
-        // its page is writable, and the peer, which never reads its own segment, loses nothing.
+        // its page is writable, and the peer, which reads back no word that it goes by, loses nothing.
         let segment = SharedFile::map_from_peer(&self.descriptors[0], true)?;
         if segment.len() < layout.len {
             return Err(Error::corrupt("a segment that is too small for its rings"));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use super::Sender;
 use crate::channel::Place;
@@ -16,16 +17,17 @@ pub struct Reservation<'a> {
     place: Place,
     len: usize,
     tag: u8,
+    timeout: Duration,
 }
 
 impl<'a> Reservation<'a> {
     #[inline(always)]
-    pub(crate) fn new(sender: &'a mut Sender, place: Place) -> Self {
+    pub(crate) fn new(sender: &'a mut Sender, place: Place, timeout: Duration) -> Self {
         let len = match &place {
             Place::Ring(span) => span.len,
             Place::Pool(buffer) => buffer.len(),
         };
-        Self { sender, place, len, tag: 0 }
+        Self { sender, place, len, tag: 0, timeout }
     }
 
     /// Sets the tag, which is 0 otherwise.
@@ -43,7 +45,10 @@ impl<'a> Reservation<'a> {
     /// Sends the message.
     ///
     /// # Errors
-    /// As for [`Sender::send`].
+    /// As for [`Sender::send`]. A message that is too long for the ring is lent, and the kernel puts
+    /// that off while the user has more descriptors in flight than `RLIMIT_NOFILE`. This then waits
+    /// as long as the reserving call might, and fails with `TimedOut` or `WouldBlock`. After an async
+    /// `reserve` it does not wait.
     #[inline(always)]
     pub fn commit(self) -> Result<()> {
         let outbox = &mut self.sender.half.outbox;
@@ -53,7 +58,9 @@ impl<'a> Reservation<'a> {
                 let span = outbox.shorten(span, self.len);
                 outbox.commit(span, self.tag)
             }
-            Place::Pool(buffer) => self.sender.send((self.tag, &buffer.freeze().slice(..self.len))),
+            Place::Pool(buffer) => self
+                .sender
+                .send_timeout((self.tag, &buffer.freeze().slice(..self.len)), self.timeout),
         }
     }
 }

@@ -105,11 +105,7 @@ impl Sender {
 
     fn transfer(&mut self, parts: &Parts<'_>, timeout: Option<Duration>) -> Result<()> {
         let deadline = Deadline::within(timeout);
-        let mut transfer = Transfer::new(if deadline == Deadline::Never {
-            Style::Blocking
-        } else {
-            Style::AllOrNothing
-        });
+        let mut transfer = Transfer::within(timeout.unwrap_or(Duration::MAX));
         while !self.half.outbox.advance(parts, &mut transfer)? {
             self.wait(deadline).map_err(|error| {
                 if transfer.has_begun() { self.half.outbox.finish(error) } else { error }
@@ -157,11 +153,16 @@ impl Sender {
     /// As for [`reserve`](Self::reserve), and `TimedOut`.
     #[inline(always)]
     pub fn reserve_timeout(&mut self, len: usize, timeout: Duration) -> Result<Reservation<'_>> {
-        let place = match self.half.outbox.reserve_at_once(len) {
-            Some(place) => place,
-            None => self.wait_for_place(len, timeout)?,
-        };
-        Ok(Reservation::new(self, place))
+        let place = self.place(len, timeout)?;
+        Ok(Reservation::new(self, place, timeout))
+    }
+
+    #[inline(always)]
+    pub(crate) fn place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
+        match self.half.outbox.reserve_at_once(len) {
+            Some(place) => Ok(place),
+            None => self.wait_for_place(len, timeout),
+        }
     }
 
     fn wait_for_place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
@@ -172,11 +173,6 @@ impl Sender {
             }
             self.wait(*deadline.get_or_insert_with(|| Deadline::after(timeout)))?;
         }
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn try_place(&mut self, len: usize) -> Result<Place> {
-        self.half.outbox.reserve(len)?.ok_or(crate::ErrorKind::WouldBlock.into())
     }
 
     /// After a send that said `WouldBlock`: asks the receiver to make the descriptor readable when

@@ -5,7 +5,9 @@
 //!
 //! **Commit.** The producer writes a payload, makes sure that the header after it is zero, and then
 //! stores the record's header (`SYNC: commit`). So the consumer, which polls one header, sees zero
-//! or a whole record, and never old payload.
+//! or a whole record, and never old payload. The producer may zero a header early, and remembers
+//! where. It forgets that on a detour, and when it hands the place out as a reservation, which can
+//! be abandoned. Any other write there is committed, and takes the cursor past the place.
 //!
 //! **Order.** There is one place to look next. A `WRAP` record sends the consumer to the start of
 //! the ring and a `MOVE` record to the other ring. Each ring keeps room for them, so a full fastbox

@@ -163,7 +163,7 @@ impl Producer {
     }
 
     /// Room for a record of at most [`largest_record`](Self::largest_record) bytes, or `None`
-    /// until the consumer has read more. A claim that is not committed has no effect.
+    /// until the consumer has read more. A claim that was not written to can be dropped.
     pub(crate) fn claim(&mut self, len: usize) -> Result<Option<Span>> {
         if let Some(span) = self.claim_at_once(len) {
             return Ok(Some(span));
@@ -195,9 +195,9 @@ impl Producer {
     }
 
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
+    /// It goes by the grant that [`largest_record`](Self::largest_record) last saw.
     pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Room> {
         let needed = room_needed(len, piece);
-        self.ask_for_fifo();
         let size = self.capacity();
         if needed > size - batch(size) {
             return Ok(Room::Never);
@@ -272,7 +272,7 @@ impl Producer {
         self.sleep.wake_peer(&self.wires);
     }
 
-    /// Copies into a claimed record, from `offset` on.
+    /// Copies into a claimed record, from `offset` on. Its commit must follow.
     #[inline(always)]
     pub(crate) fn write(&mut self, span: Span, offset: usize, bytes: &[u8]) {
         debug_assert!(offset + bytes.len() <= span.len);

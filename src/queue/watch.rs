@@ -1,4 +1,9 @@
-//! Tells calls that never sleep when to look at their socket.
+//! Noticing a death.
+//!
+//! The kernel hangs up a dead peer's socket, which wakes whoever sleeps on it. Calls that never sleep
+//! look at the socket once a period. A side reads the hang-up first, then the goodbye, then the ring.
+//! So all that the peer did before its end is seen: its messages come before the error, and one that
+//! closed and then exited has not died.
 
 use crate::sys::{Tick, clock};
 

@@ -57,8 +57,8 @@ impl Sender {
 
     /// Waits for room for a message of `len` bytes, which the caller then writes in place.
     pub async fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
-        let place = self.wait(Duration::MAX, |half| half.try_place(len)).await?;
-        Ok(Reservation::new(self.half.get_mut(), place))
+        let place = self.wait(Duration::MAX, |half| half.place(len, Duration::ZERO)).await?;
+        Ok(Reservation::new(self.half.get_mut(), place, Duration::ZERO))
     }
 
     /// Like [`reserve`](Self::reserve), but it does not wait.

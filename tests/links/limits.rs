@@ -141,6 +141,8 @@ fn a_loan_waits_while_too_many_descriptors_are_in_flight() {
         };
         with_limit(Resource::RLIMIT_NOFILE, open_descriptors() + 20, || {
             let sent = (0..100).find(|&number| is_put_off(link.try_send(&lent(number)))).unwrap();
+            let put_off = link.try_reserve(1 << 20).unwrap().commit();
+            assert_eq!(kind(put_off), ErrorKind::WouldBlock);
             child.resume();
             (sent..100).for_each(|number| link.send_timeout(&lent(number), PATIENCE).unwrap());
         });

@@ -51,16 +51,19 @@ fn a_client_may_start_before_its_server() {
 #[test]
 fn connecting_returns_only_once_the_server_has_accepted() {
     let client = role("client", echo_server);
-    let name = unique_name();
-    let listener = Listener::bind(&name).unwrap();
-    let impatient = Link::connect_timeout(&name, Duration::from_millis(10));
-    fails(impatient, ErrorKind::TimedOut, &["accepts"]);
-    assert_eq!(kind(listener.try_accept()), ErrorKind::WouldBlock, "that client has left");
-    let child = client.start(&name);
-    let mut link = listener.accept().unwrap();
-    assert_eq!(link.credentials().pid(), Some(child.0.id()));
-    assert_eq!(link.credentials().uid(), nix::unistd::geteuid().as_raw());
-    assert_echoes(&mut link);
+    // Another test's child would keep the socket of the client that leaves until it first runs.
+    alone(|| {
+        let name = unique_name();
+        let listener = Listener::bind(&name).unwrap();
+        let impatient = Link::connect_timeout(&name, Duration::from_millis(10));
+        fails(impatient, ErrorKind::TimedOut, &["accepts"]);
+        assert_eq!(kind(listener.try_accept()), ErrorKind::WouldBlock, "that client has left");
+        let child = client.start(&name);
+        let mut link = listener.accept().unwrap();
+        assert_eq!(link.credentials().pid(), Some(child.0.id()));
+        assert_eq!(link.credentials().uid(), nix::unistd::geteuid().as_raw());
+        assert_echoes(&mut link);
+    });
 }
 
 #[test]
@@ -321,4 +324,15 @@ fn clients_come_and_go_and_leave_nothing() {
         assert!(resident() < before.1 + (256 << 10), "{} after {}", resident(), before.1);
         child.succeeds();
     });
+}
+
+#[test]
+fn a_variable_that_fits_only_the_links_own_options_fails_no_later_send() {
+    let sends = role("sends", |_| {
+        let (mut link, mut peer) = Link::pair_with(&Config::new().fastbox_size(4096)).unwrap();
+        let longer_than_the_fifo = pattern(1, 1 << 20);
+        link.try_send(&longer_than_the_fifo).unwrap();
+        assert!(peer.recv().unwrap() == longer_than_the_fifo);
+    });
+    assert!(sends.command("").env("FASTBOX_FIFO_SIZE", "8K").status().unwrap().success());
 }

@@ -111,6 +111,23 @@ fn an_abandoned_reservation_leaves_no_header_behind() {
     });
 }
 
+#[test]
+fn an_abandoned_reservation_spoils_a_header_that_was_cleared_early() {
+    check(2, || {
+        let (mut sender, mut receiver) = channel();
+        let sending = model::spawn(move || {
+            sender.send(&message(0, 8)).unwrap();
+            sender.reserve(128).unwrap().fill(0xff);
+            // This ends on the second line, where the first send has cleared a header.
+            sender.send(&message(1, 40)).unwrap();
+            sender
+        });
+        receive_all(&mut receiver, &[8, 40]);
+        let _sender = sending.join();
+        assert_eq!(kind(receiver.try_recv()), ErrorKind::WouldBlock);
+    });
+}
+
 const IDLE: Duration = Duration::from_secs(1);
 
 #[test]

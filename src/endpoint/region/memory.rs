@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config::{Config, HugePages};
 use crate::error::Result;
 use crate::memory::map_new_file;
 use crate::sys::process::Birth;
@@ -74,8 +74,11 @@ impl Memory {
     /// As for [`shared`](Self::shared), `InvalidInput` for a bad option, and `Unavailable` if
     /// required huge pages are not free.
     pub fn shared_with(len: usize, config: &Config) -> Result<Self> {
-        let (file, mapping, is_huge) =
-            map_new_file(c"fastbox-region", len, config.resolve()?.huge_pages)?;
+        Self::shared_in(len, config.resolve()?.huge_pages)
+    }
+
+    pub(crate) fn shared_in(len: usize, pages: HugePages) -> Result<Self> {
+        let (file, mapping, is_huge) = map_new_file(c"fastbox-region", len, pages)?;
         let base = Volatile(mapping.at(0, len));
         let pages = Pages { file: Arc::new(file), mapping };
         Ok(Self {

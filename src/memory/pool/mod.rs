@@ -15,7 +15,7 @@ pub use buffer::{Buf, BufMut};
 pub(crate) use chunk::{Chunk, ChunkHook, map_new_file};
 pub(crate) use ledger::{Borrower, Ticket};
 
-use crate::config::{Config, HugePages};
+use crate::config::{Config, HugePages, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::ring;
 use crate::sys::process::Birth;
@@ -109,7 +109,15 @@ impl Pool {
     }
 
     pub(crate) fn registering(config: &Config, registrar: Option<ChunkHook>) -> Result<Self> {
-        let options = config.resolve()?;
+        Self::following(&config.resolve()?, registrar)
+    }
+
+    /// The pool behind a channel. The channel's options have been checked, and none is for this.
+    pub(crate) fn plain() -> Result<Self> {
+        Self::following(&Config::new().resolve_from(&|_| None)?.0, None)
+    }
+
+    fn following(options: &Options, registrar: Option<ChunkHook>) -> Result<Self> {
         chunk::check_huge_pages(options.huge_pages)?;
         let limit = options
             .pool_limit
