@@ -16,8 +16,17 @@ use crate::memory::Buf;
 /// | [`&Buf`](Buf) | the buffer itself, on loan |
 /// | `(&[u8], &Buf)`, `(&[u8; N], &Buf)` | the buffer, and a copy of the first as [`Message::header`] |
 /// | `(u8, payload)` | the payload, with this [`Message::tag`] in place of 0 |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent as a fastbox payload",
+    label = "expected a shared reference to bytes, to text or to a `Buf`",
+    note = "send `&vec`, `&string`, `&bytes[..]` or `&number.to_le_bytes()`; a tag is a `u8`",
+    note = "to lend a `BufMut` without a copy, send `&buffer.freeze()`",
+    note = "for other types, use `bytemuck::cast_slice`, or `fastbox::typed` with the feature `serde`"
+)]
 pub trait Payload: Copy + sealed::Sealed {}
 
+// Otherwise the compiler blames `Copy` or the private trait, and leaves the notes above out.
+#[diagnostic::do_not_recommend]
 impl<T: Copy + sealed::Sealed> Payload for T {}
 
 #[derive(Clone, Copy)]
@@ -116,10 +125,6 @@ impl Gather {
 mod sealed {
     use super::Parts;
 
-    #[diagnostic::on_unimplemented(
-        message = "`{Self}` cannot be sent as a fastbox payload",
-        note = "send a reference, such as `&vec`, `&string` or `&buffer.freeze()`; a tag is a `u8`"
-    )]
     pub trait Sealed {
         fn parts(&self) -> Parts<'_>;
     }

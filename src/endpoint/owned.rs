@@ -7,8 +7,14 @@ use crate::sys::Volatile;
 /// Something that [`start_send`](super::Endpoint::start_send) can own until it is sent: a
 /// `Vec<u8>`, a [`Buf`], a header with one as `(Vec<u8>, Buf)`, or a [`Message`] to pass on. Each
 /// can be given a tag, as `(u8, payload)`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be owned by a started send",
+    label = "expected a `Vec<u8>`, a `Buf` or a `Message`, by value",
+    note = "`Vec::from` takes text and slices; a tag is a `u8`"
+)]
 pub trait OwnedPayload: sealed::Sealed {}
 
+#[diagnostic::do_not_recommend]
 impl<T: sealed::Sealed> OwnedPayload for T {}
 
 pub struct Owned {
@@ -60,10 +66,6 @@ impl Owned {
 }
 
 pub(crate) mod sealed {
-    #[diagnostic::on_unimplemented(
-        message = "`{Self}` cannot be owned by a started send",
-        note = "pass a `Vec<u8>`, a `Buf` or a `Message` by value; a tag is a `u8`"
-    )]
     pub trait Sealed {
         fn into_owned(self) -> super::Owned;
     }
