@@ -64,6 +64,12 @@ pub(super) fn detect() -> Result<(String, Seat)> {
 
 impl Launcher {
     fn job_name(&self) -> Result<String> {
+        if *self == OWN && std::env::var_os(self.job[0]).is_none() {
+            return Err(Error::invalid(
+                "FASTBOX_RANK and FASTBOX_SIZE are set, but not FASTBOX_JOB; set it to the same \
+                 name for every rank, or start them with `fastbox run -n N`",
+            ));
+        }
         let mut parts = self.job.iter().map(|name| text(name)).collect::<Result<Vec<_>>>()?;
         if *self == OWN {
             return Ok(parts.concat());

@@ -33,7 +33,8 @@ use manner::{Blocking, Manner};
 /// A two-way connection to one other process.
 ///
 /// Messages arrive once, whole and in order. Dropping a link closes it: the peer receives what was
-/// sent, and then [`Closed`](crate::ErrorKind::Closed).
+/// sent, and then [`Closed`](crate::ErrorKind::Closed). A panic that unwinds drops it too, so that
+/// does not prove that the work is done: check the child's status, or end with a message.
 ///
 /// ```
 /// use fastbox::Link;
@@ -147,6 +148,9 @@ impl Link {
 impl Link {
     /// Starts `command`, and returns once that has called [`from_parent`](Self::from_parent).
     ///
+    /// Only a [`Config::timeout`](crate::Config::timeout) limits the wait for a child that runs on
+    /// without that call. Drop the link before waiting for a child that receives until it is closed.
+    ///
     /// # Errors
     /// `NotFound` or `PermissionDenied` if the command cannot start, `PeerDied` if it ends without
     /// making the link, and otherwise as for [`from_socket`](Self::from_socket). The child is then
@@ -197,17 +201,28 @@ impl Link {
             Ok(link) => Ok((wrap(link)?, child.0.take().expect("nothing has ended it"))),
             Err(error) => {
                 let status = child.end().unwrap_or_default();
-                Err(crate::Error::new(
-                    error.kind(),
-                    format_args!(
-                        "the child ({status}) made no link with Link::from_parent: {error}"
+                // The handshake's own cures speak of servers and of connecting.
+                let text = match error.kind() {
+                    crate::ErrorKind::PeerDied => format!(
+                        "the child ({status}) made no link; make sure that it calls \
+                         Link::from_parent, and look at what it printed"
                     ),
-                ))
+                    crate::ErrorKind::TimedOut => "the child made no link in time, and has been \
+                        killed; have it call Link::from_parent sooner, or raise Config::timeout"
+                        .to_owned(),
+                    _ => {
+                        format!("the child ({status}) made no link with Link::from_parent: {error}")
+                    }
+                };
+                Err(crate::Error::new(error.kind(), text))
             }
         }
     }
 
     /// The link to the process that started this one with [`spawn`](Self::spawn).
+    ///
+    /// In a program that spawns itself, only `NotFound` says that this process is the first. One
+    /// that takes every error for that can start copies without end.
     ///
     /// # Errors
     /// `NotFound` if no parent left a link, or it has been taken. Otherwise as for

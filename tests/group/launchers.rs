@@ -55,7 +55,7 @@ fn missing_or_bad_variables_are_named() {
     });
     for (variables, word) in [
         ("LOCAL_RANK=0 SLURM_LOCALID=0", "launcher"),
-        ("FASTBOX_RANK=0 FASTBOX_SIZE=1", "FASTBOX_JOB"),
+        ("FASTBOX_RANK=0 FASTBOX_SIZE=1", "FASTBOX_JOB; set it"),
         ("FASTBOX_RANK=-1 FASTBOX_SIZE=1 FASTBOX_JOB=a", "FASTBOX_RANK"),
         ("MPI_LOCALRANKID=3 MPI_LOCALNRANKS=2", "rank 3 of 2"),
         ("SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=2(x3) SLURM_NODEID=3", "TASKS_PER_NODE"),

@@ -270,10 +270,18 @@ fn a_child_that_makes_no_link_is_an_error() {
         fails(Link::from_parent(), ErrorKind::NotFound, &["only once"]);
         echo(link);
     });
-    fails(Link::spawn(Command::new("false")), ErrorKind::PeerDied, &["from_parent"]);
+    fails(
+        Link::spawn(Command::new("false")),
+        ErrorKind::PeerDied,
+        &["status: 1", "calls Link::from_parent"],
+    );
     fails(Link::spawn(Command::new("/no/such")), ErrorKind::NotFound, &["/no/such"]);
     let briefly = Config::new().timeout(Duration::from_millis(20));
-    assert_eq!(kind(Link::spawn_with(silent.command(""), &briefly)), ErrorKind::TimedOut);
+    fails(
+        Link::spawn_with(silent.command(""), &briefly),
+        ErrorKind::TimedOut,
+        &["killed", "Config::timeout"],
+    );
     fails(Link::from_parent(), ErrorKind::NotFound, &["Link::spawn"]);
     assert_echoes(&mut twice.link("").0);
 }
