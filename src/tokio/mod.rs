@@ -2,7 +2,8 @@
 //!
 //! The types and calls have the names and the errors of the blocking ones, and either kind can be
 //! the other's peer. They start no thread. They need a runtime with I/O and time enabled, as
-//! `#[tokio::main]` makes it, and like tokio's own sockets they panic when they are made outside one.
+//! `#[tokio::main]` makes it, and like tokio's own sockets they panic when they are made outside one,
+//! or in one that lacks either.
 //!
 //! Every future is cancel-safe: a dropped send has sent nothing, and a dropped receive or accept
 //! has taken nothing. So they can be used in `select!`.

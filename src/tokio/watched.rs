@@ -40,6 +40,8 @@ impl<T: AsRawFd> Watched<T> {
         // forked child that is a dead stand-in, and the runtime is the parent's, and of no use.
         let object = unsafe { AsyncFd::register_with_interest(object, Interest::READABLE) };
         let object = object.map_err(reactor_failed)?;
+        // A runtime without time panics here, and not in the rare wait that first needs a timer.
+        drop(tokio::time::sleep(Duration::ZERO));
         Ok(Self { object, linger: Linger::new(longest_spin), timer: None })
     }
 

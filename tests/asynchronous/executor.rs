@@ -155,3 +155,11 @@ fn calls_that_are_always_ready_give_way() {
             .await;
     });
 }
+
+#[test]
+#[should_panic(expected = "enable_time")]
+fn a_runtime_without_time_is_refused_at_once() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let _inside = runtime.enter();
+    drop(Link::pair());
+}
