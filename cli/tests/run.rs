@@ -119,6 +119,35 @@ fn a_failing_rank_ends_the_job_with_its_status() {
 }
 
 #[test]
+fn ranks_that_fail_together_are_all_named() {
+    // The keeper is stopped until both have ended, so that no load can put SIGTERM between them.
+    let mut job = Running::start("trap 'exit 1$FASTBOX_RANK' USR1; echo $PPID; sleep 600 & wait");
+    let (mut errors, keeper) = (job.front.stderr.take().unwrap(), job.line.parse().unwrap());
+    kill(keeper, libc::SIGSTOP);
+    let read = |path: String| std::fs::read_to_string(path).unwrap();
+    let reach = |pid: &str, state: &str| {
+        while !read(format!("/proc/{pid}/stat")).contains(state) {
+            std::thread::yield_now();
+        }
+    };
+    reach(&job.line, ") T ");
+    let is_rank = |pid: &String| {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        stat.rsplit(") ").next().unwrap().split(' ').nth(1) == Some(&job.line)
+    };
+    let pids = std::fs::read_dir("/proc").unwrap().flatten();
+    for rank in pids.map(|entry| entry.file_name().to_string_lossy().into_owned()).filter(is_rank) {
+        kill(rank.parse().unwrap(), libc::SIGUSR1);
+        reach(&rank, ") Z ");
+    }
+    kill(keeper, libc::SIGCONT);
+    assert!(matches!(job.finish().0, Some(10 | 11)));
+    let mut text = String::new();
+    errors.read_to_string(&mut text).unwrap();
+    assert!(["rank 0", "rank 1", ": 10", ": 11"].iter().all(|part| text.contains(part)), "{text}");
+}
+
+#[test]
 fn the_other_ranks_get_sigterm_before_sigkill() {
     let job = Running::start("trap 'echo tidied; exit 1' TERM; echo $$; sleep 600 & wait");
     kill(job.line.parse().unwrap(), libc::SIGKILL);
@@ -156,7 +185,9 @@ fn what_cannot_be_started_is_a_clear_error() {
     for (arguments, code, words) in [
         (&["-n", "2", "/no/such/program"][..], 127, "/no/such/program"),
         (&["-n", "2", "/"], 126, "denied"),
+        (&["-n", "2", "Cargo.toml"], 127, "write ./Cargo.toml"),
         (&["-n", "0", "true"], 2, "--ranks"),
+        (&["-np", "2", "true"], 2, "as in -n 4"),
         (&["-n", "2", "--grace", "soon", "true"], 2, "--grace"),
         (&["-n", "2"], 2, "PROGRAM"),
     ] {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -24,6 +25,9 @@ struct Job<'a> {
     ranks: HashMap<Pid, usize>,
     labellers: Vec<JoinHandle<()>>,
     failure: Option<(usize, ExitStatus)>,
+    /// The first rank of each status among those that failed before `SIGTERM`. A rank that panics
+    /// tells the others as it unwinds, so the cause need not be the first to end.
+    early: Vec<(usize, ExitStatus)>,
     /// The next signal that ends the job, and when it is due.
     ending: Option<(c_int, Instant)>,
 }
@@ -34,8 +38,8 @@ pub fn keep(arguments: &Arguments, front: Pid, signals: &Signals) -> Result<Exit
     family::on_parents_death(libc::SIGCHLD);
     // SAFETY: the name ends in a NUL. It keeps a kill by the program's name off the keeper.
     unsafe { libc::prctl(libc::PR_SET_NAME, c"job-keeper".as_ptr()) };
-    let (ranks, labellers, failure, ending) = Default::default();
-    let mut job = Job { arguments, front, ranks, labellers, failure, ending };
+    let (ranks, labellers, failure, early, ending) = Default::default();
+    let mut job = Job { arguments, front, ranks, labellers, failure, early, ending };
     let started = job.start(signals);
     if started.is_ok() {
         job.watch(signals);
@@ -50,9 +54,12 @@ pub fn keep(arguments: &Arguments, front: Pid, signals: &Signals) -> Result<Exit
     }
     job.labellers.into_iter().for_each(|labeller| drop(labeller.join()));
     let (complaint, code) = match (started, job.failure) {
-        (Err(error), _) => (format!("{error:#}"), code_for(&error)),
+        (Err(error), _) => (format!("{error:#}{}", cure_for(&error, arguments)), code_for(&error)),
         (_, Some((rank, status))) => {
-            (format!("rank {rank} ended with {status}"), family::exit_code(status))
+            let others = job.early.iter().filter(|(_, other)| *other != status);
+            let others: String =
+                others.map(|(rank, status)| format!(", and rank {rank} with {status}")).collect();
+            (format!("rank {rank} ended with {status}{others}"), family::exit_code(status))
         }
         _ => return Ok(ExitCode::SUCCESS),
     };
@@ -67,6 +74,15 @@ fn code_for(error: &anyhow::Error) -> ExitCode {
         Some(io::ErrorKind::NotFound) => ExitCode::from(127),
         _ => ExitCode::from(126),
     }
+}
+
+fn cure_for(error: &anyhow::Error, arguments: &Arguments) -> String {
+    let program = Path::new(&arguments.command[0]);
+    let is_missing = error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::NotFound);
+    if is_missing && program.parent() == Some(Path::new("")) && program.is_file() {
+        return format!("; only PATH is searched, so write ./{}", program.display());
+    }
+    String::new()
 }
 
 impl Job<'_> {
@@ -110,6 +126,10 @@ impl Job<'_> {
 
     fn note_end(&mut self, pid: Pid, status: ExitStatus) {
         let Some(rank) = self.ranks.remove(&pid).filter(|_| !status.success()) else { return };
+        let is_early = self.failure.is_none() || matches!(self.ending, Some((SIGTERM, _)));
+        if is_early && self.early.iter().all(|(_, other)| *other != status) {
+            self.early.push((rank, status));
+        }
         let Some((_, first)) = self.failure else {
             self.ending = Some((SIGTERM, Instant::now() + SETTLING));
             self.failure = Some((rank, status));
@@ -119,7 +139,7 @@ impl Job<'_> {
         let was_killed = |status: ExitStatus| {
             status.signal().is_some_and(|signal| !matches!(signal, SIGABRT | SIGPIPE))
         };
-        if matches!(self.ending, Some((SIGTERM, _))) && was_killed(status) && !was_killed(first) {
+        if is_early && was_killed(status) && !was_killed(first) {
             self.failure = Some((rank, status));
         }
     }

@@ -20,7 +20,7 @@ use family::{Pid, Signals};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// How many ranks to start
-    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     ranks: NonZeroUsize,
     /// Bind each rank to one of the cores that this process may use, in turn
     #[arg(long)]
@@ -34,6 +34,10 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+fn parse_ranks(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "give a whole number from 1 up, as in -n 4")
 }
 
 fn parse_grace(text: &str) -> Result<Duration, String> {
