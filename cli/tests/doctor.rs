@@ -78,3 +78,13 @@ fn options_that_cannot_work_are_problems() {
         assert_eq!(report["engines"]["plain"]["works"], true);
     }
 }
+
+#[test]
+fn a_misspelt_variable_is_named() {
+    let variables = [("FASTBOX_FIFOSIZE", "1M"), ("FASTBOX_SPIN", "1us"), ("FASTBOX_RANK", "0")];
+    let (report, succeeded) = report(doctor().envs(variables));
+    assert!(
+        succeeded && report["ignored"] == serde_json::json!(["FASTBOX_FIFOSIZE"]),
+        "{report:#}"
+    );
+}

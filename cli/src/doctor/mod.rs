@@ -39,6 +39,8 @@ struct Report {
     machine: Machine,
     /// By variable. Empty if one is invalid.
     options: BTreeMap<String, Setting>,
+    /// Variables that look like options and are none. Empty if an option is invalid.
+    ignored: Vec<String>,
     /// What keeps fastbox from working in this environment.
     problems: Vec<String>,
 }
@@ -51,6 +53,17 @@ struct Setting {
 
 fn variables() -> impl Iterator<Item = (OsString, OsString)> {
     std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FASTBOX_"))
+}
+
+fn ignored(options: &BTreeMap<String, Setting>) -> Vec<String> {
+    const OTHERS: [&str; 5] = ["JOB", "PARENT", "RANK", "SIZE", "TEST_MPIRUN"];
+    let is_known = |name: &str| {
+        options.is_empty()
+            || options.contains_key(name)
+            || OTHERS.contains(&&name["FASTBOX_".len()..])
+    };
+    let names = variables().map(|(name, _)| name.to_string_lossy().into_owned());
+    names.filter(|name| !is_known(name)).collect()
 }
 
 impl Report {
@@ -75,7 +88,8 @@ impl Report {
             }
         }
         let version = env!("CARGO_PKG_VERSION");
-        Self { version, engines, machine: Machine::inspect(), options, problems }
+        let ignored = ignored(&options);
+        Self { version, engines, machine: Machine::inspect(), options, ignored, problems }
     }
 }
 

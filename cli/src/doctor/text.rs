@@ -20,6 +20,9 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         let origin = if setting.default { "" } else { " (from the environment)" };
         writeln!(out, "  {variable:<26} {}{origin}", setting.value)?;
     }
+    for variable in &report.ignored {
+        writeln!(out, "\nIgnored: {variable} is no option; check its spelling")?;
+    }
     report.problems.iter().try_for_each(|problem| writeln!(out, "\nProblem: {problem}"))
 }
 
