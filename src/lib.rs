@@ -7,11 +7,14 @@
 //! use std::{env, error::Error, process::Command};
 //!
 //! fn main() -> Result<(), Box<dyn Error>> {
-//!     if let Ok(mut parent) = Link::from_parent() {
+//!     if env::args().any(|argument| argument == "child") {
+//!         let mut parent = Link::from_parent()?;
 //!         let name = parent.recv()?;
 //!         return Ok(parent.send(&format!("hello, {}", str::from_utf8(&name)?))?);
 //!     }
-//!     let (mut link, mut child) = Link::spawn(Command::new(env::current_exe()?))?;
+//!     let mut command = Command::new(env::current_exe()?);
+//!     command.arg("child");
+//!     let (mut link, mut child) = Link::spawn(command)?;
 //!     link.send("world")?;
 //!     assert_eq!(link.recv()?, "hello, world");
 //!     child.wait()?;
