@@ -11,8 +11,15 @@ use fastbox::fuzzing::{Rogue, hello};
 use fastbox::{Endpoint, Link, Listener};
 use fastbox_fuzz::{Attachment, Word, config, name, tolerate, without_leaks, write};
 
-const REFUSALS: &[ErrorKind] =
-    &[WouldBlock, Corrupt, VersionMismatch, InvalidInput, PermissionDenied, LimitReached];
+const REFUSALS: &[ErrorKind] = &[
+    WouldBlock,
+    Corrupt,
+    VersionMismatch,
+    InvalidInput,
+    NameInUse,
+    PermissionDenied,
+    LimitReached,
+];
 const ENDS: &[ErrorKind] = &[WouldBlock, Corrupt, Closed, PeerDied, TooLarge];
 
 #[derive(Arbitrary, Debug, PartialEq)]

@@ -182,13 +182,6 @@ impl Random {
     }
 }
 
-/// For a property test: the same cases on every run, unless `PROPTEST_RNG_SEED` or
-/// `PROPTEST_CASES` asks for others.
-pub fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
-
 /// Bytes that differ with `seed` and with their place, quick to make even without optimisation.
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     const PERIOD: usize = 1021;

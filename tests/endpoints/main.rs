@@ -3,6 +3,8 @@
 
 #[path = "../common/allocations.rs"]
 mod allocations;
+#[path = "../common/cases.rs"]
+mod cases;
 #[path = "../common/mod.rs"]
 mod common;
 

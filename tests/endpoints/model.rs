@@ -6,8 +6,9 @@ use std::time::Duration;
 use fastbox::{Config, Endpoint, Engine, ErrorKind, Event, OperationId, PeerId, Pool, Result};
 use proptest::prelude::*;
 
+use crate::cases::seeded;
 use crate::common::system::Watcher;
-use crate::common::{frozen, kind, pattern, seeded};
+use crate::common::{frozen, kind, pattern};
 
 const RANKS: usize = 3;
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 use fastbox::{Buf, BufMut, Config, ErrorKind, Link, Message, Pool, Receiver, Result, Sender};
 use proptest::prelude::*;
 
+use crate::cases::seeded;
 use crate::common::system::Watcher;
-use crate::common::{frozen, kind, pattern, seeded};
+use crate::common::{frozen, kind, pattern};
 
 const NOW: Duration = Duration::ZERO;
 

@@ -46,7 +46,7 @@ fn a_limit_refuses_what_can_never_fit_and_delays_the_rest() {
     fails(pool.alloc((1 << 20) + 1), ErrorKind::TooLarge, &["pool_limit"]);
     let most = pool.alloc(1000 << 10).unwrap();
     assert_eq!(kind(pool.try_alloc(100 << 10)), ErrorKind::WouldBlock);
-    assert_eq!(kind(pool.alloc(100 << 10)), ErrorKind::TimedOut);
+    fails(pool.alloc(100 << 10), ErrorKind::TimedOut, &["Config::pool_limit"]);
     let all = once_asleep(|| drop(most), || pool.alloc_timeout(1 << 20, PATIENCE)).unwrap();
     assert_eq!(pool.stats().in_use(), all.len());
 }

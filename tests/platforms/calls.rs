@@ -14,6 +14,7 @@ const NEEDED: &[c_long] = &[
     SYS_munlock, SYS_epoll_create1, SYS_epoll_ctl, SYS_ppoll, SYS_futex, SYS_sched_yield,
     SYS_clock_gettime, SYS_clock_nanosleep, SYS_eventfd2, SYS_dup3, SYS_close, SYS_openat, SYS_read,
     SYS_fstat, SYS_newfstatat, SYS_flock, SYS_prlimit64, SYS_geteuid, SYS_getpid,
+    SYS_timerfd_create, SYS_timerfd_settime,
 ];
 
 #[cfg(target_arch = "x86_64")]

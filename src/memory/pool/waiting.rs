@@ -8,20 +8,20 @@ use std::sync::{Arc, PoisonError};
 
 use super::space::{Extent, Request};
 use super::{Borrower, Shared};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Deadline, Received, Socket, lock};
 
 impl Shared {
     pub(super) fn wait_for(&self, request: Request, deadline: Deadline) -> Result<Extent> {
         let Some((bell, _)) = &self.store.bell else { return Err(ErrorKind::LimitReached.into()) };
-        deadline.check()?;
+        check(deadline)?;
         let mut has_leader = lock(&self.has_leader);
         loop {
             let alarm = (!*has_leader).then(|| Alarm::set(self));
             if let Some(extent) = self.find(request)? {
                 return Ok(extent);
             }
-            deadline.check()?;
+            check(deadline)?;
             has_leader = match (alarm, deadline.remaining()) {
                 (Some(alarm), _) => {
                     *has_leader = true;
@@ -45,6 +45,15 @@ impl Shared {
                 }
             };
         }
+    }
+}
+
+fn check(deadline: Deadline) -> Result<()> {
+    let text = "the pool stayed at its limit; drop buffers and lent messages sooner, \
+                or raise Config::pool_limit";
+    match deadline.check() {
+        Err(error) if error.kind() == ErrorKind::TimedOut => Err(Error::new(error.kind(), text)),
+        other => other,
     }
 }
 
