@@ -12,7 +12,7 @@ use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
 const FASTBOX_RECORD: usize = 512;
 const LARGEST_RECORD: usize = 64 << 10;
 /// How far beyond the next record lines are asked for, so that a flood finds them there, and the
-/// most bytes of them. Longer records are written in a way that does not read their lines.
+/// most bytes of them. Past that the processor's own prefetching does as well.
 const TAKEN_AHEAD: usize = 256;
 const MOST_TAKEN: usize = 1024 + LINE;
 /// How long a FIFO goes without a long record before its pages are given back, in nanoseconds.

@@ -2,7 +2,6 @@
 //!
 //! The sender writes every byte and the receiver reads every byte, with one blocking call a message.
 
-use std::hint::black_box;
 use std::io::Write;
 use std::time::Instant;
 
@@ -11,6 +10,7 @@ use clap::ValueEnum;
 use fastbox::{Link, Pool};
 
 use super::side::{Side, on_both_sides};
+use super::work::read_all;
 
 const SAMPLES: usize = 3;
 const FLOOR_TRIPS: u32 = 4000;
@@ -28,11 +28,6 @@ pub enum Workload {
     Loan,
 }
 
-pub fn consume(bytes: &[u8]) {
-    let words = bytes.as_chunks::<8>().0.iter();
-    black_box(words.fold(0u64, |sum, word| sum.wrapping_add(u64::from_ne_bytes(*word))));
-}
-
 /// `len` bytes of `memory` that start on a page, as the MPI programs' buffers do.
 fn page_aligned(memory: &mut Vec<u8>, len: usize) -> &mut [u8] {
     *memory = vec![0; len + PAGE];
@@ -45,7 +40,7 @@ pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
         let link = &mut Link::from_socket(socket)?;
         let pool = Pool::new()?;
         for &size in sizes {
-            let read = |link: &mut Link| link.recv_with(|message| consume(&message));
+            let read = |link: &mut Link| link.recv_with(|message| read_all(&message));
             if workload == Workload::Zerocopy {
                 let give = |link: &mut Link, byte| {
                     let mut message = link.reserve(size)?;
@@ -69,7 +64,7 @@ pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
                     link.send(&*outgoing)
                 };
                 sample(side, link, workload, size, give, |link| {
-                    link.recv_into(incoming).map(|len| consume(&incoming[..len]))
+                    link.recv_into(incoming).map(|len| read_all(&incoming[..len]))
                 })?;
             }
         }

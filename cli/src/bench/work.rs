@@ -48,8 +48,49 @@ impl Pipe for UnixStream {
 
 #[inline(always)]
 pub fn read_all(bytes: &[u8]) {
-    let words = bytes.as_chunks::<8>().0.iter();
-    black_box(words.fold(0u64, |sum, word| sum.wrapping_add(u64::from_ne_bytes(*word))));
+    let (sum, rest) = if bytes.len() < 256 { (0, bytes) } else { sum_blocks(bytes) };
+    let words = rest.as_chunks::<8>().0.iter();
+    black_box(words.fold(sum, |sum, word| sum.wrapping_add(u64::from_ne_bytes(*word))));
+}
+
+/// The loop that rustc makes of the sum, but aligned. Across two lines of code it runs at half speed,
+/// and any change to the program could put it there. Returns what it has left over too.
+#[cfg(target_arch = "x86_64")]
+fn sum_blocks(bytes: &[u8]) -> (u64, &[u8]) {
+    let (blocks @ [_, ..], rest) = bytes.as_chunks::<32>() else { return (0, bytes) };
+    let range = blocks.as_ptr_range();
+    let sum;
+    // SAFETY: it reads the blocks, of which there is at least one, and nothing else.
+    unsafe {
+        std::arch::asm!(
+            "pxor {even}, {even}",
+            "pxor {odd}, {odd}",
+            ".p2align 6",
+            "2:",
+            "movdqu {words}, [{at}]",
+            "paddq {even}, {words}",
+            "movdqu {words}, [{at} + 16]",
+            "paddq {odd}, {words}",
+            "add {at}, 32",
+            "cmp {at}, {end}",
+            "jne 2b",
+            "paddq {even}, {odd}",
+            "pshufd {odd}, {even}, 0xee",
+            "paddq {even}, {odd}",
+            at = inout(reg) range.start => _,
+            end = in(reg) range.end,
+            even = out(xmm_reg) sum,
+            odd = out(xmm_reg) _,
+            words = out(xmm_reg) _,
+            options(nostack, readonly),
+        );
+    }
+    (sum, rest)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn sum_blocks(bytes: &[u8]) -> (u64, &[u8]) {
+    (0, bytes)
 }
 
 /// An endpoint on each side, and the id that it has for the other.

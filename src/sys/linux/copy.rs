@@ -1,11 +1,11 @@
 //! The quickest ways to copy between cores, chosen for the processor at run time.
 //!
-//! Short copies go by vectors. Long ones go by `rep movsb`, which takes whole lines from other cores
-//! without reading them first: between two last-level caches, that halves the time.
+//! Copies go by vectors, but long ones into a ring by `rep movsb`, which takes whole lines from other
+//! cores without reading them first: between two last-level caches, that can halve the time. Out of a
+//! ring, some AMD processors run it at less than half the speed of vectors.
 
-/// The lengths from which `rep movsb` pays: into lines that a peer has read, and into others.
-const STRING_OUT: usize = 1024 + 1;
-const STRING_IN: usize = 8 << 10;
+/// The length from which `rep movsb` pays.
+const STRING: usize = 8 << 10;
 
 /// Like `ptr::copy_nonoverlapping`, but with no call for up to 64 bytes.
 ///
@@ -14,7 +14,7 @@ const STRING_IN: usize = 8 << 10;
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's contract.
-    unsafe { copy_any::<STRING_IN>(from, to, len) }
+    unsafe { copy_any::<false>(from, to, len) }
 }
 
 /// Like [`copy`], into memory that another core reads.
@@ -24,16 +24,16 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 #[inline(always)]
 pub(super) unsafe fn copy_out(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's contract.
-    unsafe { copy_any::<STRING_OUT>(from, to, len) }
+    unsafe { copy_any::<true>(from, to, len) }
 }
 
 #[inline(always)]
-unsafe fn copy_any<const STRING: usize>(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_any<const IS_OUT: bool>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each arm stays within the `len` bytes.
     unsafe {
         match len {
             8..=16 => copy_ends::<8>(from, to, len),
-            65.. => copy_long::<STRING>(from, to, len),
+            65.. => copy_long::<IS_OUT>(from, to, len),
             33.. => copy_ends::<32>(from, to, len),
             17.. => copy_ends::<16>(from, to, len),
             4.. => copy_ends::<4>(from, to, len),
@@ -55,7 +55,7 @@ unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// `len` is at least 64.
-unsafe fn copy_long<const STRING: usize>(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_long<const IS_OUT: bool>(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx512f")]
@@ -70,7 +70,7 @@ unsafe fn copy_long<const STRING: usize>(from: *const u8, to: *mut u8, len: usiz
         }
         // Some processors crawl where the target is just ahead of the source in the low address bits.
         let is_aliased = || (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % (1 << 12)));
-        if len >= STRING && is_x86_feature_detected!("ermsb") && !is_aliased() {
+        if IS_OUT && len >= STRING && is_x86_feature_detected!("ermsb") && !is_aliased() {
             // SAFETY: the caller's contract. Its stores are visible before any later store.
             return unsafe {
                 std::arch::asm!(
@@ -107,6 +107,13 @@ unsafe fn copy_vectors<V>(from: *const u8, to: *mut u8, len: usize) {
         let load = |at: usize| from.add(at).cast::<V>().read_unaligned();
         to.cast::<V>().write_unaligned(load(0));
         let mut at = width - to.addr() % width;
+        // Long turns, whose speed does not depend on where the loop lies.
+        while at + 4 * width < len {
+            for (at, vector) in [0, 1, 2, 3].map(|n| (at + n * width, load(at + n * width))) {
+                to.add(at).cast::<V>().write_volatile(vector);
+            }
+            at += 4 * width;
+        }
         while at + width < len {
             to.add(at).cast::<V>().write_volatile(load(at));
             at += width;
@@ -146,9 +153,8 @@ mod tests {
 
     #[test]
     fn copies_every_length_at_every_alignment_and_nothing_more() {
-        let around = |len: usize| len - 2..len + 2;
-        let source: Vec<u8> = (0..STRING_IN + 8).map(|i| (i % 251) as u8 + 1).collect();
-        for len in (0..300).chain(around(STRING_OUT)).chain(around(STRING_IN)) {
+        let source: Vec<u8> = (0..STRING + 8).map(|i| (i % 251) as u8 + 1).collect();
+        for len in (0..700).chain(STRING - 2..STRING + 2) {
             for (shift, copy) in
                 (0..65).flat_map(|at| [copy, copy_out, copy_past_cache].map(|c| (at, c)))
             {
