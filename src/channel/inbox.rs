@@ -118,13 +118,14 @@ impl Inbox {
     #[inline(always)]
     pub(crate) fn own(&mut self, record: Record) -> Result<Message> {
         if record.span.len > INLINE {
-            return self.own_long(record);
+            return Ok(self.own_long(record)?.rejoin());
         }
-        let message =
-            Message::inline(record.header.tag(), record.span.len, self.queue.payload_words(record));
+        let words = self.queue.payload_words(record);
+        let words = std::array::from_fn(|i| words.get(i).copied().unwrap_or(0));
         self.count(record.span.len);
         self.queue.pass(record);
-        Ok(message)
+        // Made last: one that a panic could drop would have to be in memory.
+        Ok(Message::inline(record.header.tag(), record.span.len, words))
     }
 
     fn own_long(&mut self, record: Record) -> Result<Message> {

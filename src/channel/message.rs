@@ -19,16 +19,16 @@ use crate::wire::record::INLINE;
 /// drop one, and sending one fails with [`Forked`](crate::ErrorKind::Forked). It must not touch the
 /// bytes: that faults, or reaches whatever the child has mapped there since.
 pub struct Message {
-    tag: u8,
+    /// The tag, and above it the length of an inline message.
+    head: u64,
     storage: Storage,
 }
 
+/// All is whole words, which the compiler can keep in registers. A move through memory would read
+/// narrow stores with wide loads, and wait for each to reach the cache.
+#[repr(u64)]
 enum Storage {
-    /// As words, which the compiler can keep in registers.
-    Inline {
-        len: u8,
-        words: [u64; INLINE / 8],
-    },
+    Inline([u64; INLINE / 8]),
     Heap(Heap),
     Lent {
         loan: Loan,
@@ -39,30 +39,37 @@ enum Storage {
 impl Message {
     /// `words` hold the `len` bytes, of which there are at most `INLINE`.
     #[inline(always)]
-    pub(super) fn inline(tag: u8, len: usize, words: &[u64]) -> Self {
-        let words = std::array::from_fn(|i| words.get(i).copied().unwrap_or(0));
-        Self { tag, storage: Storage::Inline { len: len as u8, words } }
+    pub(super) fn inline(tag: u8, len: usize, words: [u64; INLINE / 8]) -> Self {
+        Self { head: (len as u64) << 8 | u64::from(tag), storage: Storage::Inline(words) }
+    }
+
+    /// The same message, for a slow path to join a quick one. A call that is given the result's own
+    /// place to write to would keep the quick path's message in memory too.
+    #[inline(always)]
+    pub(crate) fn rejoin(self) -> Self {
+        let Self { head, storage } = self;
+        Self { head, storage }
     }
 
     pub(super) fn on_heap(tag: u8, heap: Heap) -> Self {
-        Self { tag, storage: Storage::Heap(heap) }
+        Self { head: tag.into(), storage: Storage::Heap(heap) }
     }
 
     pub(super) fn lent(tag: u8, loan: Loan, header: Option<Heap>) -> Self {
-        Self { tag, storage: Storage::Lent { loan, header: header.map(Box::new) } }
+        Self { head: tag.into(), storage: Storage::Lent { loan, header: header.map(Box::new) } }
     }
 
     /// The tag that it was sent with, or 0.
     #[inline]
     pub fn tag(&self) -> u8 {
-        self.tag
+        self.head as u8
     }
 
     /// The header that was sent with a [`Buf`](crate::Buf). Empty for other messages.
     #[inline]
     pub fn header(&self) -> &[u8] {
         match &self.storage {
-            Storage::Inline { .. } => &[],
+            Storage::Inline(_) => &[],
             Storage::Heap(heap) => heap.header(),
             Storage::Lent { header, .. } => header.as_deref().map_or(&[], Heap::header),
         }
@@ -75,7 +82,7 @@ impl Message {
 
     #[inline]
     pub(crate) fn as_message_ref(&self) -> MessageRef<'_> {
-        MessageRef { tag: self.tag, header: self.header(), body: self }
+        MessageRef { tag: self.tag(), header: self.header(), body: self }
     }
 
     #[inline]
@@ -98,7 +105,7 @@ impl Deref for Message {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.storage {
-            Storage::Inline { len, words } => &bytemuck::bytes_of(words)[..usize::from(*len)],
+            Storage::Inline(words) => &bytemuck::bytes_of(words)[..(self.head >> 8) as usize],
             Storage::Heap(heap) => heap.body(),
             Storage::Lent { loan, .. } => loan.bytes(),
         }
@@ -182,7 +189,7 @@ impl fmt::Debug for MessageRef<'_> {
         let start = self.body[..self.body.len().min(SHOWN)].escape_ascii();
         let more = if self.body.len() > SHOWN { "..." } else { "" };
         f.debug_struct("Message")
-            .field("tag", &self.tag)
+            .field("tag", &self.tag())
             .field("len", &self.body.len())
             .field("bytes", &format_args!("b\"{start}\"{more}"))
             .finish()

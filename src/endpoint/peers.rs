@@ -13,6 +13,8 @@ use crate::sys::Credentials;
 
 /// So few peers are polled for next to nothing, and stay hot even when they are quiet.
 const ALWAYS_HOT: usize = 2;
+/// To poll more peers than this takes longer than a bell.
+const MOST_HOT: usize = 128;
 
 pub(super) struct Peer {
     pub(super) inbox: Inbox,
@@ -54,6 +56,12 @@ impl Peer {
     pub(super) fn has_news(&self) -> bool {
         self.inbox.has_record() || self.is_leaving
     }
+
+    /// The same, for a spin.
+    #[inline(always)]
+    fn poll(&self) -> bool {
+        self.inbox.poll() || self.is_leaving
+    }
 }
 
 #[derive(Default)]
@@ -62,6 +70,8 @@ pub(super) struct Peers {
     hot: Vec<PeerId>,
     /// The place in `hot` whose turn it is.
     turn: usize,
+    /// How many peers had news when the others were last cooled for being too many.
+    busy: usize,
     pub(super) turns_taken: u64,
     pub(super) last_heard: Option<PeerId>,
     /// The peers whose service lanes are hot.
@@ -75,14 +85,8 @@ impl Peers {
     }
 
     #[inline(always)]
-    fn has_news(&self, id: PeerId) -> bool {
-        self.table.get(id).is_some_and(Peer::has_news)
-    }
-
-    #[inline(always)]
     pub(super) fn any_has_news(&self) -> bool {
-        let has_news = |peer: &Peer| peer.inbox.poll() || peer.is_leaving;
-        self.hot.iter().any(|&id| self.table.get(id).is_some_and(has_news))
+        self.hot.iter().any(|&id| self.table.get(id).is_some_and(Peer::poll))
     }
 
     /// Readies the cache for the next message of the peer that sent the last.
@@ -93,20 +97,31 @@ impl Peers {
         }
     }
 
-    /// The first hot peer with news, from the one whose turn it is.
+    /// Moves the turn on to the first hot peer with news. Returns whether there is one.
     #[inline(always)]
-    pub(super) fn next_in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
+    pub(super) fn turn_to_news(&mut self) -> bool {
         for _ in 0..self.hot.len() {
             if self.turn >= self.hot.len() {
                 self.turn = 0;
             }
-            let id = self.hot[self.turn];
-            if self.has_news(id) {
-                return Some((id, self.table.get_mut(id)?));
+            if self.table.get(self.hot[self.turn]).is_some_and(Peer::poll) {
+                return true;
             }
             self.turn += 1;
         }
-        None
+        false
+    }
+
+    /// The first hot peer with news, from the one whose turn it is.
+    #[inline(always)]
+    pub(super) fn next_in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
+        self.turn_to_news().then(|| self.in_turn())?
+    }
+
+    #[inline(always)]
+    pub(super) fn in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
+        let id = *self.hot.get(self.turn)?;
+        Some((id, self.table.get_mut(id)?))
     }
 
     #[inline(always)]
@@ -178,6 +193,15 @@ impl Peers {
             });
         }
         self.cool_lanes();
+    }
+
+    /// Makes the peers without news cold, if too many are hot.
+    pub(super) fn thin_out(&mut self) {
+        self.busy = self.busy.min(self.hot.len());
+        if self.hot.len() > MOST_HOT + self.busy {
+            self.cool(|_| true);
+            self.busy = self.hot.len();
+        }
     }
 
     /// Stops polling a peer.

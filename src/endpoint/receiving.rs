@@ -71,11 +71,11 @@ impl Endpoint {
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
         if self.is_at_ease() {
-            if !timeout.is_zero() && !self.peers.any_has_news() {
+            if !self.peers.turn_to_news() && !timeout.is_zero() {
                 self.pace.caught_up(self.peers.turns_taken, &self.spinner);
-                self.spinner.eagerly(|| self.peers.any_has_news());
+                self.spinner.eagerly(|| self.peers.turn_to_news());
             }
-            if let Some((id, peer)) = self.peers.next_in_turn()
+            if let Some((id, peer)) = self.peers.in_turn()
                 && let Some(record) = peer.inbox.whole()
             {
                 let message = peer.inbox.own(record);
@@ -83,7 +83,8 @@ impl Endpoint {
                 return Ok((id, message?));
             }
         }
-        self.recv_slowly(timeout)
+        let (id, message) = self.recv_slowly(timeout)?;
+        Ok((id, message.rejoin()))
     }
 
     fn recv_slowly(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
@@ -268,7 +269,16 @@ impl Endpoint {
     ///
     /// # Errors
     /// Only those that [any call](crate#errors) can give.
+    #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let has_news = !timeout.is_zero()
+            && self.is_at_ease()
+            && self.routes.events.is_empty()
+            && self.spinner.eagerly(|| self.peers.turn_to_news());
+        if has_news { Ok(true) } else { self.wait_slowly(timeout) }
+    }
+
+    fn wait_slowly(&mut self, timeout: Duration) -> Result<bool> {
         let has_work = |this: &mut Self| {
             let has_work = !this.routes.events.is_empty()
                 || this.peers.any_has_news()

@@ -159,6 +159,7 @@ impl Endpoint {
             }
         }
         self.ready = ready;
+        self.peers.thin_out();
         if self.lobby_has_news {
             self.admit_visitors();
         }

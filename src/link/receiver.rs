@@ -103,7 +103,7 @@ impl Receiver {
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Message> {
         match self.whole(timeout) {
             Some(record) => self.inbox.own(record),
-            None => self.recv_slowly(timeout),
+            None => Ok(self.recv_slowly(timeout)?.rejoin()),
         }
     }
 
