@@ -30,10 +30,7 @@ pub struct Message {
 enum Storage {
     Inline([u64; INLINE / 8]),
     Heap(Heap),
-    Lent {
-        loan: Loan,
-        header: Option<Box<Heap>>,
-    },
+    Lent { loan: Loan, header: Option<Box<Heap>> },
 }
 
 impl Message {

@@ -9,6 +9,7 @@ use super::region::Reach;
 use super::table::Table;
 use crate::channel::{Inbox, Stats};
 use crate::id::PeerId;
+use crate::queue::Spinner;
 use crate::sys::Credentials;
 
 /// So few peers are polled for next to nothing, and stay hot even when they are quiet.
@@ -110,6 +111,22 @@ impl Peers {
             self.turn += 1;
         }
         false
+    }
+
+    /// Like [`turn_to_news`](Self::turn_to_news), again and again for a moment.
+    #[inline(always)]
+    pub(super) fn spin_for_news(&mut self, spinner: &mut Spinner) -> bool {
+        if let [only] = self.hot[..]
+            && let Some(peer) = self.table.get(only)
+        {
+            self.turn = 0;
+            return spinner.eagerly(|| peer.poll());
+        }
+        self.spin_among_many(spinner)
+    }
+
+    fn spin_among_many(&mut self, spinner: &mut Spinner) -> bool {
+        spinner.eagerly_among(self.hot.len(), || self.turn_to_news())
     }
 
     /// The first hot peer with news, from the one whose turn it is.

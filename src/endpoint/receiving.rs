@@ -73,7 +73,7 @@ impl Endpoint {
         if self.is_at_ease() {
             if !self.peers.turn_to_news() && !timeout.is_zero() {
                 self.pace.caught_up(self.peers.turns_taken, &self.spinner);
-                self.spinner.eagerly(|| self.peers.turn_to_news());
+                self.peers.spin_for_news(&mut self.spinner);
             }
             if let Some((id, peer)) = self.peers.in_turn()
                 && let Some(record) = peer.inbox.whole()
@@ -274,7 +274,7 @@ impl Endpoint {
         let has_news = !timeout.is_zero()
             && self.is_at_ease()
             && self.routes.events.is_empty()
-            && self.spinner.eagerly(|| self.peers.turn_to_news());
+            && self.peers.spin_for_news(&mut self.spinner);
         if has_news { Ok(true) } else { self.wait_slowly(timeout) }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Endpoint;
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
-use crate::queue::Spinner;
+use crate::queue::{Spinner, poll_weight};
 use crate::sys::{Deadline, MODEL, Ready, Tick};
 
 /// The poller's tokens that are not peers. No peer has such a slot.
@@ -19,7 +19,7 @@ pub(super) const ALARM: u64 = u64::MAX - 3;
 /// messages of busy peers go before the first of a quiet one.
 const CALLS_PER_LOOK: u32 = if MODEL { 1 } else { 256 };
 /// Polls of a spinning wait between two looks at the poller.
-const POLLS_PER_LOOK: u32 = 32;
+const POLLS_PER_LOOK: usize = 32;
 /// How often an idle endpoint wakes while it has memory to give back.
 const TIDY_PERIOD: Duration = Duration::from_millis(150);
 
@@ -277,10 +277,13 @@ impl Endpoint {
         deadline: Deadline,
         goal: &mut impl Goal,
     ) -> Result<()> {
-        if spinner.eagerly(|| goal.is_near(self) || self.chores_are_ready()) {
+        let hot = self.peers.hot_count();
+        if spinner.eagerly_among(hot, || goal.is_near(self) || self.chores_are_ready()) {
             return Ok(());
         }
-        let (mut polls, stride) = (0, if spinner.is_crowded() { 1 } else { POLLS_PER_LOOK });
+        let stride =
+            if spinner.is_crowded() { 1 } else { POLLS_PER_LOOK.div_ceil(poll_weight(hot)) };
+        let mut polls = 0;
         let is_ready = spinner.patiently(deadline, || {
             polls += 1;
             // An error comes up again in the sleep.

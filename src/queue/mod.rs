@@ -40,7 +40,7 @@ pub(crate) use producer::{Producer, Room};
 pub(crate) use sleep::ring;
 #[cfg(feature = "tokio")]
 pub(crate) use spin::Backoff;
-pub(crate) use spin::Spinner;
+pub(crate) use spin::{Spinner, poll_weight};
 pub(crate) use watch::Watch;
 
 use crate::sys::sync::Ordering;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::sys::{Deadline, MODEL, clock, nanos, process};
 
 /// Polls before the first look at the clock.
-const EAGER_POLLS: u32 = 128;
+const EAGER_POLLS: usize = 128;
 /// How long to spin between two yields.
 const SPIN: u64 = 4_000;
 /// A yield that took longer let another thread run.
@@ -15,6 +15,12 @@ const SWITCH: u64 = 900;
 const SLICE: u64 = 1_000_000;
 const MOST_SKIPPED_SPINS: u32 = 128;
 const MOST_SKIPPED_YIELDS: u32 = 4096;
+
+/// How many polls of one queue take as long as a poll of these, pause included.
+#[inline(always)]
+pub(crate) fn poll_weight(queues: usize) -> usize {
+    1 + queues / 4
+}
 
 /// Skips something that has failed for a number of turns, which doubles with each failure.
 #[derive(Default)]
@@ -76,11 +82,17 @@ impl Spinner {
 
     /// Polls `ready` for a moment. This is all that most waits need.
     #[inline(always)]
-    pub(crate) fn eagerly(&mut self, mut ready: impl FnMut() -> bool) -> bool {
+    pub(crate) fn eagerly(&mut self, ready: impl FnMut() -> bool) -> bool {
+        self.eagerly_among(1, ready)
+    }
+
+    /// The same, where each poll looks at this many queues.
+    #[inline(always)]
+    pub(crate) fn eagerly_among(&mut self, queues: usize, mut ready: impl FnMut() -> bool) -> bool {
         if self.longest == 0 || self.is_crowded() {
             return false;
         }
-        for _ in 0..EAGER_POLLS {
+        for _ in (0..EAGER_POLLS).step_by(poll_weight(queues)) {
             // This makes the notice earlier, not later: with many loads of the line in flight, the
             // processor has to throw them all away when it changes.
             spin_loop();
