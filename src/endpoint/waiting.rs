@@ -20,6 +20,8 @@ pub(super) const ALARM: u64 = u64::MAX - 3;
 const CALLS_PER_LOOK: u32 = if MODEL { 1 } else { 256 };
 /// Polls of a spinning wait between two looks at the poller.
 const POLLS_PER_LOOK: usize = 32;
+/// The same where each poll follows a yield to another thread.
+const YIELDS_PER_LOOK: usize = 4;
 /// How often an idle endpoint wakes while it has memory to give back.
 const TIDY_PERIOD: Duration = Duration::from_millis(150);
 
@@ -281,8 +283,11 @@ impl Endpoint {
         if spinner.eagerly_among(hot, || goal.is_near(self) || self.chores_are_ready()) {
             return Ok(());
         }
-        let stride =
-            if spinner.is_crowded() { 1 } else { POLLS_PER_LOOK.div_ceil(poll_weight(hot)) };
+        let stride = if spinner.is_crowded() {
+            YIELDS_PER_LOOK
+        } else {
+            POLLS_PER_LOOK.div_ceil(poll_weight(hot))
+        };
         let mut polls = 0;
         let is_ready = spinner.patiently(deadline, || {
             polls += 1;

@@ -3,13 +3,16 @@
 use super::sleep::{Sleep, ring};
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
 use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
 
-/// Longer records go to the FIFO, whose lines the reader no longer holds when they come round.
-const FASTBOX_RECORD: usize = 512;
+/// Longer records go to the FIFO once they fill the fastbox within `QUICK_LAP` nanoseconds. Its lines
+/// are no longer in the reader's cache when they come round. For a slower link, it is only more pages.
+const SHORT_RECORD: usize = 512;
+const QUICK_LAP: u64 = 200_000;
 const LARGEST_RECORD: usize = 64 << 10;
 /// How far beyond the next record lines are asked for, so that a flood finds them there, and the
 /// most bytes of them. Past that the processor's own prefetching does as well.
@@ -86,8 +89,9 @@ impl Ring {
 pub(crate) struct Producer {
     pub(crate) wires: Wires,
     ring: Ring,
-    /// The longest record that the present ring takes without a second thought.
+    /// The longest record that the fastbox takes.
     at_ease: usize,
+    lap_began: u64,
     sleep: Sleep,
     other: Ring,
     words: usize,
@@ -104,7 +108,8 @@ impl Producer {
         let (ring, words) = (Ring::new(lane, FASTBOX), lane.words);
         Self {
             wires,
-            at_ease: ring.largest_record().min(FASTBOX_RECORD),
+            at_ease: ring.largest_record(),
+            lap_began: 0,
             ring,
             sleep: Sleep::new(words + word::PRODUCER_SLEEP, words + word::CONSUMER_SLEEP),
             other: Ring::new(lane, FIFO),
@@ -147,11 +152,12 @@ impl Producer {
     /// Room for a record, if that needs no look at the consumer and no detour.
     #[inline(always)]
     pub(crate) fn claim_at_once(&mut self, len: usize) -> Option<Span> {
-        if len > self.at_ease {
-            if !self.in_fifo() {
+        if len > self.at_ease.min(SHORT_RECORD) {
+            if self.in_fifo() {
+                self.is_busy = true;
+            } else if len > self.at_ease {
                 return None;
             }
-            self.is_busy = true;
         }
         self.fit(len)
     }
@@ -170,7 +176,7 @@ impl Producer {
         }
         self.ring.refresh(&self.wires, self.words)?;
         let is_burst = self.ring.used() > self.ring.cursor.size() / 2;
-        if (len > self.at_ease || is_burst)
+        if (len > self.at_ease || is_burst || len > SHORT_RECORD && self.ends_quick_lap(len))
             && !self.enter_fifo()?
             && len > self.ring.largest_record()
         {
@@ -186,6 +192,15 @@ impl Producer {
             None if !self.in_fifo() && self.enter_fifo()? => self.claim(len),
             span => Ok(span),
         }
+    }
+
+    fn ends_quick_lap(&mut self, len: usize) -> bool {
+        let Cursor { at, end, .. } = self.ring.cursor;
+        if self.in_fifo() || Span::new(at, len).next + RESERVE <= end {
+            return false;
+        }
+        let now = clock::now();
+        now - std::mem::replace(&mut self.lap_began, now) < QUICK_LAP
     }
 
     /// Begins to take the next header's line from the consumer, which polls it.

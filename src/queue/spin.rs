@@ -114,8 +114,8 @@ impl Spinner {
             return false;
         }
         let mut now = clock::now();
-        let end = deadline.min(Deadline::At(now.saturating_add(self.patience)));
-        let (spins, yields) = (self.spinning.take_turn(), self.yielding.take_turn());
+        let mut end = now.saturating_add(self.patience);
+        let (mut spins, yields) = (self.spinning.take_turn(), self.yielding.take_turn());
         loop {
             let spin_until = if spins { now + SPIN } else { now };
             while now < spin_until {
@@ -128,16 +128,20 @@ impl Spinner {
                 }
                 now = clock::now();
             }
-            if !yields || Deadline::At(now) >= end {
+            if !yields || Deadline::At(now) >= deadline.min(Deadline::At(end)) {
                 self.gave_up_at = now;
                 return false;
             }
             let before = now;
             now = self.yielding.yield_core(before);
-            if ready() {
-                if spins && now - before > SWITCH {
+            if now - before > SWITCH {
+                // Most of that time was another thread's. Sleepers among yielders make all slow.
+                end = end.saturating_add((now - before) / 10 * 9);
+                if std::mem::take(&mut spins) {
                     self.spinning.fail(MOST_SKIPPED_SPINS);
                 }
+            }
+            if ready() {
                 return true;
             }
         }
