@@ -110,8 +110,8 @@ impl Inbox {
     }
 
     #[inline(always)]
-    pub(crate) fn anticipate(&self) {
-        self.queue.anticipate();
+    pub(crate) fn line_after_next(&self) -> cpu::Line {
+        self.queue.line_after_next()
     }
 
     /// Receives a whole message as an owned one.

@@ -92,10 +92,11 @@ impl Outbox {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
             Body::Lent(buffer) => self.queue.write(span, 0, buffer),
             Body::Pieces(pieces) if len <= INLINE => {
-                pieces.iter().fold(0, |at, piece| {
+                let mut at = 0;
+                for piece in pieces {
                     self.queue.write(span, at, piece);
-                    at + piece.len()
-                });
+                    at += piece.len();
+                }
             }
             // A reader that polls these lines takes them back between stores that come slowly.
             Body::Pieces(pieces) if len <= JOINED => {
@@ -106,7 +107,8 @@ impl Outbox {
                 }
                 self.queue.write(span, 0, &joined[..len]);
             }
-            _ => Gather::default().next(&parts, len, |at, bytes| self.queue.write(span, at, bytes)),
+            _ => Gather::default()
+                .next(&{ parts }, len, |at, bytes| self.queue.write(span, at, bytes)),
         }
         Some(self.commit(span, parts.tag))
     }

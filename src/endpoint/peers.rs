@@ -11,6 +11,7 @@ use crate::channel::{Inbox, Stats};
 use crate::id::PeerId;
 use crate::queue::Spinner;
 use crate::sys::Credentials;
+use crate::sys::cpu::Line;
 
 /// So few peers are polled for next to nothing, and stay hot even when they are quiet.
 const ALWAYS_HOT: usize = 2;
@@ -74,7 +75,8 @@ pub(super) struct Peers {
     /// How many peers had news when the others were last cooled for being too many.
     busy: usize,
     pub(super) turns_taken: u64,
-    pub(super) last_heard: Option<PeerId>,
+    /// The line that `progress` will look at after the next message of the peer that sent the last.
+    pub(super) anticipated: Option<Line>,
     /// The peers whose service lanes are hot.
     pub(super) served: Vec<PeerId>,
 }
@@ -88,14 +90,6 @@ impl Peers {
     #[inline(always)]
     pub(super) fn any_has_news(&self) -> bool {
         self.hot.iter().any(|&id| self.table.get(id).is_some_and(Peer::poll))
-    }
-
-    /// Readies the cache for the next message of the peer that sent the last.
-    #[inline(always)]
-    pub(super) fn anticipate(&self) {
-        if let Some(peer) = self.last_heard.and_then(|id| self.table.get(id)) {
-            peer.inbox.anticipate();
-        }
     }
 
     /// Moves the turn on to the first hot peer with news. Returns whether there is one.

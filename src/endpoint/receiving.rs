@@ -204,11 +204,12 @@ impl Endpoint {
         }
         let mut count = self.report_events(&mut handler);
         let mut failure = None;
-        self.peers.anticipate();
+        if let Some(line) = self.peers.anticipated {
+            line.fetch();
+        }
         for _ in 0..self.peers.hot_count() {
             let Some((id, _)) = self.peers.next_in_turn() else { break };
             self.peers.end_turn();
-            self.peers.last_heard = Some(id);
             match self.report_messages(id, &mut handler, &mut count) {
                 Ok(()) => {}
                 Err(end) if end.peer().is_some() => {
@@ -243,25 +244,42 @@ impl Endpoint {
         count: &mut usize,
     ) -> Result<()> {
         for _ in 0..HANDFUL {
-            let Some(peer) = self.peers.table.get(id).filter(|peer| peer.has_news()) else { break };
-            let arrival = match peer.inbox.whole() {
-                Some(record) => Some(Arrival::InPlace(record)),
-                None => self.arrival_from(id)?,
-            };
-            let mut context = Context::new(&mut self.routes, self.birth);
-            match (arrival, self.peers.table.get_mut(id)) {
-                (Some(Arrival::InPlace(record)), Some(peer)) => {
-                    peer.inbox
-                        .read(record, |message| handler(&mut context, Event::Message(id, message)));
-                }
-                (Some(Arrival::Owned(message)), _) => {
-                    handler(&mut context, Event::Message(id, message.as_message_ref()))
-                }
-                _ => break,
+            let Some(peer) = self.peers.table.get_mut(id) else { break };
+            if let Some(record) = peer.inbox.whole() {
+                let mut context = Context::new(&mut self.routes, self.birth);
+                peer.inbox
+                    .read(record, |message| handler(&mut context, Event::Message(id, message)));
+            } else if !peer.has_news() {
+                self.peers.anticipated = Some(peer.inbox.line_after_next());
+                break;
+            } else if !self.report_slowly(id, handler)? {
+                break;
             }
             *count += 1;
         }
         Ok(())
+    }
+
+    /// Returns whether there was a whole message to report.
+    #[inline(never)]
+    fn report_slowly(
+        &mut self,
+        id: PeerId,
+        handler: &mut impl FnMut(&mut Context<'_>, Event<'_>),
+    ) -> Result<bool> {
+        let arrival = self.arrival_from(id)?;
+        let mut context = Context::new(&mut self.routes, self.birth);
+        match (arrival, self.peers.table.get_mut(id)) {
+            (Some(Arrival::InPlace(record)), Some(peer)) => {
+                peer.inbox
+                    .read(record, |message| handler(&mut context, Event::Message(id, message)));
+            }
+            (Some(Arrival::Owned(message)), _) => {
+                handler(&mut context, Event::Message(id, message.as_message_ref()))
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// Sleeps until there is work for [`progress`](Self::progress), or a [`Waker`](super::Waker)

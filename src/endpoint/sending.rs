@@ -57,10 +57,9 @@ impl Endpoint {
         payload: impl Payload,
         timeout: Duration,
     ) -> Result<()> {
-        let parts = Parts::of(&payload);
-        match self.routes.send_at_once(to, parts) {
+        match self.routes.send_at_once(to, Parts::of(&payload)) {
             Some(sent) => sent,
-            None => self.transfer(to, &parts, timeout),
+            None => self.transfer(to, &Parts::of(&payload), timeout),
         }
     }
 
@@ -142,14 +141,12 @@ impl<'a> Context<'a> {
     /// As there.
     #[inline(always)]
     pub fn try_send(&mut self, to: PeerId, payload: impl Payload) -> Result<()> {
-        let parts = Parts::of(&payload);
-        match self.routes.send_at_once(to, parts) {
-            Some(sent) => sent,
-            None if self.routes.advance(to, &parts, &mut Transfer::within(Duration::ZERO))? => {
-                Ok(())
-            }
-            None => Err(ErrorKind::WouldBlock.into()),
+        if let Some(sent) = self.routes.send_at_once(to, Parts::of(&payload)) {
+            return sent;
         }
+        let mut transfer = Transfer::within(Duration::ZERO);
+        let is_sent = self.routes.advance(to, &Parts::of(&payload), &mut transfer)?;
+        if is_sent { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
     }
 
     /// See [`Endpoint::start_send`]. This is the way to answer when the peer's ring may be full.

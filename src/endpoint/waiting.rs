@@ -18,6 +18,8 @@ pub(super) const ALARM: u64 = u64::MAX - 3;
 /// Calls between two looks at the poller, if no tick of the clock comes first. This bounds how many
 /// messages of busy peers go before the first of a quiet one.
 const CALLS_PER_LOOK: u32 = if MODEL { 1 } else { 256 };
+/// The same while every peer is polled anyway, and only callers and requests wait for a look.
+const CALLS_PER_IDLE_LOOK: u32 = if MODEL { 1 } else { 4096 };
 /// Polls of a spinning wait between two looks at the poller.
 const POLLS_PER_LOOK: usize = 32;
 /// The same where each poll follows a yield to another thread.
@@ -170,6 +172,9 @@ impl Endpoint {
             self.peers.sweep();
             self.routes.tidy(now);
             self.tidy_regions(now);
+        }
+        if self.peers.hot_count() >= self.addresses.len() && self.calls_left == CALLS_PER_LOOK {
+            self.calls_left = CALLS_PER_IDLE_LOOK;
         }
         Ok(())
     }

@@ -99,7 +99,8 @@ impl Sender {
     ) -> Result<()> {
         match self.half.outbox.send_at_once(parts) {
             Some(sent) => sent,
-            None => self.transfer(&parts, timeout),
+            // A copy, so that the quick path need not put its own in memory.
+            None => self.transfer(&{ parts }, timeout),
         }
     }
 

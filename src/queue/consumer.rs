@@ -6,7 +6,7 @@ use super::grant::{Budget, Grant};
 use super::sleep::Sleep;
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, Result};
-use crate::sys::cpu;
+use crate::sys::cpu::{self, Line};
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::LINE;
 use crate::wire::record::{Header, Span, kind};
@@ -132,13 +132,10 @@ impl Consumer {
         unsafe { self.wires.peer.slice(record.span.payload, record.span.len) }
     }
 
-    /// For a reader that polls and then drains. If the next record is as long as the last, the look
-    /// for a second record does not miss either.
+    /// Where a reader that drains will look for a second record, if the next is as long as the last.
     #[inline(always)]
-    pub(crate) fn anticipate(&self) {
-        self.fetch_payload();
-        let after = Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE);
-        self.wires.peer.prefetch_for_read(after);
+    pub(crate) fn line_after_next(&self) -> Line {
+        self.wires.peer.line(Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE))
     }
 
     /// The payload and the padding after it, as words.

@@ -99,14 +99,17 @@ pub unsafe extern "C" fn fastbox_endpoint_progress(
         let handler = given!(handler)?;
         // SAFETY: the header's contract. The cell lies apart from the endpoint that is borrowed.
         let (endpoint, listed) = unsafe { (outside(endpoint)?, &(*endpoint).context) };
-        Ok(endpoint.progress(|context: &mut Context<'_>, event| {
-            if let Some(event) = translate(&event) {
-                listed.set(Some(NonNull::from(context).cast()));
-                // SAFETY: the header's contract.
-                unsafe { handler(argument, &event) };
-                listed.set(None);
-            }
-        })?)
+        Ok(endpoint.progress(
+            #[inline(always)]
+            |context: &mut Context<'_>, event| {
+                if let Some(event) = translate(&event) {
+                    listed.set(Some(NonNull::from(context).cast()));
+                    // SAFETY: the header's contract.
+                    unsafe { handler(argument, &event) };
+                    listed.set(None);
+                }
+            },
+        )?)
     })
 }
 

@@ -56,6 +56,17 @@ pub(crate) fn hide(mut value: usize) -> usize {
     value
 }
 
+/// An address that is only ever prefetched, so it need not stay mapped.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(pub(super) usize);
+
+impl Line {
+    #[inline(always)]
+    pub(crate) fn fetch(self) {
+        prefetch_for_read(std::ptr::without_provenance(self.0));
+    }
+}
+
 #[inline(always)]
 pub(super) fn prefetch_for_write(address: *const u8) {
     // SAFETY: a prefetch has no effect that a program can see, and never faults. The few x86-64

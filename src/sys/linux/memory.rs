@@ -203,6 +203,11 @@ impl Mapping {
         cpu::prefetch_for_read(self.base.as_ptr().wrapping_add(offset));
     }
 
+    #[inline(always)]
+    pub(crate) fn line(&self, offset: usize) -> cpu::Line {
+        cpu::Line(self.base.addr().get() + offset)
+    }
+
     /// Asks the processor to take the line at `offset` from other cores, ready for a write.
     #[inline(always)]
     pub(crate) fn prefetch_for_write(&self, offset: usize) {

@@ -188,6 +188,10 @@ impl Mapping {
 
     pub(crate) fn prefetch_for_read(&self, _offset: usize) {}
 
+    pub(crate) fn line(&self, _offset: usize) -> super::cpu::Line {
+        super::cpu::Line
+    }
+
     pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
 
     pub(crate) unsafe fn try_discard(&self, _offset: usize, _len: usize) -> bool {

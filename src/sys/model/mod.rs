@@ -87,6 +87,13 @@ pub(crate) mod cpu {
     pub(crate) use std::ptr::copy_nonoverlapping as copy;
     pub(crate) use std::ptr::copy_nonoverlapping as copy_past_cache;
 
+    #[derive(Clone, Copy)]
+    pub(crate) struct Line;
+
+    impl Line {
+        pub(crate) fn fetch(self) {}
+    }
+
     #[track_caller]
     pub(crate) fn fence_after_atomic() {
         super::sync::fence(super::sync::Ordering::SeqCst);
