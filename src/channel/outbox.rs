@@ -78,10 +78,6 @@ impl Outbox {
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
         let len = parts.len();
-        if matches!(parts.body, Body::Pieces(_)) && len <= JOINED {
-            // This touches no memory, so it may come before the check for a fork.
-            self.queue.take_next_line();
-        }
         if !parts.header.is_empty()
             || matches!(parts.body, Body::Lent(buffer) if len > COPIED_BUFFER || buffer.check_owner().is_err())
         {

@@ -202,7 +202,8 @@ impl Endpoint {
             self.birth.check()?;
             self.serve()?;
         }
-        let mut count = self.report_events(&mut handler);
+        let mut count =
+            if self.routes.events.is_empty() { 0 } else { self.report_events(&mut handler) };
         let mut failure = None;
         if let Some(line) = self.peers.anticipated {
             line.fetch();

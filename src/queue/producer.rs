@@ -203,12 +203,6 @@ impl Producer {
         now - std::mem::replace(&mut self.lap_began, now) < QUICK_LAP
     }
 
-    /// Begins to take the next header's line from the consumer, which polls it.
-    #[inline(always)]
-    pub(crate) fn take_next_line(&self) {
-        self.wires.own.prefetch_for_write(self.ring.cursor.at);
-    }
-
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
     /// It goes by the grant that [`largest_record`](Self::largest_record) last saw.
     pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Room> {

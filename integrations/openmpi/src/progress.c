@@ -19,7 +19,10 @@ static void deliver(const fastbox_message_ref *message)
         &mca_btl_base_active_message_trigger[message->tag];
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes,
                                       .seg_len = message->len};
-    mca_btl_base_descriptor_t descriptor = {.des_segments = &segment, .des_segment_count = 1};
+    /* Callbacks read only these fields, and clearing the others takes a slow string store. */
+    mca_btl_base_descriptor_t descriptor;
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
     if (callback->cbfunc) {
         callback->cbfunc(&transport.for_messages, message->tag, &descriptor, callback->cbdata);
     }
