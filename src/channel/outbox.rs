@@ -1,7 +1,6 @@
 //! The sending end of a channel.
 
 use super::lending::Lending;
-use super::payload::Gather;
 use super::transfer::COPIED_BUFFER;
 use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
@@ -13,9 +12,6 @@ use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::record::{INLINE, Span, kind};
 use crate::wire::segment;
-
-/// Pieces up to this length in all are joined before they go into the ring.
-const JOINED: usize = 320;
 
 /// Where a reserved message is written.
 pub(crate) enum Place {
@@ -87,24 +83,14 @@ impl Outbox {
         match parts.body {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
             Body::Lent(buffer) => self.queue.write(span, 0, buffer),
-            Body::Pieces(pieces) if len <= INLINE => {
+            Body::Pieces(pieces) => {
                 let mut at = 0;
                 for piece in pieces {
                     self.queue.write(span, at, piece);
                     at += piece.len();
                 }
             }
-            // A reader that polls these lines takes them back between stores that come slowly.
-            Body::Pieces(pieces) if len <= JOINED => {
-                let (mut joined, mut at) = ([0; JOINED], 0);
-                for piece in pieces {
-                    joined[at..at + piece.len()].copy_from_slice(piece);
-                    at += piece.len();
-                }
-                self.queue.write(span, 0, &joined[..len]);
-            }
-            _ => Gather::default()
-                .next(&{ parts }, len, |at, bytes| self.queue.write(span, at, bytes)),
+            Body::Inherited => unreachable!("it is too long to be claimed"),
         }
         Some(self.commit(span, parts.tag))
     }
