@@ -148,6 +148,7 @@ impl Config {
     }
 
     /// The longest that a wait spins before it sleeps. The default is 100 µs.
+    /// Time that it yields to other threads counts a tenth.
     pub fn spin(mut self, longest: Duration) -> Self {
         self.spin = Some(longest);
         self

@@ -326,7 +326,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Shares one cache line with its record's header, and is received without an allocation.
+    /// Follows its record's header directly, and is received without an allocation.
     pub fn inline(&self) -> usize {
         INLINE.min(self.message)
     }

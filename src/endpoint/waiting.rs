@@ -236,6 +236,8 @@ impl Endpoint {
 
     /// Arms after an attempt that has failed, and returns how long it is safe to sleep.
     pub(crate) fn arm_until(&mut self, goal: &mut impl Goal) -> Deadline {
+        // Peers may become cold here.
+        self.calls_left = self.calls_left.min(CALLS_PER_LOOK);
         let is_safe = goal.arm(self) && self.arm_chores();
         match (is_safe, std::mem::take(&mut self.must_retry)) {
             (false, _) => Deadline::Now,

@@ -124,6 +124,17 @@ fn a_quiet_link_takes_64_kib_and_3_descriptors_at_most() {
 }
 
 #[test]
+fn long_records_that_come_slowly_stay_in_the_fastbox() {
+    let (mut link, mut peer) = Link::pair().unwrap();
+    for len in [1000, link.limits().fastbox()].repeat(20) {
+        link.send(&vec![7; len]).unwrap();
+        assert_eq!(peer.recv().unwrap().len(), len);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert_eq!(link.stats().fifo_bytes(), 0);
+}
+
+#[test]
 fn a_flood_into_a_slow_receiver_leaves_memory_flat() {
     const LENGTHS: [usize; 4] = [8, 1000, 100_000, 3 << 20];
     /// Of some 3 MiB each.
