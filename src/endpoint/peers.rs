@@ -17,6 +17,8 @@ use crate::sys::cpu::Line;
 const ALWAYS_HOT: usize = 2;
 /// To poll more peers than this takes longer than a bell.
 const MOST_HOT: usize = 128;
+/// To poll a quiet peer for this many messages of others takes as long as a bell.
+const TURNS_PER_SWEEP: u64 = 4096;
 
 pub(super) struct Peer {
     pub(super) inbox: Inbox,
@@ -75,6 +77,7 @@ pub(super) struct Peers {
     /// How many peers had news when the others were last cooled for being too many.
     busy: usize,
     pub(super) turns_taken: u64,
+    swept_at: u64,
     /// The line that `progress` will look at after the next message of the peer that sent the last.
     pub(super) anticipated: Option<Line>,
     /// The peers whose service lanes are hot.
@@ -197,21 +200,23 @@ impl Peers {
 
     /// Makes the peers cold that have sent nothing since the last sweep.
     pub(super) fn sweep(&mut self) {
+        self.swept_at = self.turns_taken;
         if self.hot.len() > ALWAYS_HOT {
             self.cool(|peer| {
                 std::mem::replace(&mut peer.swept_at, peer.inbox.received())
                     == peer.inbox.received()
             });
         }
-        self.cool_lanes();
     }
 
-    /// Makes the peers without news cold, if too many are hot.
+    /// Makes the peers without news cold, if too many are hot, or for too long.
     pub(super) fn thin_out(&mut self) {
         self.busy = self.busy.min(self.hot.len());
         if self.hot.len() > MOST_HOT + self.busy {
             self.cool(|_| true);
             self.busy = self.hot.len();
+        } else if self.turns_taken - self.swept_at >= TURNS_PER_SWEEP {
+            self.sweep();
         }
     }
 

@@ -170,6 +170,7 @@ impl Endpoint {
         if self.watch.is_due() {
             let now = self.watch.restart();
             self.peers.sweep();
+            self.peers.cool_lanes();
             self.routes.tidy(now);
             self.tidy_regions(now);
         }

@@ -13,11 +13,16 @@ const PAUSE: u64 = 1_500;
 const FLOOD: u64 = 16;
 /// A pause that collected fewer messages was no use.
 const WORTHWHILE: u64 = 4;
+/// Each such pause doubles the messages that the next one takes, up to this many. Answers are often
+/// there at once too, and would have a pause among every hundred.
+const MOST_DOUBT: u64 = 2048;
 
 #[derive(Default)]
 pub(crate) struct Pace {
     received: u64,
     credit: u64,
+    doubt: u64,
+    has_paused: bool,
 }
 
 impl Pace {
@@ -25,15 +30,21 @@ impl Pace {
     #[inline(always)]
     pub(crate) fn caught_up(&mut self, received: u64, spinner: &Spinner) {
         let run = received - std::mem::replace(&mut self.received, received);
-        if run > 1 || self.credit >= FLOOD {
+        if run > 1 || self.has_paused {
             self.consider(run, spinner);
         }
     }
 
     fn consider(&mut self, run: u64, spinner: &Spinner) {
-        let was_useless = self.credit >= FLOOD && run < WORTHWHILE;
-        self.credit = if was_useless { 0 } else { (self.credit + run - 1).min(FLOOD) };
-        if self.credit >= FLOOD && !spinner.is_crowded() && !MODEL {
+        if !self.has_paused {
+            self.credit += run - 1;
+        } else if run < WORTHWHILE {
+            (self.credit, self.doubt) = (0, (2 * self.doubt + FLOOD).min(MOST_DOUBT));
+        } else {
+            self.doubt /= 2;
+        }
+        self.has_paused = self.credit >= FLOOD + self.doubt;
+        if self.has_paused && !spinner.is_crowded() && !MODEL {
             let end = clock::now() + PAUSE;
             while clock::now() < end {
                 spin_loop();
