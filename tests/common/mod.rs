@@ -55,6 +55,8 @@ impl Role {
         unsafe {
             command.pre_exec(|| {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                // A heap that grows by huge pages would spoil the measures of memory.
+                libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64);
                 Ok(())
             });
         }

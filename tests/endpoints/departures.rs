@@ -69,7 +69,12 @@ fn peers_killed_at_any_instant_lose_nothing_and_harm_no_other() {
             endpoint.connect(address).unwrap();
         }
         let life = Duration::from_nanos(1 + random.below(6_000_000) as u64);
-        signal_after(libc::SIGKILL, life, Duration::ZERO);
+        // However slow the machine is, one in ten gets a message through.
+        let sends_first = seed.ends_with('0');
+        let doom = || signal_after(libc::SIGKILL, life, Duration::ZERO);
+        if !sends_first {
+            doom();
+        }
         let parent = endpoint.connect(address).unwrap();
         for (number, bytes) in (1..).zip((0..).map(message)) {
             match random.below(4) {
@@ -83,6 +88,9 @@ fn peers_killed_at_any_instant_lose_nothing_and_harm_no_other() {
                 }
             }
             sent.set(number);
+            if sends_first && number == 1 {
+                doom();
+            }
         }
     });
     let echoes = role("echoes", echo);
