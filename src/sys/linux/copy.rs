@@ -5,6 +5,7 @@
 //! ring, some AMD processors run it at less than half the speed of vectors.
 
 /// The length from which `rep movsb` pays.
+#[cfg(any(target_arch = "x86_64", test))]
 const STRING: usize = 8 << 10;
 
 /// Like `ptr::copy_nonoverlapping`, but with no call for up to 64 bytes.
