@@ -44,3 +44,13 @@ fn all_works_with_a_few_calls_of_linux_4_18_and_none_other() {
         crate::use_everything(page as usize);
     });
 }
+
+/// As under qemu-user, where `madvise` succeeds and does nothing.
+#[test]
+fn a_heap_is_zeroed_where_advice_is_ignored() {
+    alone(|| {
+        Filter::failing(&[SYS_madvise], 0).install().unwrap();
+        // SAFETY: it takes no pointer.
+        crate::use_a_group(unsafe { sysconf(_SC_PAGESIZE) } as usize);
+    });
+}

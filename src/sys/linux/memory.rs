@@ -214,7 +214,7 @@ impl Mapping {
         cpu::prefetch_for_write(self.base.as_ptr().wrapping_add(offset));
     }
 
-    /// Gives the whole pages within the range back to the system. They read as zero afterwards.
+    /// Gives the whole pages within the range back to the system. Their contents may be lost.
     ///
     /// # Safety
     /// As for [`write`](Self::write). Huge pages must not be touched again: that can fault.
@@ -227,12 +227,16 @@ impl Mapping {
         }
     }
 
-    /// Like [`discard`](Self::discard), for whole pages. Returns whether they now read as zero.
+    /// Like [`discard`](Self::discard), for at least one whole page. Returns whether all now read
+    /// as zero.
     ///
     /// # Safety
     /// As for `discard`.
     pub(crate) unsafe fn try_discard(&self, offset: usize, len: usize) -> bool {
-        self.advise(offset, len, libc::MADV_REMOVE).is_ok()
+        let remove = |len| self.advise(offset, len, libc::MADV_REMOVE).is_ok();
+        // qemu-user reports success and does nothing, so one page is tried first.
+        self.store(offset, 1, Ordering::Relaxed);
+        remove(page_size()) && self.load(offset) == 0 && remove(len)
     }
 
     fn advise(&self, offset: usize, len: usize, advice: libc::c_int) -> Result<(), Errno> {
