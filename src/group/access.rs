@@ -167,8 +167,8 @@ impl Group {
 
     /// Puts an error of the endpoint's about a rank in the group's terms.
     fn explain(&mut self, rank: usize, error: Error) -> Error {
-        if error.kind() == ErrorKind::PeerDied {
-            self.endpoint.note_departure(PeerId::rank(rank), Some(ErrorKind::PeerDied));
+        if let end @ (ErrorKind::PeerDied | ErrorKind::Closed) = error.kind() {
+            self.endpoint.note_departure(PeerId::rank(rank), Some(end));
         }
         self.absence(rank).unwrap_or(error)
     }
@@ -180,7 +180,7 @@ impl Group {
             return Ok(Some(self.own_base(slot)));
         }
         let Place { segment, range } = self.heap.block_mut(slot).place.clone();
-        let base = self.map(segment, rank)?.map(|segment| segment.wrapping_add(range.start));
+        let base = self.map(segment, rank, false)?.map(|segment| segment.wrapping_add(range.start));
         base.inspect(|&base| self.heap.block_mut(slot).bases[rank] = Volatile(base));
         Ok(base)
     }
@@ -195,11 +195,16 @@ impl Group {
     }
 
     /// Where another rank's copy of a segment is, unless it is private. The first call fetches it.
-    pub(super) fn map(&mut self, segment: usize, rank: usize) -> Result<Option<*mut u8>> {
+    pub(super) fn map(
+        &mut self,
+        segment: usize,
+        rank: usize,
+        is_collective: bool,
+    ) -> Result<Option<*mut u8>> {
         let replica = &self.heap.segment(segment).replicas[rank];
         if replica.mapping.is_none() && replica.key.is_shared() {
             let key = replica.key;
-            let fetched = self.endpoint.take_mapping(PeerId::rank(rank), &key);
+            let fetched = self.endpoint.take_mapping(PeerId::rank(rank), &key, is_collective);
             let mapping = fetched.map_err(|error| self.explain(rank, error))?;
             self.heap.segment(segment).replicas[rank].mapping = Some(mapping);
         }

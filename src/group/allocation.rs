@@ -3,6 +3,9 @@
 //! Each rank prepares its part, and shows its arguments and how that went in one round of the
 //! barrier. All see the same notes, so all go on or all undo. A new segment takes a second round,
 //! during which the ranks fetch each other's memory.
+//!
+//! A rank that stops halfway, at a departure or a timeout, keeps its segment until it leaves. The
+//! others may go on to fetch it, and would take its revocation for the cause.
 
 use bytemuck::Pod;
 
@@ -197,10 +200,19 @@ impl Group {
     /// Carries a plan out on every rank, or on none.
     fn settle(&mut self, call: Call, arguments: Arguments, plan: Result<Plan>) -> Result<Place> {
         let draft = if let Ok(Plan::Segment(draft)) = &plan { Some(draft) } else { None };
-        let notes = self.agree(call, arguments, draft, plan.as_ref().err().cloned())?;
-        let Draft { region, len, kind, used, .. } = match plan? {
-            Plan::Room(place) => return Ok(place),
-            Plan::Segment(draft) => draft,
+        let last_round = self.round;
+        let notes = self.agree(call, arguments, draft, plan.as_ref().err().cloned());
+        let Draft { region, len, kind, used, .. } = match plan {
+            Ok(Plan::Segment(draft)) => draft,
+            Ok(Plan::Room(place)) => return notes.map(|_| place),
+            Err(error) => return notes.and(Err(error)),
+        };
+        let notes = match notes {
+            Err(error) if self.round > last_round && self.standing == Standing::OutOfStep => {
+                self.heap.strand(region);
+                return Err(error);
+            }
+            notes => notes?,
         };
         let replicas = notes.iter().enumerate().map(|(rank, note)| {
             replica(note, len).map_err(|error| error.about(PeerId::rank(rank)))
@@ -212,9 +224,13 @@ impl Group {
 
         let (own, size) = (self.rank, if self.maps_on_first_use { 0 } else { self.size() });
         let mapped =
-            (1..size).try_for_each(|step| self.map(segment, (own + step) % size).map(drop));
+            (1..size).try_for_each(|step| self.map(segment, (own + step) % size, true).map(drop));
+        // A fetch that a departure has ended is not shown as a failure: this reports the departure.
         if let Err(error) = self.agree(call, arguments, None, mapped.err()) {
-            self.heap.remove_segment(segment);
+            let region = self.heap.remove_segment(segment).region;
+            if self.standing == Standing::OutOfStep || !self.endpoint.departures().is_empty() {
+                self.heap.strand(region);
+            }
             return Err(error);
         }
         Ok(Place { segment, range: 0..used })

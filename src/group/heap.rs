@@ -52,6 +52,7 @@ pub(super) struct Place {
 pub(super) struct Heap {
     blocks: Slots<Block>,
     segments: Slots<Segment>,
+    stranded: Option<Region>,
     last_serial: u64,
 }
 
@@ -89,7 +90,7 @@ impl Heap {
     pub(super) fn new(job: u64) -> Self {
         // The upper half of the numbers is room to count in.
         let last_serial = job.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
-        Self { blocks: Slots::new(), segments: Slots::new(), last_serial }
+        Self { blocks: Slots::new(), segments: Slots::new(), stranded: None, last_serial }
     }
 
     #[inline(always)]
@@ -119,8 +120,13 @@ impl Heap {
         self.segments.insert(segment)
     }
 
-    pub(super) fn remove_segment(&mut self, index: usize) {
-        self.segments.remove(index);
+    pub(super) fn remove_segment(&mut self, index: usize) -> Segment {
+        self.segments.remove(index)
+    }
+
+    /// Keeps the memory of a collective that stopped halfway, and so was the last.
+    pub(super) fn strand(&mut self, region: Region) {
+        self.stranded = Some(region);
     }
 
     /// The first place of this kind with room. Nothing changes.
@@ -154,7 +160,8 @@ impl Heap {
         let Place { segment: index, range } = self.blocks.remove(slot).place;
         let segment = self.segments.get_mut(index);
         if segment.kind.is_none() {
-            return self.remove_segment(index);
+            self.remove_segment(index);
+            return;
         }
         let start = segment.replicas[own_rank].start;
         segment.region.clear(start + range.start..start + range.end);

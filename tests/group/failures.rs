@@ -1,11 +1,12 @@
 //! Ranks that die or leave.
 
+use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use fastbox::{Config, ErrorKind, Group, Op, PeerId, Pool, Result, Sym};
 
-use crate::common::{Process, Random, frozen, kind, park, role, system, unique_name};
+use crate::common::{Process, Random, eventually, frozen, kind, park, role, system, unique_name};
 use crate::{Part, assert_blames, die, join, part, patient, until_asleep};
 
 /// Rank 2 is killed while it waits, as ranks 1 and 3 do. Rank 0 makes the same call only afterwards.
@@ -37,6 +38,35 @@ fn a_death_ends_a_barrier() {
 #[test]
 fn a_death_ends_an_allocation() {
     a_death_ends(|group, _| group.alloc::<u8>(1 << 25).map(drop));
+}
+
+#[test]
+fn a_death_ends_an_allocation_that_waits_for_a_third_rank() {
+    let other = part("other", &patient(), |mut group| {
+        group.endpoint().send(PeerId::rank(0), "allocating").unwrap();
+        if group.rank() != 2 {
+            group.endpoint().recv().unwrap();
+        }
+        assert_blames(group.alloc::<u8>(1), ErrorKind::PeerDied, 3);
+    });
+    let (mut group, mut others) = other.lead(4, &patient());
+    (0..3).for_each(|_| drop(group.endpoint().recv().unwrap()));
+    let [waiting, stopped, victim] = [(); 3].map(|()| others.remove(0));
+    // It has shown its key, but serves nobody who asks for its memory.
+    until_asleep(&stopped);
+    stopped.stop();
+    for rank in [1, 3] {
+        group.endpoint().send(PeerId::rank(rank), "go").unwrap();
+    }
+    let own = std::thread::spawn(move || group.alloc::<u8>(1));
+    let has_fetched = |maps: String| maps.matches("fastbox-region").count() >= 2;
+    // Once it has mapped rank 0's memory beside its own, the ranks are fetching.
+    eventually(|| has_fetched(fs::read_to_string(format!("/proc/{}/maps", victim.pid())).unwrap()));
+    victim.kill();
+    assert_blames(own.join().unwrap(), ErrorKind::PeerDied, 3);
+    waiting.succeeds();
+    stopped.resume();
+    stopped.succeeds();
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastbox::{Config, ErrorKind, Group, Op, PeerId};
 
-use crate::common::{kind, pattern, system, unique_name};
+use crate::common::{PATIENCE, kind, pattern, system, unique_name};
 use crate::{assert_blames, everywhere, part, patient, until_asleep};
 
 fn nobody_passes_early(group: &mut Group) {
@@ -124,6 +124,26 @@ fn a_barrier_that_times_out_names_a_late_rank_and_can_be_taken_up() {
     assert!(group.barrier().unwrap_err().to_string().contains("out of step"));
     drop(group);
     others.remove(0).succeeds();
+}
+
+#[test]
+fn a_rank_whose_allocation_timed_out_keeps_its_memory_for_a_late_one() {
+    let late = part("late", &patient(), |mut group| {
+        group.endpoint().send(PeerId::rank(0), "allocating").unwrap();
+        let sym = group.alloc::<u8>(1).unwrap();
+        group.put(0, sym, &[1]).unwrap();
+    });
+    // This rank fetches nothing, so it gets as far as the last round.
+    let hasty = Config::new().timeout(Duration::from_secs(4)).keys_on_first_use(true);
+    let (mut group, mut others) = late.lead(2, &hasty);
+    let late = others.remove(0);
+    group.endpoint().recv_timeout(PATIENCE).unwrap();
+    until_asleep(&late);
+    late.stop();
+    assert_blames(group.alloc::<u8>(1), ErrorKind::TimedOut, 1);
+    late.resume();
+    assert_eq!(kind(group.endpoint().recv_timeout(PATIENCE)), ErrorKind::Closed);
+    late.succeeds();
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::job::Job;
 use super::{Access, Key, Memory, Op, Region};
 use crate::endpoint::waiting::Driver;
 use crate::endpoint::{Endpoint, OperationId};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::link::manner::Blocking;
 use crate::sys::{Mapping, Volatile};
@@ -267,6 +267,18 @@ impl Endpoint {
         offset: usize,
         action: Action,
     ) -> Result<u64> {
+        Self::acting_while(driver, peer, key, offset, action, |_| true).await
+    }
+
+    /// `WouldBlock` if it has to wait, and `is_wanted` no longer holds.
+    async fn acting_while(
+        driver: &mut impl Driver,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+        is_wanted: impl Fn(&Self) -> bool,
+    ) -> Result<u64> {
         /// Takes the job out again, on a panic too, since it points at the caller's bytes.
         struct Pending<'a, D: Driver>(&'a mut D);
 
@@ -287,9 +299,13 @@ impl Endpoint {
         this.awaited = Some((peer, id));
         let pending = Pending(driver);
         pending.0.endpoint().enqueue(peer, Job::new(id, key, offset, action));
+        let attempt = |this: &mut Self| match this.outcome.take() {
+            None if !is_wanted(this) => Err(ErrorKind::WouldBlock.into()),
+            outcome => outcome.transpose(),
+        };
         let outcome = match pending.0.endpoint().outcome.take() {
             Some(outcome) => outcome,
-            None => pending.0.drive(timeout, |this| this.outcome.take().transpose()).await,
+            None => pending.0.drive(timeout, attempt).await,
         };
         outcome.map_err(|error| error.about(peer))
     }
@@ -304,9 +320,16 @@ impl Endpoint {
     }
 
     /// Fetches a peer's shared region with all rights, for a caller that keeps the mapping itself.
-    pub(crate) fn take_mapping(&mut self, peer: PeerId, key: &Key) -> Result<Mapping> {
+    /// With `needs_every_rank`, any rank's departure ends the wait, with `WouldBlock`.
+    pub(crate) fn take_mapping(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        needs_every_rank: bool,
+    ) -> Result<Mapping> {
+        let is_wanted = |this: &Self| !needs_every_rank || this.departures().is_empty();
         loop {
-            self.put(peer, key, 0, &[])?;
+            Blocking::run(Self::acting_while(self, peer, key, 0, Action::put(&[]), is_wanted))?;
             // It is gone again only if the peer is, which the next put reports.
             if let Some(mapping) = self.peer_mut(peer)?.reach.gate.take(key)? {
                 return Ok(mapping);
