@@ -70,6 +70,8 @@ fn a_death_wakes_a_send_and_is_reported_once() {
         let child = idle.start(&name);
         let mut endpoint = Endpoint::new_with(&sleepy()).unwrap();
         let peer = endpoint.connect_timeout(&name, PATIENCE).await.unwrap();
+        // While it runs, it may yet grant its FIFO.
+        child.stop();
         while endpoint.try_send(peer, &[0; 400]).is_ok() {}
         let (sent, ()) =
             tokio::join!(biased; endpoint.send(peer, &[0; 400]), async { child.kill() });
