@@ -35,7 +35,11 @@ pub struct Role(&'static str);
 pub fn role(name: &'static str, body: impl FnOnce(&str)) -> Role {
     if std::env::var(ROLE).is_ok_and(|role| role == name) {
         body(&std::env::var(ARGUMENT).unwrap());
-        std::process::exit(0);
+        std::io::Write::flush(&mut std::io::stdout()).unwrap();
+        // `process::exit` would unmap the main thread's signal stack, on which that thread may
+        // still be returning from the signal by which `setuid` reaches it.
+        // SAFETY: this takes no pointer.
+        unsafe { libc::_exit(0) };
     }
     Role(name)
 }

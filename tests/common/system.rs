@@ -26,7 +26,11 @@ pub fn is_root() -> bool {
 }
 
 pub fn become_nobody() {
-    nix::unistd::setuid(NOBODY.into()).unwrap();
+    become_user(NOBODY);
+}
+
+pub fn become_user(uid: u32) {
+    nix::unistd::setuid(uid.into()).unwrap();
     // SAFETY: this takes no pointer. A change of user has cleared the setting.
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
 }

@@ -3,7 +3,7 @@
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
 
 use crate::common::system::{
-    Resource, become_nobody, holdings, thread_id, until_asleep, with_limit, with_spare_descriptors,
+    Resource, become_user, holdings, thread_id, until_asleep, with_limit, with_spare_descriptors,
 };
 use crate::common::{
     PATIENCE, alone, fails, frozen, kind, memory, not_tried, open_descriptors, pattern, role,
@@ -79,9 +79,10 @@ fn a_listener_without_descriptors_says_so_and_accepts_again_later() {
 }
 
 /// The kernel lets a user other than root have as many descriptors in flight as `RLIMIT_NOFILE`.
-fn give_up_root() {
+/// Descriptors in flight count against a user, so each test takes one of its own, by its pid.
+fn give_up_root(test: u32) {
     if nix::unistd::geteuid().is_root() {
-        become_nobody();
+        become_user(40_000 + test % 20_000);
     }
 }
 
@@ -90,7 +91,7 @@ fn a_listener_gets_through_more_hellos_than_descriptors_may_be_in_flight() {
     const CLIENTS: usize = 50;
     let crowd = role("crowd", |name| {
         let mut parent = Link::from_parent().unwrap();
-        give_up_root();
+        give_up_root(std::os::unix::process::parent_id());
         parent.recv().unwrap();
         let (calling, threads) = std::sync::mpsc::channel();
         let call = || {
@@ -110,11 +111,14 @@ fn a_listener_gets_through_more_hellos_than_descriptors_may_be_in_flight() {
     alone(|| {
         let name = unique_name();
         let (mut link, child) = crowd.link(&name);
-        give_up_root();
+        give_up_root(std::process::id());
         let listener = Listener::bind(&name).unwrap();
         link.send("go").and_then(|()| link.recv()).unwrap();
+        let began = std::time::Instant::now();
         let is_accepted = |_: &usize| match listener.accept_timeout(PATIENCE) {
-            Err(error) if error.kind() == ErrorKind::LimitReached => false,
+            Err(error) if error.kind() == ErrorKind::LimitReached && began.elapsed() < PATIENCE => {
+                false
+            }
             accepted => accepted.map(|_| true).unwrap(),
         };
         with_limit(Resource::RLIMIT_NOFILE, 80, || (0..).filter(is_accepted).nth(CLIENTS - 1));
@@ -126,21 +130,22 @@ fn a_listener_gets_through_more_hellos_than_descriptors_may_be_in_flight() {
 fn a_loan_waits_while_too_many_descriptors_are_in_flight() {
     let borrower = role("borrower", |_| {
         let mut link = Link::from_parent().unwrap();
-        give_up_root();
+        give_up_root(std::os::unix::process::parent_id());
         link.send("ready").unwrap();
         (0..100).for_each(|number| assert!(*link.recv().unwrap() == *pattern(number, 1000)));
     });
     alone(|| {
         let (mut link, child) = borrower.link("");
         link.recv().unwrap();
-        give_up_root();
+        give_up_root(std::process::id());
         child.stop();
         let lent = |number| frozen(&Pool::new().unwrap(), &pattern(number, 1000));
-        let is_put_off = |sent: fastbox::Result<()>| {
-            sent.map_err(|error| assert_eq!(error.kind(), ErrorKind::WouldBlock)).is_err()
-        };
-        with_limit(Resource::RLIMIT_NOFILE, open_descriptors() + 20, || {
-            let sent = (0..100).find(|&number| is_put_off(link.try_send(&lent(number)))).unwrap();
+        // The kernel counts by user, so only these are sure to stay in flight.
+        let (limit, sent) = (open_descriptors() + 20, 60);
+        assert!(limit < sent as usize);
+        (0..sent).for_each(|number| link.send_timeout(&lent(number), PATIENCE).unwrap());
+        with_limit(Resource::RLIMIT_NOFILE, limit, || {
+            assert_eq!(kind(link.try_send(&lent(sent))), ErrorKind::WouldBlock);
             let put_off = link.try_reserve(1 << 20).unwrap().commit();
             assert_eq!(kind(put_off), ErrorKind::WouldBlock);
             child.resume();
