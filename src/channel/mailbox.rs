@@ -71,11 +71,17 @@ impl Mailbox {
         }
     }
 
-    /// Descriptors belong to the last notice of a read.
+    /// Descriptors belong to the last notice of a read, or after a full read to one that is to come.
     fn sort(&mut self, bytes: &[u8], mut descriptors: Vec<Descriptor>) -> Result<()> {
         let (notices, []) = bytes.as_chunks() else {
             return Err(Error::corrupt("part of a notice"));
         };
+        if notices.len() == NOTICES_AT_ONCE
+            && let Some(Notice::Bell | Notice::Service) =
+                Notice::decode(notices[NOTICES_AT_ONCE - 1])
+        {
+            descriptors.clear();
+        }
         for &bytes in notices.iter().rev() {
             let descriptors = std::mem::take(&mut descriptors);
             match (Notice::decode(bytes), descriptors.len()) {
@@ -120,5 +126,28 @@ impl Mailbox {
     /// Takes the bells of pools whose chunks no record has used yet.
     pub(super) fn take_bells(&mut self) -> impl Iterator<Item = Descriptor> {
         self.parcels.drain(..).filter_map(|(_, descriptors)| descriptors.into_iter().nth(1))
+    }
+}
+
+#[cfg(all(test, not(fastbox_loom)))]
+mod tests {
+    use super::*;
+    use crate::sys::Sent;
+
+    #[test]
+    fn a_descriptor_stays_with_its_notice_behind_any_number_of_bells() {
+        let (writer, reader) = Socket::pair().unwrap();
+        let mut mailbox = Mailbox::new(Arc::new(reader));
+        let send = |notice: Notice, descriptors: &[&Descriptor]| {
+            assert!(writer.send(&notice.encode(), descriptors).unwrap() == Sent::Done);
+        };
+        for bells in 0..2 * NOTICES_AT_ONCE + 2 {
+            (0..bells).for_each(|_| send(Notice::Bell, &[]));
+            send(Notice::Region(7), &[writer.descriptor()]);
+            send(Notice::Chunk(8), &[writer.descriptor(); 2]);
+            mailbox.drain().unwrap_or_else(|error| panic!("{bells} bells: {error}"));
+            let parcels = mailbox.parcels.drain(..).map(|(notice, found)| (notice, found.len()));
+            assert!(parcels.eq([(Notice::Region(7), 1), (Notice::Chunk(8), 2)]));
+        }
     }
 }

@@ -246,13 +246,15 @@ fn freeing_gives_memory_mappings_and_descriptors_back() {
     everywhere(2, &patient(), |group| {
         let mappings =
             || std::fs::read_to_string("/proc/self/maps").unwrap().matches("memfd").count();
+        // The program's own pages count too, if it lies in a tmpfs.
+        let before = memory("RssShmem");
         let mut cycle = |len: usize| {
             let sym = group.alloc::<u8>(len).unwrap();
             group.put(1 - group.rank(), sym, &vec![1; len]).unwrap();
-            assert!(memory("RssShmem") >= len / 2);
+            assert!(memory("RssShmem") >= before + len / 2);
             group.free(sym).unwrap();
             group.barrier().unwrap();
-            assert!(memory("RssShmem") < 2 << 20);
+            assert!(memory("RssShmem") < before + (2 << 20));
             (mappings(), open_descriptors())
         };
         let first = cycle(8 << 20);

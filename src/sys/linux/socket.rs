@@ -120,7 +120,8 @@ impl Socket {
     /// Reads bytes, up to and including the first write that came with descriptors.
     ///
     /// At the descriptor limit a plain read would drop those. So this peeks, which copies them,
-    /// and reads only once it has them all.
+    /// and reads only once it has them all. A peek that fills `bytes` goes on to the next write that
+    /// has descriptors, and copies those too. They come again with their own bytes.
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
         let peeked = self.peek(bytes)?;
         if let Received::Bytes(len, _) = peeked {
