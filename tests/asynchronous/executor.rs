@@ -88,7 +88,7 @@ fn waiting_to_pass_a_descriptor_is_no_busy_loop() {
     alone(|| {
         // Root has no limit. The count is per user, so this is one that no other test has.
         if nix::unistd::geteuid().is_root() {
-            nix::unistd::setuid((system::NOBODY - 7).into()).unwrap();
+            system::become_user(system::NOBODY - 7);
         }
         let test = async {
             let buffer = frozen(&Pool::new().unwrap(), &[1; 1000]);

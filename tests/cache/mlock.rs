@@ -3,6 +3,7 @@
 
 use fastbox::{CacheOptions, ErrorKind, Mlock, RegistrationCache, Rights};
 
+use crate::common::system::become_nobody;
 use crate::common::{alone, memory};
 use crate::page;
 
@@ -14,11 +15,12 @@ fn locked_pages() -> usize {
 
 pub fn limit_locked_pages(pages: usize) {
     let bytes = (pages * page()) as libc::rlim_t;
-    // SAFETY: plain system calls. Root has no limit, so it becomes nobody.
-    unsafe {
-        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
-        assert_eq!(libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit), 0);
-        assert!(libc::geteuid() != 0 || libc::setuid(65534) == 0);
+    let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
+    // SAFETY: `limit` outlives the call.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }, 0);
+    // Root has no limit.
+    if nix::unistd::geteuid().is_root() {
+        become_nobody();
     }
 }
 

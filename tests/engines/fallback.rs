@@ -2,6 +2,7 @@
 
 use fastbox::{Engine, ErrorKind, Link, Pool};
 
+use crate::common::system::become_user;
 use crate::common::{not_tried, pattern};
 use crate::pair::{LARGE, Pair, Side, assert_says, give_up_root, set_dumpable, yama_scope};
 use crate::seccomp::Filter;
@@ -123,11 +124,9 @@ fn another_user_is_not_read() {
         return not_tried("only root can start processes of two users");
     }
     Pair::automatic().run(|side| {
-        // SAFETY: these calls take no pointer. The umask opens the socket to the other user.
-        unsafe {
-            libc::umask(0);
-            assert_eq!(libc::setuid(65533 + u32::from(side.is_first)), 0);
-        }
+        // SAFETY: this takes no pointer. It opens the socket to the other user.
+        unsafe { libc::umask(0) };
+        become_user(65533 + u32::from(side.is_first));
         set_dumpable(true);
         let mut link = side.link_with(&side.config().allow_any_user(true)).unwrap();
         assert_refused(side, &mut link, [true, true], "another user");
