@@ -103,6 +103,7 @@ mod sys;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub mod tokio;
 mod trace;
+mod tuning;
 #[cfg(all(feature = "serde", not(fastbox_loom)))]
 pub mod typed;
 mod wire;

@@ -10,6 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["error"],
     &["trace"],
     &["sys"],
+    &["tuning"],
     &["config"],
     &["wire"],
     &["queue"],

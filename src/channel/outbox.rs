@@ -10,6 +10,7 @@ use crate::memory::{BufMut, Pool};
 use crate::queue::{Producer, Watch};
 use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
+use crate::wire::hello::Hello;
 use crate::wire::record::{INLINE, Span, kind};
 use crate::wire::segment;
 
@@ -47,7 +48,8 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub(crate) fn new(queue: Producer, max_message: usize, options: &Options) -> Self {
+    pub(crate) fn new(queue: Producer, peer: &Hello, options: &Options) -> Self {
+        let max_message = peer.max_message.min(isize::MAX as usize);
         Self {
             birth: Birth::now(),
             watch: Watch::new(),

@@ -8,6 +8,7 @@ use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::queue::{Spinner, poll_weight};
 use crate::sys::{Deadline, MODEL, Ready, Tick};
+use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK};
 
 /// The poller's tokens that are not peers. No peer has such a slot.
 pub(super) const LOBBY: u64 = u64::MAX;
@@ -15,11 +16,6 @@ pub(super) const CALL: u64 = u64::MAX - 1;
 pub(super) const WAKER: u64 = u64::MAX - 2;
 pub(super) const ALARM: u64 = u64::MAX - 3;
 
-/// Calls between two looks at the poller, if no tick of the clock comes first. This bounds how many
-/// messages of busy peers go before the first of a quiet one.
-const CALLS_PER_LOOK: u32 = if MODEL { 1 } else { 256 };
-/// The same while every peer is polled anyway, and only callers and requests wait for a look.
-const CALLS_PER_IDLE_LOOK: u32 = if MODEL { 1 } else { 4096 };
 /// Polls of a spinning wait between two looks at the poller.
 const POLLS_PER_LOOK: usize = 32;
 /// The same where each poll follows a yield to another thread.

@@ -20,6 +20,7 @@ use crate::queue::{Budget, Consumer, Producer, Wires, prepare_lane};
 use crate::sys::{
     self, Credentials, Deadline, Descriptor, Dialed, Mapping, Received, Sent, SharedFile, Socket,
 };
+use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::{self, Hello, Role, Verdict};
 use crate::wire::segment::Layout;
 
@@ -42,6 +43,7 @@ impl Host {
             identity: own_identity(options.engine, options.allow_ptrace),
             address: [0; 2],
             seat: None,
+            capabilities: Capabilities::OURS,
         };
         Self { options, hello, directory: None }
     }
@@ -281,8 +283,7 @@ impl Connection {
         let consumer = Consumer::new(self.incoming.clone(), &self.peer_layout.messages, budget);
         let remote = RemoteMemory::new(self.credentials.pid, self.hello.identity, options.engine)
             .owned_by(self.credentials.uid);
-        let mut outbox =
-            Outbox::new(producer, self.hello.max_message.min(isize::MAX as usize), options);
+        let mut outbox = Outbox::new(producer, &self.hello, options);
         outbox.peer_pid = self.credentials.pid;
         let mut inbox = Inbox::new(consumer, remote, options);
         if let Some(forced) = options.engine.filter(|&engine| engine != Engine::Plain) {

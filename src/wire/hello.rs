@@ -3,12 +3,13 @@
 //! ```text
 //! 0 magic   1 version   2 role   3 verdict   4 fastbox size   5 FIFO size   6 longest message
 //! 7..10 identity for the engines   10, 11 address of an endpoint   12 rank   13 size of the group
-//! 14, 15 zero
+//! 14, 15 capabilities
 //! ```
 //!
 //! The first two words mean the same in every version. A hello that is not a refusal comes with
 //! two descriptors: the segment, and a link's doorbell or an endpoint's directory of regions.
 
+use super::capabilities::Capabilities;
 use super::split_words;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -52,6 +53,7 @@ pub(crate) struct Hello {
     pub(crate) identity: [u64; 3],
     pub(crate) address: [u64; 2],
     pub(crate) seat: Option<Seat>,
+    pub(crate) capabilities: Capabilities,
 }
 
 impl Hello {
@@ -65,6 +67,7 @@ impl Hello {
         words[7..10].copy_from_slice(&self.identity);
         words[10..12].copy_from_slice(&self.address);
         words[12..14].copy_from_slice(&[rank as u64, size as u64]);
+        words[14..].copy_from_slice(&self.capabilities.to_words());
         bytemuck::cast(words)
     }
 
@@ -108,6 +111,7 @@ impl Hello {
             identity: [words[7], words[8], words[9]],
             address: [words[10], words[11]],
             seat,
+            capabilities: Capabilities::from_words([words[14], words[15]]),
         })
     }
 }

@@ -3,6 +3,7 @@
 //! Numbers are fixed-width and in the machine's byte order, since both sides run on one machine.
 
 pub(crate) mod board;
+pub(crate) mod capabilities;
 pub(crate) mod hello;
 pub(crate) mod key;
 pub(crate) mod notice;

@@ -1,5 +1,6 @@
 //! Version 1 of the layouts, as numbers. `tests/wire` pins what real conversations leave in them.
 
+use super::capabilities::Capabilities;
 use super::hello::{self, Hello, Role, Seat, Verdict};
 use super::notice::Notice;
 use super::record::{Header, Span, kind};
@@ -29,8 +30,9 @@ fn the_hello() {
         identity: [71, 72, 73],
         address: [81, 82],
         seat: Some(Seat { rank: 5, size: 9 }),
+        capabilities: Capabilities::from_words([91, 1 << 63]),
     };
-    let mut words = [MAGIC, 1, 2, 0, 512, 1024, 1 << 34, 71, 72, 73, 81, 82, 5, 9, 0, 0];
+    let mut words = [MAGIC, 1, 2, 0, 512, 1024, 1 << 34, 71, 72, 73, 81, 82, 5, 9, 91, 1 << 63];
     let verdicts = [
         (Verdict::Welcome, 0),
         (Verdict::Stranger, 1),
