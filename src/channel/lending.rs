@@ -131,7 +131,7 @@ impl Lending {
 
     /// From here on, only pools that are owed something keep the socket and the segments.
     pub(super) fn close(&mut self) {
-        self.borrower = None;
-        self.chunks.drain(..).for_each(|known| known.pool.sweep());
+        let Some(borrower) = self.borrower.take() else { return };
+        self.chunks.drain(..).for_each(|known| known.pool.sweep(&borrower));
     }
 }

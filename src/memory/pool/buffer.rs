@@ -42,7 +42,7 @@ impl BufMut {
     /// As for [`Pool::alloc`]. The buffer is then as it was.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let size = self.pool.0.size_for(len)?;
-        let Block { extent, store } = &mut self.block;
+        let Block { extent, store, .. } = &mut self.block;
         match size.checked_sub(extent.range.len()) {
             Some(0) => {}
             None => store.change(|space| space.shrink(extent, extent.range.start + size)),

@@ -9,9 +9,11 @@
 //! fences and reads that count (`SYNC: pool`), and rings the pool's own bell. A loan is booked only
 //! after its commit, and may be over by then, so booking one rings that bell too.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, PoisonError};
 
-use super::Block;
+use super::{Block, WeakPool};
 use crate::queue::Wires;
 use crate::sys::lock;
 use crate::sys::process::Birth;
@@ -26,14 +28,53 @@ pub(crate) struct Ticket {
 
 /// A peer, as its lenders see it. This keeps its socket and its segment.
 pub(crate) struct Borrower {
+    /// No other borrower of this process has it.
+    pub(super) id: u64,
     pub(super) wires: Wires,
+    /// The pools that have lent to it, or `None` once it is abandoned. No other lock is taken while
+    /// this one is held.
+    lenders: std::sync::Mutex<Option<Vec<WeakPool>>>,
     waiting_pools: Mutex<u64>,
     birth: Birth,
 }
 
 impl Borrower {
     pub(crate) fn new(wires: Wires) -> Arc<Self> {
-        Arc::new(Self { wires, waiting_pools: Mutex::new(0), birth: Birth::now() })
+        // It only has to be unique, so Relaxed is enough.
+        static IDS: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: IDS.fetch_add(1, Ordering::Relaxed),
+            wires,
+            lenders: std::sync::Mutex::new(Some(Vec::new())),
+            waiting_pools: Mutex::new(0),
+            birth: Birth::now(),
+        })
+    }
+
+    /// Ends its loans in every pool. It may still be reading those buffers, so they are never
+    /// reused or punched, and they stop counting against the limit.
+    #[allow(dead_code, reason = "a sender calls it to abort a stalled peer")]
+    pub(crate) fn abandon(&self) {
+        if self.birth.is_forked() {
+            return;
+        }
+        let lenders = self.lenders.lock().unwrap_or_else(PoisonError::into_inner).take();
+        for pool in lenders.iter().flatten().filter_map(|pool| pool.0.upgrade()) {
+            let mut ledgers = lock(&pool.ledgers);
+            // Dropping a ledger abandons the loans that are left in it.
+            ledgers.remove(self);
+            // A sleeper keeps this borrower's socket until it wakes.
+            pool.store.change(|_| ());
+        }
+    }
+
+    /// Notes that `pool` lends to it. Returns false if it has been abandoned.
+    pub(super) fn add_lender(&self, pool: WeakPool) -> bool {
+        let mut lenders = self.lenders.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(lenders) = lenders.as_mut() else { return false };
+        lenders.retain(|known| known.0.strong_count() > 0 && !known.0.ptr_eq(&pool.0));
+        lenders.push(pool);
+        true
     }
 
     pub(crate) fn has_returned(&self, ticket: Ticket) -> bool {
@@ -70,7 +111,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(borrower: Arc<Borrower>) -> Self {
+    fn new(borrower: Arc<Borrower>) -> Self {
         Self { borrower, loans: Vec::new(), is_watched: false }
     }
 
@@ -105,7 +146,65 @@ impl Drop for Ledger {
     fn drop(&mut self) {
         if !self.borrower.birth.is_forked() {
             self.sweep_thoroughly();
-            self.loans.iter().for_each(|(_, block)| block.extent.chunk.abandon());
+            self.loans.iter().for_each(|(_, block)| block.abandon());
         }
+    }
+}
+
+/// The ledgers of one pool.
+#[derive(Default)]
+pub(super) struct Ledgers {
+    by_borrower: BTreeMap<u64, Ledger>,
+    /// At this many, those that have outlived their links are swept. It is twice the count that
+    /// the last such sweep left, so that each new ledger pays for a constant share.
+    sweep_at: usize,
+}
+
+impl Ledgers {
+    #[inline]
+    pub(super) fn get_mut(&mut self, borrower: &Borrower) -> Option<&mut Ledger> {
+        self.by_borrower.get_mut(&borrower.id)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Ledger> {
+        self.by_borrower.values_mut()
+    }
+
+    pub(super) fn open(&mut self, borrower: &Arc<Borrower>) -> &mut Ledger {
+        if self.by_borrower.len() >= self.sweep_at {
+            // A ledger that alone keeps its borrower has outlived its link.
+            self.by_borrower.retain(|_, ledger| {
+                Arc::strong_count(&ledger.borrower) > 1 || {
+                    ledger.sweep_thoroughly();
+                    ledger.len() > 0
+                }
+            });
+            self.sweep_at = 2 * self.by_borrower.len();
+        }
+        self.by_borrower.entry(borrower.id).or_insert_with(|| Ledger::new(borrower.clone()))
+    }
+
+    fn remove(&mut self, borrower: &Borrower) {
+        self.by_borrower.remove(&borrower.id);
+        self.sweep_at = self.sweep_at.min(2 * self.by_borrower.len());
+    }
+
+    /// Sweeps one borrower's ledger, and removes it if nothing is owed.
+    pub(super) fn sweep_one(&mut self, borrower: &Borrower) {
+        let Some(ledger) = self.get_mut(borrower) else { return };
+        ledger.sweep_thoroughly();
+        if ledger.len() == 0 {
+            self.remove(borrower);
+        }
+    }
+
+    /// Sweeps every ledger, and removes those with nothing owed. Returns how many loans are left.
+    pub(super) fn sweep_thoroughly(&mut self) -> usize {
+        self.by_borrower.retain(|_, ledger| {
+            ledger.sweep_thoroughly();
+            ledger.len() > 0
+        });
+        self.sweep_at = 2 * self.by_borrower.len();
+        self.by_borrower.values().map(Ledger::len).sum()
     }
 }

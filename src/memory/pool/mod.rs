@@ -9,6 +9,7 @@ mod waiting;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use buffer::{Buf, BufMut};
@@ -22,7 +23,7 @@ use crate::sys::process::Birth;
 use crate::sys::sync::{self, Condvar, Mutex};
 use crate::sys::{Deadline, Socket, lock, page_size};
 use crate::wire::LINE;
-use ledger::Ledger;
+use ledger::{Ledger, Ledgers};
 use space::{Extent, Request, Space};
 
 /// A source of buffers that can be sent without a copy.
@@ -48,7 +49,7 @@ pub struct Pool(Arc<Shared>);
 
 /// Locks are taken in this order: `has_leader`, `ledgers`, the store's `space`.
 struct Shared {
-    ledgers: Mutex<Vec<Ledger>>,
+    ledgers: Mutex<Ledgers>,
     store: Arc<Store>,
     has_leader: Mutex<bool>,
     leader_woke: Condvar,
@@ -81,11 +82,26 @@ impl Store {
 struct Block {
     extent: Extent,
     store: Arc<Store>,
+    /// A borrower may read it for ever. Read only by `drop`, which the `Arc` orders, so Relaxed is
+    /// enough.
+    is_abandoned: AtomicBool,
+}
+
+impl Block {
+    fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+        self.extent.chunk.abandon();
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if !self.store.birth.is_forked() {
+        if self.store.birth.is_forked() {
+            return;
+        }
+        if *self.is_abandoned.get_mut() {
+            self.store.change(|space| space.abandon(&self.extent));
+        } else {
             self.store.change(|space| space.free(&mut self.extent));
         }
     }
@@ -125,7 +141,7 @@ impl Pool {
         let bell = options.pool_limit.map(|_| Socket::pair()).transpose()?;
         let store = Store { space: Mutex::new(Space::new(limit)), bell, birth: Birth::now() };
         Ok(Self(Arc::new(Shared {
-            ledgers: Mutex::new(Vec::new()),
+            ledgers: Mutex::new(Ledgers::default()),
             store: Arc::new(store),
             has_leader: Mutex::new(false),
             leader_woke: Condvar::new(),
@@ -191,7 +207,8 @@ impl Pool {
             Some(extent) => extent,
             None => self.0.wait_for(request, Deadline::within(timeout))?,
         };
-        Ok(BufMut::new(Block { extent, store: self.0.store.clone() }, self.clone(), len, align))
+        let block = Block { extent, store: self.0.store.clone(), is_abandoned: false.into() };
+        Ok(BufMut::new(block, self.clone(), len, align))
     }
 
     /// Gives all memory that no buffer uses back to the system.
@@ -220,10 +237,10 @@ impl Pool {
 pub(crate) struct WeakPool(std::sync::Weak<Shared>);
 
 impl WeakPool {
-    /// Lets go of the sockets and segments of borrowers that owe nothing.
-    pub(crate) fn sweep(&self) {
+    /// Lets go of the borrower's socket and segments, if it owes this pool nothing.
+    pub(crate) fn sweep(&self, borrower: &Borrower) {
         if let Some(pool) = self.0.upgrade() {
-            pool.sweep_thoroughly();
+            lock(&pool.ledgers).sweep_one(borrower);
         }
     }
 }
@@ -274,17 +291,17 @@ impl Shared {
 
     /// Returns how many loans are left.
     fn sweep_thoroughly(&self) -> usize {
-        let mut ledgers = lock(&self.ledgers);
-        ledgers.iter_mut().for_each(Ledger::sweep_thoroughly);
-        ledgers.retain(|ledger| ledger.len() > 0);
-        ledgers.iter().map(Ledger::len).sum()
+        lock(&self.ledgers).sweep_thoroughly()
     }
 
-    fn record_loan(&self, borrower: &Arc<Borrower>, ticket: Ticket, block: sync::Arc<Block>) {
+    fn record_loan(
+        self: &Arc<Self>,
+        borrower: &Arc<Borrower>,
+        ticket: Ticket,
+        block: sync::Arc<Block>,
+    ) {
         let mut ledgers = lock(&self.ledgers);
-        if let Some(ledger) =
-            ledgers.iter_mut().find(|ledger| Arc::ptr_eq(&ledger.borrower, borrower))
-        {
+        if let Some(ledger) = ledgers.get_mut(borrower) {
             ledger.add(ticket, block);
             if std::mem::take(&mut ledger.is_watched) {
                 // The borrower may have rung for this loan before a sleeper could find it here.
@@ -292,14 +309,10 @@ impl Shared {
             }
             return;
         }
-        // A ledger that alone keeps its borrower has outlived its link. Others may be used again.
-        ledgers.retain_mut(|ledger| {
-            Arc::strong_count(&ledger.borrower) > 1 || {
-                ledger.sweep_thoroughly();
-                ledger.len() > 0
-            }
-        });
-        ledgers.push_mut(Ledger::new(borrower.clone())).add(ticket, block);
+        if !borrower.add_lender(WeakPool(Arc::downgrade(self))) {
+            return block.abandon();
+        }
+        ledgers.open(borrower).add(ticket, block);
         // A sleeper has to watch this borrower too.
         self.store.change(|_| ());
     }

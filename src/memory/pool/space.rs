@@ -33,11 +33,17 @@ pub(super) struct Request {
 struct Entry {
     chunk: Arc<Chunk>,
     free: FreeList,
+    buffers: usize,
+    /// It holds abandoned buffers. Nothing more is cut from it, and it goes with its last buffer.
+    is_retired: bool,
 }
 
 impl Entry {
-    fn is_unused(&self) -> bool {
-        self.free.ranges().next() == Some(0..self.chunk.mapping.len())
+    fn discard_free_pages(&self) {
+        for range in self.free.ranges().filter(|_| self.chunk.can_discard()) {
+            // SAFETY: the range is free, and stays so while `self` is borrowed.
+            unsafe { self.chunk.mapping.discard(range.start, range.len()) };
+        }
     }
 }
 
@@ -58,7 +64,6 @@ pub(super) struct Space {
     lap_length: usize,
     limit: usize,
     in_use: usize,
-    buffers: usize,
     pub(super) has_sleeper: bool,
 }
 
@@ -72,7 +77,6 @@ impl Space {
             lap_length: if MODEL { 128 } else { roomy() },
             limit,
             in_use: 0,
-            buffers: 0,
             has_sleeper: false,
         }
     }
@@ -95,16 +99,18 @@ impl Space {
         self.run.start = range.end;
         self.lap += request.size;
         self.in_use += request.size;
-        self.buffers += 1;
+        entry.buffers += 1;
         Some(Extent { chunk: entry.chunk.clone(), range })
     }
 
     fn next_run(&mut self, request: Request) -> Option<Range<usize>> {
         let mut from = self.run.start;
         self.end_run();
-        for (index, Entry { chunk, free }) in self.entries.iter_mut().enumerate().skip(self.current)
-        {
-            if let Some(run) = free.take(from, |run| place(chunk, &run, request).is_some()) {
+        for (index, entry) in self.entries.iter_mut().enumerate().skip(self.current) {
+            let Entry { chunk, free, .. } = entry;
+            if !entry.is_retired
+                && let Some(run) = free.take(from, |run| place(chunk, &run, request).is_some())
+            {
                 (self.current, self.run) = (index, run);
                 return place(chunk, &self.run, request);
             }
@@ -136,7 +142,7 @@ impl Space {
     pub(super) fn add(&mut self, chunk: Chunk) {
         let mut free = FreeList::default();
         free.give(0..chunk.mapping.len());
-        self.entries.push(Entry { chunk: Arc::new(chunk), free });
+        self.entries.push(Entry { chunk: Arc::new(chunk), free, buffers: 0, is_retired: false });
     }
 
     fn index_of(&self, chunk: &Chunk) -> usize {
@@ -158,8 +164,25 @@ impl Space {
     }
 
     pub(super) fn free(&mut self, extent: &mut Extent) {
-        self.buffers -= 1;
         self.shrink(extent, extent.range.start);
+        self.forget_buffer(self.index_of(&extent.chunk));
+    }
+
+    /// Gives up an extent that a borrower may still read, and retires its chunk.
+    pub(super) fn abandon(&mut self, extent: &Extent) {
+        let index = self.index_of(&extent.chunk);
+        self.in_use -= extent.range.len();
+        self.start_lap().entries[index].is_retired = true;
+        self.forget_buffer(index);
+    }
+
+    fn forget_buffer(&mut self, index: usize) {
+        let entry = &mut self.entries[index];
+        entry.buffers -= 1;
+        if entry.is_retired && entry.buffers == 0 {
+            // The borrower keeps the file, which is to hold only what it may read.
+            self.start_lap().entries.remove(index).discard_free_pages();
+        }
     }
 
     /// Lengthens an extent where it lies, if what follows is free.
@@ -176,17 +199,12 @@ impl Space {
     }
 
     pub(super) fn drop_unused_chunks(&mut self) {
-        self.start_lap().entries.retain(|entry| !entry.is_unused());
+        self.start_lap().entries.retain(|entry| entry.buffers > 0);
     }
 
     pub(super) fn trim(&mut self) {
         self.drop_unused_chunks();
-        for Entry { chunk, free } in self.entries.iter().filter(|entry| entry.chunk.can_discard()) {
-            for range in free.ranges() {
-                // SAFETY: the range is free, and stays so while `self` is borrowed.
-                unsafe { chunk.mapping.discard(range.start, range.len()) };
-            }
-        }
+        self.entries.iter().for_each(Entry::discard_free_pages);
     }
 
     pub(super) fn stats(&self) -> PoolStats {
@@ -196,7 +214,7 @@ impl Space {
             huge: chunks().filter(|chunk| chunk.is_huge).map(|chunk| chunk.mapping.len()).sum(),
             chunks: self.entries.len(),
             in_use: self.in_use,
-            buffers: self.buffers,
+            buffers: self.entries.iter().map(|entry| entry.buffers).sum(),
             loans: 0,
         }
     }

@@ -70,7 +70,7 @@ impl<'a> Alarm<'a> {
         let mut ledgers = lock(&pool.ledgers);
         ledgers.iter_mut().for_each(|ledger| ledger.is_watched = true);
         lock(&pool.store.space).has_sleeper = true;
-        let borrowers: Vec<_> = ledgers.iter().map(|ledger| ledger.borrower.clone()).collect();
+        let borrowers: Vec<_> = ledgers.iter_mut().map(|ledger| ledger.borrower.clone()).collect();
         borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(1));
         Self { pool, borrowers }
     }
