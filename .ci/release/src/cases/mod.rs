@@ -1,0 +1,15 @@
+//! The cases, by the part of the library that they use.
+
+mod endpoints;
+mod groups;
+pub mod links;
+mod loans;
+mod regions;
+
+use crate::case::Case;
+
+pub fn all() -> impl Iterator<Item = &'static Case> {
+    [links::CASES, loans::CASES, endpoints::CASES, regions::CASES, groups::CASES]
+        .into_iter()
+        .flatten()
+}
