@@ -19,6 +19,8 @@ struct Known {
 
 pub(super) struct Lending {
     borrower: Option<Arc<Borrower>>,
+    /// The same, which after the close lives for as long as some pool is owed a loan.
+    debtor: Weak<Borrower>,
     /// The serial of the last loan. The first is 1.
     serial: u64,
     /// The last loan in each slot.
@@ -33,8 +35,10 @@ pub(super) struct Lending {
 
 impl Lending {
     pub(super) fn new(queue: &Producer) -> Self {
+        let borrower = Borrower::new(queue.wires.clone());
         Self {
-            borrower: Some(Borrower::new(queue.wires.clone())),
+            debtor: Arc::downgrade(&borrower),
+            borrower: Some(borrower),
             serial: 0,
             slots: Vec::new(),
             next_slot: 0,
@@ -126,6 +130,13 @@ impl Lending {
         self.unreceived_bytes += buffer.size();
         if let Some(borrower) = &self.borrower {
             buffer.record_loan(borrower, Ticket { slot, serial: self.serial });
+        }
+    }
+
+    /// Gives up the loans that the peer has not returned, before or after the close.
+    pub(super) fn abandon(&self) {
+        if let Some(borrower) = self.debtor.upgrade() {
+            borrower.abandon();
         }
     }
 
