@@ -47,7 +47,7 @@ pub fn two(config: &Config) -> (Side, Side) {
 }
 
 /// Sends in a process of its own, whose endpoint stays open.
-fn sends((mut endpoint, to): Side, lengths: &'static [usize]) -> model::Process<Endpoint> {
+pub fn sends((mut endpoint, to): Side, lengths: &'static [usize]) -> model::Process<Endpoint> {
     model::spawn(move || {
         for (number, &len) in lengths.iter().enumerate() {
             endpoint.send(to, &message(number, len)).unwrap();
@@ -56,7 +56,7 @@ fn sends((mut endpoint, to): Side, lengths: &'static [usize]) -> model::Process<
     })
 }
 
-fn receives(endpoint: &mut Endpoint, from: PeerId, lengths: &[usize]) {
+pub fn receives(endpoint: &mut Endpoint, from: PeerId, lengths: &[usize]) {
     for (number, &len) in lengths.iter().enumerate() {
         let (peer, received) = endpoint.recv().unwrap();
         assert_eq!((peer, &*received), (from, &*message(number, len)));
@@ -230,7 +230,7 @@ fn a_killed_peer_leaves_once_after_its_messages() {
 }
 
 /// The budget is one FIFO, so none is granted unasked.
-fn one_fifo() -> Config {
+pub fn one_fifo() -> Config {
     Config::new().fifo_budget(1024)
 }
 

@@ -12,6 +12,7 @@ mod event_loop;
 mod groups;
 mod kills;
 mod loans;
+mod polling;
 mod regions;
 mod rendezvous;
 mod rings;

@@ -14,7 +14,7 @@ fn serve(owner: &mut Endpoint) {
 }
 
 /// A shared region that the peer has mapped.
-fn mapped(len: usize) -> (Side, Region, Side) {
+pub fn mapped(len: usize) -> (Side, Region, Side) {
     let ((mut owner, id), (mut peer, to)) = two(&Config::new());
     model::unexplored(|| {
         let region = owner.expose(Memory::shared(len).unwrap(), Access::all()).unwrap();
@@ -29,12 +29,12 @@ fn mapped(len: usize) -> (Side, Region, Side) {
     })
 }
 
-fn puts((mut peer, to): Side, key: Key) -> model::Process<(Result<()>, Endpoint)> {
+pub fn puts((mut peer, to): Side, key: Key) -> model::Process<(Result<()>, Endpoint)> {
     model::spawn(move || (peer.put(to, &key, 0, &[7; 8]), peer))
 }
 
 /// What the owner gets back has the put if and only if that said `Ok`.
-fn assert_agree(put: Result<()>, bytes: &[u8], refusal: ErrorKind) {
+pub fn assert_agree(put: Result<()>, bytes: &[u8], refusal: ErrorKind) {
     match put {
         Ok(()) => assert_eq!(bytes, [7; 8]),
         Err(error) => assert_eq!((error.kind(), bytes), (refusal, &[0; 8][..])),
@@ -234,5 +234,72 @@ fn atomics_are_atomic_and_publish_the_puts_before_them() {
         region.read(0, &mut bytes).unwrap();
         assert!(seen == 0 || bytes == [7; 8]);
         assert!([(0, 2), (1, 0)].contains(&(seen, signalling.join().unwrap().0)));
+    });
+}
+
+/// The owner adds 1 to a word that holds 6, while the peer applies each operation with 12.
+#[test]
+fn every_atomic_operation_takes_effect_before_or_after_the_owners() {
+    type Effect = fn(u64) -> u64;
+    let operations: [(Op, Effect); 10] = [
+        (Op::Load, |old| old),
+        (Op::Store(12), |_| 12),
+        (Op::Swap(12), |_| 12),
+        (Op::Add(12), |old| old + 12),
+        (Op::And(12), |old| old & 12),
+        (Op::Or(12), |old| old | 12),
+        (Op::Xor(12), |old| old ^ 12),
+        (Op::Min(12), |old| old.min(12)),
+        (Op::Max(12), |old| old.max(12)),
+        (Op::CompareSwap { expected: 6, new: 12 }, |old| if old == 6 { 12 } else { old }),
+    ];
+    for (op, effect) in operations {
+        check(2, move || {
+            let (_owner, region, (mut peer, to)) = mapped(8);
+            let key = region.key();
+            region.atomic(0, Op::Store(6)).unwrap();
+            let applying = model::spawn(move || (peer.atomic(to, &key, 0, op).unwrap(), peer));
+            let owner_saw = region.atomic(0, Op::Add(1)).unwrap();
+            let (peer_saw, _open) = applying.join().unwrap();
+            let outcome = (owner_saw, peer_saw, region.atomic(0, Op::Load).unwrap());
+            let returned = |old| if matches!(op, Op::Store(_)) { 0 } else { old };
+            let owner_first = (6, returned(7), effect(7));
+            let peer_first = (effect(6), returned(6), effect(6) + 1);
+            assert!([owner_first, peer_first].contains(&outcome), "{op:?} gave {outcome:?}");
+        });
+    }
+}
+
+#[test]
+fn atomics_on_the_halves_of_a_word_leave_each_other_alone() {
+    check(2, || {
+        let (_owner, region, (mut peer, to)) = mapped(8);
+        let key = region.key();
+        let adding = model::spawn(move || (peer.atomic32(to, &key, 0, Op::Add(1)).unwrap(), peer));
+        region.atomic32(4, Op::Add(2)).unwrap();
+        let _open = adding.join();
+        assert_eq!([0, 4].map(|offset| region.atomic32(offset, Op::Load).unwrap()), [1, 2]);
+    });
+}
+
+/// Mapping a region makes the peer look for revoked ones among those that it has mapped.
+#[test]
+fn a_peer_that_maps_a_new_region_unmaps_only_revoked_ones() {
+    check(1, || {
+        let ((mut owner, _), old, (mut peer, to)) = mapped(8);
+        let new = owner.expose(Memory::shared(8).unwrap(), Access::WRITE).unwrap();
+        let keys = [new.key(), old.key()];
+        let putting = model::spawn(move || {
+            let outcomes = keys.map(|key| peer.put(to, &key, 0, &[7; 8]));
+            peer.send(to, "done").unwrap();
+            (outcomes, peer)
+        });
+        let early = old.revoke(Duration::ZERO);
+        serve(&mut owner);
+        let ([to_new, to_old], _open) = putting.join().unwrap();
+        let old = early.unwrap_or_else(|old| old.revoke(Duration::ZERO).unwrap());
+        assert_agree(to_old, &old.into_vec(), ErrorKind::Revoked);
+        to_new.unwrap();
+        assert_eq!(new.revoke(Duration::ZERO).unwrap().into_vec(), [7; 8]);
     });
 }
