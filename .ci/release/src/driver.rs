@@ -28,7 +28,7 @@ pub fn check(released: &str, current: &str, filter: &str) -> Result<ExitCode> {
     let (mut driver, mut failures) = (Driver { released, current, runs: 0 }, 0);
     for case in cases::all().filter(|case| case.name.contains(filter)) {
         let (runs_before, failures_before) = (driver.runs, failures);
-        for order in [[Build::Released, Build::Current], [Build::Current, Build::Released]] {
+        'case: for order in [[Build::Released, Build::Current], [Build::Current, Build::Released]] {
             let builds: Vec<_> = order.into_iter().cycle().take(case.roles.len()).collect();
             let is_impossible = |pair| matches!(pair, (&Role::Unreleased(_), &Build::Released));
             if case.roles.iter().zip(&builds).any(is_impossible) {
@@ -37,7 +37,9 @@ pub fn check(released: &str, current: &str, filter: &str) -> Result<ExitCode> {
             for setting @ (variable, value) in SETTINGS {
                 if let Err(error) = driver.run(case, &builds, setting) {
                     println!("FAILED {} as {builds:?}, {variable}={value}: {error}", case.name);
+                    // The other runs would probably fail too, each perhaps only at the time limit.
                     failures += 1;
+                    break 'case;
                 }
             }
         }
@@ -50,7 +52,7 @@ pub fn check(released: &str, current: &str, filter: &str) -> Result<ExitCode> {
     if driver.runs == 0 {
         return Err(format!("no case has {filter:?} in its name").into());
     }
-    println!("{failures} of {} runs failed", driver.runs);
+    println!("{failures} cases failed, in {} runs", driver.runs);
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use case::Context;
 
 /// A role that has not ended after this many seconds is taken to hang.
-const TIME_LIMIT: u32 = 120;
+const TIME_LIMIT: u32 = 90;
 
 fn main() -> support::Result<ExitCode> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
