@@ -6,7 +6,7 @@ use fastbox::{ErrorKind, Group, Op, PeerId, Result, Sym};
 use crate::support::*;
 
 /// A rank, and two words of the heap that it has mapped on every rank.
-struct Rank {
+pub struct Rank {
     group: Group,
     data: Sym<u64>,
     signal: Sym<u64>,
@@ -27,7 +27,7 @@ impl Rank {
     }
 
     /// Puts to the next rank, passes the barrier, and finds what the one before has put.
-    fn shift(&mut self, value: u64) -> Result<()> {
+    pub fn shift(&mut self, value: u64) -> Result<()> {
         self.group.put((self.group.rank() + 1) % self.group.size(), self.data, &[value])?;
         self.group.barrier()?;
         assert_eq!(self.own_data(), value);
@@ -35,7 +35,7 @@ impl Rank {
     }
 }
 
-fn ranks<const N: usize>() -> [Rank; N] {
+pub fn ranks<const N: usize>() -> [Rank; N] {
     model::unexplored(|| {
         let others: Vec<_> = (1..N).map(|rank| model::spawn(move || Rank::join(rank, N))).collect();
         let first = Rank::join(0, N);
@@ -45,7 +45,7 @@ fn ranks<const N: usize>() -> [Rank; N] {
 }
 
 /// The rank stays in the group, so that no goodbye makes up for a lost bell.
-fn runs(mut rank: Rank, body: fn(&mut Rank)) -> model::Process<Rank> {
+pub fn runs(mut rank: Rank, body: fn(&mut Rank)) -> model::Process<Rank> {
     model::spawn(move || {
         body(&mut rank);
         rank

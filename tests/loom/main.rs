@@ -19,3 +19,4 @@ mod rings;
 mod sleeping;
 mod support;
 mod tasks;
+mod ticks;

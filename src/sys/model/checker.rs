@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::stack::with_room;
 use super::world::{self, Fault, Mishap, OutOfWords, World};
-use super::{plain, weaken};
+use super::{coverage, plain};
 use crate::sys::nanos;
 
 /// More operations than this in one execution are taken for a loop that never ends.
@@ -21,11 +21,12 @@ type Model = Arc<dyn Fn() + Send + Sync>;
 pub struct Checker {
     preemptions: usize,
     has_timers: bool,
+    has_ticks: bool,
 }
 
 impl Default for Checker {
     fn default() -> Self {
-        Self { preemptions: 2, has_timers: true }
+        Self { preemptions: 2, has_timers: true, has_ticks: false }
     }
 }
 
@@ -40,7 +41,7 @@ impl Tally {
     fn count(&mut self, ended: World) {
         self.executions += 1;
         for (thread, state) in ended.threads.iter().enumerate() {
-            for mishap in [Mishap::Kill, Mishap::Timeout] {
+            for mishap in [Mishap::Kill, Mishap::Timeout, Mishap::Tick] {
                 let unseen = (0..state.chances[mishap as usize]).rev();
                 let _ = unseen
                     .take_while(|&at| self.faults.insert(Fault { thread, mishap, at }))
@@ -70,6 +71,14 @@ impl Checker {
         self
     }
 
+    /// Adds a kind of fault for fastbox's own models: a second passes just before a call checks the
+    /// clock. That call then leaves its fast path, and does the periodic work.
+    #[doc(hidden)]
+    pub fn with_ticks(mut self) -> Self {
+        self.has_ticks = true;
+        self
+    }
+
     /// Runs `model` as process 0, in every order and with every stale read that the bounds allow.
     /// An execution has at most one fault: a kill, or an early timeout. Returns how many there were.
     ///
@@ -88,7 +97,7 @@ impl Checker {
         }
         let (faults, preemptions) = (faults.len(), self.loom().preemption_bound.unwrap_or(0));
         println!("explored: {executions} executions, {faults} faults, {preemptions} preemptions");
-        weaken::report();
+        coverage::report();
         executions
     }
 
@@ -103,11 +112,12 @@ impl Checker {
         loop {
             let tally = Arc::new(Mutex::new(Tally::default()));
             let (model, counted) = (model.clone(), tally.clone());
-            let (count, has_timers) = (*words, self.has_timers);
+            let (count, has_timers, has_ticks) = (*words, self.has_timers, self.has_ticks);
             let execute = move || {
                 if let Some(ended) = world::replace(Some(World::new(count, fault, has_timers))) {
                     plain(&counted).count(ended);
                 }
+                world::with(|world| world.has_ticks = has_ticks);
                 world::begin_thread(world::with(|world| world.add_thread(false)));
                 with_room(|| {
                     model();

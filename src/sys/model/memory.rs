@@ -111,12 +111,14 @@ impl Mapping {
 
     #[track_caller]
     pub(crate) fn load(&self, offset: usize) -> u64 {
+        super::coverage::record("load");
         if world::is_unwinding() { 0 } else { self.atomic(offset).load(Ordering::Relaxed) }
     }
 
     #[track_caller]
     pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
         if self.begin_write() {
+            super::coverage::record("store");
             self.atomic(offset).store(value, weakened(ordering));
             // SAFETY: the word is aligned and in bounds, and no other thread runs.
             unsafe { self.at(offset, 8).cast::<u64>().write(value) };

@@ -10,6 +10,7 @@
 
 mod checker;
 pub(crate) mod cma;
+mod coverage;
 mod listener;
 mod memory;
 mod poller;
@@ -52,6 +53,7 @@ impl Tick {
     }
 
     pub(crate) fn is_current(&self) -> bool {
+        world::offer_tick();
         self.0 == clock::coarse()
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::{self as real, Ordering};
 
 use super::weaken::weakened;
-use super::{Mapping, world};
+use super::{Mapping, coverage, world};
 
 #[path = "../linux/region.rs"]
 #[allow(unused_imports, reason = "only its copy is of use here")]
@@ -91,14 +91,21 @@ macro_rules! word {
                 let Some((region, offset)) = find(self.0.cast()) else {
                     return self.real().load(ordering);
                 };
+                coverage::record("load");
                 Self::within(region.atomic(offset / 8 * 8).load(weakened(ordering)), offset)
             }
 
             #[track_caller]
-            fn update(self, ordering: Ordering, change: impl Fn($type) -> $type) -> $type {
+            fn update(
+                self,
+                operation: &'static str,
+                ordering: Ordering,
+                change: impl Fn($type) -> $type,
+            ) -> $type {
                 let Some((region, offset)) = find(self.0.cast()) else {
                     return self.real().update(ordering, Ordering::SeqCst, change);
                 };
+                coverage::record(operation);
                 let old = region.update(offset / 8 * 8, weakened(ordering), |old| {
                     let (mut word, new) = (old.to_ne_bytes(), change(Self::within(old, offset)));
                     word[offset % 8..][..size_of::<$type>()].copy_from_slice(&new.to_ne_bytes());
@@ -109,7 +116,7 @@ macro_rules! word {
 
             #[track_caller]
             pub(crate) fn store(self, value: $type, ordering: Ordering) {
-                self.update(ordering, |_| value);
+                self.update("store", ordering, |_| value);
             }
 
             #[track_caller]
@@ -120,7 +127,8 @@ macro_rules! word {
                 ordering: Ordering,
                 _on_failure: Ordering,
             ) -> Result<$type, $type> {
-                let old = self.update(ordering, |old| if old == expected { new } else { old });
+                let change = |old| if old == expected { new } else { old };
+                let old = self.update("compare_exchange", ordering, change);
                 if old == expected { Ok(old) } else { Err(old) }
             }
 
@@ -137,7 +145,7 @@ macro_rules! word {
         #[track_caller]
         pub(crate) fn $method(self, value: $type, ordering: Ordering) -> $type {
             let combine: fn($type, $type) -> $type = $combine;
-            self.update(ordering, |old| combine(old, value))
+            self.update(stringify!($method), ordering, |old| combine(old, value))
         }
     };
 }

@@ -9,11 +9,12 @@ use loom::sync::atomic as modelled;
 pub(crate) use loom::sync::atomic::Ordering;
 
 use super::weaken::weakened;
-use super::{plain, world};
+use super::{coverage, plain, world};
 use crate::sys::Deadline;
 
 #[track_caller]
 pub(crate) fn fence(ordering: Ordering) {
+    coverage::record("fence");
     let ordering = weakened(ordering);
     if ordering == Ordering::Relaxed || world::is_unwinding() {
         return;
@@ -54,6 +55,7 @@ impl AtomicUsize {
         if world::is_unwinding() {
             return 0;
         }
+        coverage::record("load");
         self.read(self.latest.load(Ordering::Relaxed), weakened(ordering))
     }
 
@@ -75,16 +77,19 @@ impl AtomicUsize {
 
     #[track_caller]
     pub(crate) fn swap(&self, value: usize, ordering: Ordering) -> usize {
+        coverage::record("swap");
         self.update(ordering, |_| value)
     }
 
     #[track_caller]
     pub(crate) fn fetch_add(&self, value: usize, ordering: Ordering) -> usize {
+        coverage::record("fetch_add");
         self.update(ordering, |old| old.wrapping_add(value))
     }
 
     #[track_caller]
     pub(crate) fn fetch_sub(&self, value: usize, ordering: Ordering) -> usize {
+        coverage::record("fetch_sub");
         self.update(ordering, |old| old.wrapping_sub(value))
     }
 }

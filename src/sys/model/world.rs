@@ -23,6 +23,7 @@ use crate::sys::{Deadline, nanos};
 pub(super) enum Mishap {
     Kill,
     Timeout,
+    Tick,
 }
 
 /// What goes wrong in an execution: a mishap at one thread's `at`th chance of it.
@@ -39,6 +40,9 @@ impl fmt::Display for Fault {
         match self.mishap {
             Mishap::Kill => write!(f, "process {thread} is killed after {at} steps"),
             Mishap::Timeout => write!(f, "timed sleep {at} of process {thread} runs out early"),
+            Mishap::Tick => {
+                write!(f, "a second passes before clock check {at} of process {thread}")
+            }
         }
     }
 }
@@ -60,7 +64,7 @@ pub(super) struct Thread {
     has_ended: bool,
     is_mortal: bool,
     /// How often each kind of mishap could have happened to it.
-    pub(super) chances: [usize; 2],
+    pub(super) chances: [usize; 3],
     effects: u64,
     /// The other threads' effects when its last retry began.
     tried_after: Option<u64>,
@@ -89,6 +93,7 @@ pub(super) struct World {
     pub(super) is_explored: bool,
     fault: Option<Fault>,
     has_timers: bool,
+    pub(super) has_ticks: bool,
 }
 
 std::thread_local! {
@@ -115,6 +120,10 @@ pub(super) fn is_unwinding() -> bool {
     std::thread::panicking()
 }
 
+pub(super) fn is_explored() -> bool {
+    with(|world| world.is_explored)
+}
+
 fn current() -> usize {
     THREAD.with(|thread| thread.get()).expect("start the threads of a model with model::spawn")
 }
@@ -137,6 +146,7 @@ impl World {
             is_explored: true,
             fault,
             has_timers,
+            has_ticks: false,
         }
     }
 
@@ -145,7 +155,7 @@ impl World {
             sleeper: None,
             has_ended: false,
             is_mortal,
-            chances: [0; 2],
+            chances: [0; 3],
             effects: 0,
             tried_after: None,
             was_woken_by_time: false,
@@ -159,6 +169,7 @@ impl World {
         let is_possible = match mishap {
             Mishap::Kill => self.threads[thread].is_mortal,
             Mishap::Timeout => self.has_timers,
+            Mishap::Tick => self.has_ticks,
         };
         if !is_possible || !self.is_explored {
             return false;
@@ -247,6 +258,20 @@ pub(super) fn step() {
     });
     if is_killed {
         panic::resume_unwind(Box::new(Killed));
+    }
+}
+
+/// Precedes a check of whether the clock has ticked, and is where the planned fault can move it.
+pub(super) fn offer_tick() {
+    /// This is longer than every period of the library, so all periodic work becomes due.
+    const SECOND: u64 = 1_000_000_000;
+    if !is_unwinding() && with(|world| world.has_ticks) {
+        let me = current();
+        with(|world| {
+            if world.strikes(me, Mishap::Tick) {
+                world.advance_to(world.now + SECOND);
+            }
+        });
     }
 }
 
