@@ -75,5 +75,5 @@ def measure(binary: str, name: str) -> Model:
         executions=sum(int(executions) for executions, _ in counts),
         faults=sum(int(faults) for _, faults in counts),
         reached=frozenset(site for site, _ in phases),
-        explored=frozenset(site for site, phase in phases if phase == "explored"),
+        explored=frozenset(site for site, phase in phases if phase == "Explored"),
     )

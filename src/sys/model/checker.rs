@@ -1,17 +1,18 @@
-//! Runs a model: once with nothing going wrong, and then once for each fault that it gave a chance.
+//! Runs a model: once with nothing going wrong, and then once for each possible fault.
 
 use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::stack::with_room;
-use super::world::{self, Fault, Mishap, OutOfWords, World};
-use super::{coverage, plain};
+use super::coverage;
+use super::execution::{self, Execution, OutOfAtomics, Phase, lock_untracked};
+use super::fault::{Fault, Mortality, Timing};
+use super::stack::on_large_stack;
 use crate::sys::nanos;
 
 /// More operations than this in one execution are taken for a loop that never ends.
-const MOST_OPERATIONS: usize = 20_000;
+const MAX_OPERATIONS: usize = 20_000;
 
 type Model = Arc<dyn Fn() + Send + Sync>;
 
@@ -20,32 +21,31 @@ type Model = Arc<dyn Fn() + Send + Sync>;
 #[must_use]
 pub struct Checker {
     preemptions: usize,
-    has_timers: bool,
-    has_ticks: bool,
+    timing: Timing,
 }
 
 impl Default for Checker {
     fn default() -> Self {
-        Self { preemptions: 2, has_timers: true, has_ticks: false }
+        Self { preemptions: 2, timing: Timing { has_timers: true, has_ticks: false } }
     }
 }
 
 #[derive(Default)]
-struct Tally {
+struct Summary {
     executions: u64,
-    /// Every fault for which some execution gave a chance.
+    /// Every fault that could have happened in some execution.
     faults: BTreeSet<Fault>,
 }
 
-impl Tally {
-    fn count(&mut self, ended: World) {
+impl Summary {
+    fn add(&mut self, ended: Execution) {
         self.executions += 1;
-        for (thread, state) in ended.threads.iter().enumerate() {
-            for mishap in [Mishap::Kill, Mishap::Timeout, Mishap::Tick] {
-                let unseen = (0..state.chances[mishap as usize]).rev();
-                let _ = unseen
-                    .take_while(|&at| self.faults.insert(Fault { thread, mishap, at }))
-                    .count();
+        for latest in ended.latest_possible_faults() {
+            for point in (0..=latest.point).rev() {
+                // If this fault is known, so are those at all earlier points.
+                if !self.faults.insert(Fault { point, ..latest }) {
+                    break;
+                }
             }
         }
     }
@@ -67,7 +67,7 @@ impl Checker {
     /// Whether timed waits run out. If so, each does when no process can go on, and also early, as
     /// if its peer were slow. If not, a model that needs a timeout to go on has a deadlock.
     pub fn timers(mut self, fire: bool) -> Self {
-        self.has_timers = fire;
+        self.timing.has_timers = fire;
         self
     }
 
@@ -75,7 +75,7 @@ impl Checker {
     /// clock. That call then leaves its fast path, and does the periodic work.
     #[doc(hidden)]
     pub fn with_ticks(mut self) -> Self {
-        self.has_ticks = true;
+        self.timing.has_ticks = true;
         self
     }
 
@@ -90,10 +90,10 @@ impl Checker {
 
     /// Not generic, so that loom's machinery is compiled once and not for every model.
     fn check_shared(&self, model: Model) -> u64 {
-        let mut words = 32;
-        let Tally { mut executions, faults } = self.explore(&model, None, &mut words);
+        let mut atomics = 32;
+        let Summary { mut executions, faults } = self.explore(&model, None, &mut atomics);
         for &fault in &faults {
-            executions += self.explore(&model, Some(fault), &mut words).executions;
+            executions += self.explore(&model, Some(fault), &mut atomics).executions;
         }
         let (faults, preemptions) = (faults.len(), self.loom().preemption_bound.unwrap_or(0));
         println!("explored: {executions} executions, {faults} faults, {preemptions} preemptions");
@@ -104,43 +104,45 @@ impl Checker {
     fn loom(&self) -> loom::model::Builder {
         let mut loom = loom::model::Builder::new();
         loom.preemption_bound.get_or_insert(self.preemptions);
-        loom.max_branches = loom.max_branches.max(MOST_OPERATIONS);
+        loom.max_branches = loom.max_branches.max(MAX_OPERATIONS);
         loom
     }
 
-    fn explore(&self, model: &Model, fault: Option<Fault>, words: &mut usize) -> Tally {
+    /// Runs all executions that have this fault. If they run out of atomics, starts again with more.
+    fn explore(&self, model: &Model, fault: Option<Fault>, atomics: &mut usize) -> Summary {
         loop {
-            let tally = Arc::new(Mutex::new(Tally::default()));
-            let (model, counted) = (model.clone(), tally.clone());
-            let (count, has_timers, has_ticks) = (*words, self.has_timers, self.has_ticks);
+            let summary = Arc::new(Mutex::new(Summary::default()));
+            let (model, counted) = (model.clone(), summary.clone());
+            let (count, timing) = (*atomics, self.timing);
             let execute = move || {
-                if let Some(ended) = world::replace(Some(World::new(count, fault, has_timers))) {
-                    plain(&counted).count(ended);
+                if let Some(ended) = execution::replace(Some(Execution::new(count, fault, timing)))
+                {
+                    lock_untracked(&counted).add(ended);
                 }
-                world::with(|world| world.has_ticks = has_ticks);
-                world::begin_thread(world::with(|world| world.add_thread(false)));
-                with_room(|| {
+                execution::begin_thread(execution::add_thread(Mortality::Immortal));
+                on_large_stack(|| {
                     model();
-                    world::end_thread(|| ());
+                    execution::end_thread(|| ());
                 });
             };
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.loom().check(execute)));
-            let (last, mut tally) = (world::replace(None), std::mem::take(&mut *plain(&tally)));
+            let (last, mut summary) =
+                (execution::replace(None), std::mem::take(&mut *lock_untracked(&summary)));
             let Err(cause) = outcome else {
-                tally.count(last.expect("a model runs at least once"));
-                return tally;
+                summary.add(last.expect("a model runs at least once"));
+                return summary;
             };
-            // Its sockets would call loom, which has stopped.
+            // Dropping its sockets would call loom, which has stopped.
             std::mem::forget(last);
-            if !cause.is::<OutOfWords>() {
+            if !cause.is::<OutOfAtomics>() {
                 let fault = fault.map_or("there is no fault".to_owned(), |fault| fault.to_string());
                 eprintln!(
                     "the model failed in execution {}, in which {fault}",
-                    tally.executions + 1
+                    summary.executions + 1
                 );
                 panic::resume_unwind(cause);
             }
-            *words += *words / 4;
+            *atomics += *atomics / 4;
         }
     }
 }
@@ -149,17 +151,18 @@ impl Checker {
 ///
 /// Call it from process 0 while no other runs, and join the processes that it starts.
 pub fn unexplored<T>(set_up: impl FnOnce() -> T) -> T {
-    if !world::with(|world| std::mem::replace(&mut world.is_explored, false)) {
+    if execution::phase() == Phase::Unexplored {
         return set_up();
     }
+    execution::set_phase(Phase::Unexplored);
     loom::stop_exploring();
     let result = set_up();
     loom::explore();
-    world::with(|world| world.is_explored = true);
+    execution::set_phase(Phase::Explored);
     result
 }
 
 /// Moves the clock on, which otherwise stands still, and ends the sleeps whose time has come.
 pub fn advance_clock(by: Duration) {
-    world::with(|world| world.advance_to(world.now.saturating_add(nanos(by))));
+    execution::advance_by(nanos(by));
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use loom::sync::atomic::{AtomicBool, Ordering};
 
-use super::world;
+use super::execution;
 
 #[path = "../linux/cma.rs"]
 mod real;
@@ -17,16 +17,29 @@ mod real;
 /// What memory reads as once its owner has used it for something else.
 const REUSED: u8 = 0xee;
 
-pub(super) struct Watched {
+/// Whether a peer may still read memory after its owner has reused it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum LateRead {
+    Allowed,
+    Forbidden,
+}
+
+#[derive(Default)]
+struct State {
+    watched: Vec<Arc<Watched>>,
+    is_forbidden: bool,
+}
+
+struct Watched {
     range: Range<usize>,
     contents: Vec<u8>,
     is_written: std::cell::Cell<bool>,
     /// Read by each copy and written by a reclaim, so loom checks that the one precedes the other.
     access: loom::cell::UnsafeCell<()>,
-    /// As stale as the bytes themselves may be.
+    /// This is relaxed, so a peer may see an old value, as it may see old bytes.
     is_reused: AtomicBool,
-    /// Set with `is_reused`: whether a peer may still read the memory then.
-    may_be_read: OnceLock<bool>,
+    /// This is set together with `is_reused`, but is never stale.
+    late_read: OnceLock<LateRead>,
 }
 
 // SAFETY: loom runs one thread at a time.
@@ -45,53 +58,58 @@ impl Private {
             is_written: false.into(),
             access: loom::cell::UnsafeCell::new(()),
             is_reused: AtomicBool::new(false),
-            may_be_read: OnceLock::new(),
+            late_read: OnceLock::new(),
         });
-        world::with(|world| world.private.push(watched.clone()));
+        execution::with_state(|state: &mut State| state.watched.push(watched.clone()));
         Self(watched)
     }
 
     /// The owner has the memory to itself again. A copy that is not over by now is a failure.
     pub fn reclaim(self) {
-        self.reuse(false);
+        self.reuse(LateRead::Forbidden);
         self.0.access.with_mut(|_| ());
     }
 
     /// The owner overwrites the memory, although a peer may be reading it.
     pub fn abandon(self) {
-        self.reuse(true);
+        self.reuse(LateRead::Allowed);
     }
 
-    fn reuse(&self, may_be_read: bool) {
+    fn reuse(&self, late_read: LateRead) {
         self.0.is_reused.store(true, Ordering::Relaxed);
-        self.0.may_be_read.get_or_init(|| may_be_read);
+        self.0.late_read.get_or_init(|| late_read);
     }
 }
 
 /// From now on the system refuses every copy.
 pub fn forbid_cma() {
-    world::with(|world| world.forbids_cma = true);
+    execution::with_state(|state: &mut State| state.is_forbidden = true);
 }
 
-/// Begins a copy, and returns the watch on its memory if there is one.
-fn reach(address: usize) -> io::Result<Option<Arc<Watched>>> {
-    world::with(|world| {
-        if world.forbids_cma {
+/// Fails if copies are forbidden. Otherwise returns the watched memory at `address`, if any.
+fn begin_copy(address: usize) -> io::Result<Option<Arc<Watched>>> {
+    execution::with_state(|state: &mut State| {
+        if state.is_forbidden {
             return Err(io::Error::from_raw_os_error(libc::ENOSYS));
         }
-        Ok(world.private.iter().find(|watched| watched.range.contains(&address)).cloned())
+        Ok(state.watched.iter().find(|watched| watched.range.contains(&address)).cloned())
     })
 }
 
 /// # Safety
 /// `into` must be writable for `len` bytes.
 pub(crate) unsafe fn read(_: i32, address: usize, into: *mut u8, len: usize) -> io::Result<usize> {
-    if let Some(watched) = reach(address)? {
+    if let Some(watched) = begin_copy(address)? {
         let is_reused = watched.is_reused.load(Ordering::Relaxed);
         watched.access.with(|_| ());
-        let may_be_read = watched.may_be_read.get();
-        assert_ne!(may_be_read, Some(&false), "a peer read memory that its owner had reclaimed");
-        // The real bytes may be freed a moment before they are abandoned.
+        let late_read = watched.late_read.get();
+        assert_ne!(
+            late_read,
+            Some(&LateRead::Forbidden),
+            "a peer read memory that its owner had reclaimed"
+        );
+        // This reads the saved contents, since the owner may free the real bytes before it calls
+        // `abandon`.
         if !watched.is_written.get() {
             let old = &watched.contents[address - watched.range.start..][..len];
             // SAFETY: the caller vouches for `into`.
@@ -109,8 +127,8 @@ pub(crate) unsafe fn read(_: i32, address: usize, into: *mut u8, len: usize) -> 
     unsafe { real::read(std::process::id() as i32, address, into, len) }
 }
 
-/// No other thread runs between the caller's look for a hang-up and this copy, and none between a
-/// kill and its hang-ups. So it never lands in memory that a killed thread has freed.
+/// This never writes to memory that a killed thread has freed. The caller has just checked for a
+/// hang-up, and loom switches threads neither after that check nor between a kill and its hang-ups.
 ///
 /// # Safety
 /// `from` must be readable for `len` bytes, and the owner must have exposed `address`.
@@ -120,9 +138,9 @@ pub(crate) unsafe fn write(
     from: *const u8,
     len: usize,
 ) -> io::Result<usize> {
-    world::step();
-    if let Some(watched) = reach(address)? {
-        assert_eq!(watched.may_be_read.get(), None, "a peer wrote to memory that is reused");
+    execution::step();
+    if let Some(watched) = begin_copy(address)? {
+        assert_eq!(watched.late_read.get(), None, "a peer wrote to memory that is reused");
         watched.is_written.set(true);
         watched.access.with(|_| ());
     }

@@ -1,19 +1,19 @@
 //! Records which atomic operations of the library a model runs.
 //!
 //! With `LOOM_SITES` set, a model prints each operation's file, line and name, and whether it ran
-//! in an explored part or only in a set-up. `tests/loom/mutate.py` compares that with the source.
+//! inside `model::unexplored`. `tests/loom/mutate.py` compares that with the source.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::panic::Location;
 use std::sync::LazyLock;
 
-use super::world;
+use super::execution::{self, Phase};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Site {
     line: u32,
-    phase: &'static str,
+    phase: Phase,
     operation: &'static str,
     file: &'static str,
 }
@@ -27,9 +27,9 @@ std::thread_local! {
 /// Notes that the caller runs `operation`, which is the name of the method that it called.
 #[track_caller]
 pub(super) fn record(operation: &'static str) {
-    if *IS_ENABLED && !world::is_unwinding() {
+    if *IS_ENABLED && !execution::is_unwinding() {
         let caller = Location::caller();
-        let phase = if world::is_explored() { "explored" } else { "set-up" };
+        let phase = execution::phase();
         let site = Site { line: caller.line(), phase, operation, file: caller.file() };
         REACHED.with_borrow_mut(|reached| reached.insert(site));
     }
@@ -38,6 +38,6 @@ pub(super) fn record(operation: &'static str) {
 /// Prints what has been recorded, and forgets it.
 pub(super) fn report() {
     for Site { line, phase, operation, file } in REACHED.take() {
-        println!("reached: {file}:{line} {operation} {phase}");
+        println!("reached: {file}:{line} {operation} {phase:?}");
     }
 }

@@ -1,58 +1,74 @@
-//! Names in the model. A door is a socket on which callers' sockets arrive.
+//! Listening sockets in the model.
+//!
+//! The backlog is a socket pair. To connect, a client makes a connection and sends one side of it
+//! through that pair.
+
+use std::collections::HashMap;
 
 use loom::sync::atomic::Ordering;
 
-use super::{Descriptor, Socket, world};
+use super::descriptor::{Descriptor, Readiness};
+use super::execution;
+use super::socket::{Origin, Side, Socket};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Dialed, Received, Sent};
 
-fn consult_names(ordering: Ordering) {
-    world::with(|world| world.name_order.clone()).fetch_add(0, ordering);
+/// For each name that was ever bound, the side of its backlog that clients write to.
+#[derive(Default)]
+struct Names(HashMap<String, Side>);
+
+fn look_up(name: &str) -> Option<Side> {
+    execution::with_state(|Names(names)| names.get(name).cloned())
+}
+
+/// Begins a system call that uses the names. Other threads may run here.
+fn synchronize_names(ordering: Ordering) {
+    execution::name_order().fetch_add(0, ordering);
 }
 
 pub(crate) fn dial(name: &str) -> Result<Dialed> {
-    consult_names(Ordering::Acquire);
-    let Some(porch) = world::with(|world| world.names.get(name).cloned()) else {
+    synchronize_names(Ordering::Acquire);
+    let Some(backlog_writer) = look_up(name) else {
         return Ok(Dialed::Nobody);
     };
-    let (ours, theirs) = Socket::connected(false);
-    Ok(match porch.write(&[0], &[theirs.descriptor()]) {
+    let (ours, theirs) = Socket::connected(Origin::Connect);
+    Ok(match backlog_writer.write(&[0], &[theirs.descriptor()]) {
         Sent::Done => Dialed::Connected(ours),
         _ => Dialed::Nobody,
     })
 }
 
 pub(crate) struct ListeningSocket {
-    door: Socket,
-    /// The side that callers write to.
-    _porch: Socket,
+    backlog_reader: Socket,
+    /// This keeps the side open that clients write to.
+    _backlog_writer: Socket,
 }
 
 impl ListeningSocket {
     pub(crate) fn bind(name: &str, _for_others: bool) -> Result<Self> {
-        world::step();
-        let (door, porch) = Socket::pair()?;
-        if let Some(earlier) = world::with(|world| world.names.get(name).cloned()) {
-            earlier.glance();
+        execution::step();
+        let (backlog_reader, backlog_writer) = Socket::pair()?;
+        if let Some(earlier) = look_up(name) {
+            earlier.synchronize_hang_up();
         }
-        consult_names(Ordering::Release);
-        world::with(|world| {
-            if world.names.get(name).is_some_and(|earlier| !earlier.has_hung_up()) {
+        synchronize_names(Ordering::Release);
+        execution::with_state(|Names(names)| {
+            if names.get(name).is_some_and(|earlier| !earlier.has_hung_up()) {
                 let text = format_args!("{name:?} is taken; choose another name");
                 return Err(Error::new(ErrorKind::NameInUse, text));
             }
-            world.names.insert(name.to_owned(), porch.side().clone());
+            names.insert(name.to_owned(), backlog_writer.side().clone());
             Ok(())
         })?;
-        Ok(Self { door, _porch: porch })
+        Ok(Self { backlog_reader, _backlog_writer: backlog_writer })
     }
 
     pub(crate) fn descriptor(&self) -> &Descriptor {
-        self.door.descriptor()
+        self.backlog_reader.descriptor()
     }
 
     pub(crate) fn accept(&self) -> Result<Option<Socket>> {
-        match self.door.receive(&mut [0])? {
+        match self.backlog_reader.receive(&mut [0])? {
             Received::Bytes(_, mut callers) => callers.pop().map(Socket::from_peer).transpose(),
             _ => Ok(None),
         }

@@ -1,8 +1,9 @@
 //! Shared memory in the model.
 //!
-//! Each word that is touched has a loom atomic. A payload reads and writes it without
-//! synchronisation, so loom reports every race that involves one, and old payload can pass for a
-//! header here too. The payload's own bytes lie beside the atomics.
+//! Each word that is touched has a loom atomic, and the bytes of payloads are stored beside those.
+//! Reading or writing a payload counts as a non-atomic access to the atomics of its words. So loom
+//! reports every race that involves a payload, and a reader that mistakes an old payload for a
+//! header sees a nonzero word, as it would on Linux.
 
 use std::cell::UnsafeCell;
 use std::ffi::CStr;
@@ -11,17 +12,17 @@ use std::sync::{Arc, OnceLock};
 
 use loom::sync::atomic::{AtomicU64, Ordering};
 
-use super::Descriptor;
+use super::descriptor::{Descriptor, File};
 use super::weaken::weakened;
-use super::world;
+use super::{coverage, execution};
 use crate::error::{Error, Result};
 
-const LARGEST: usize = 1 << 20;
+const MAX_LEN: usize = 1 << 20;
 
 #[repr(align(64))]
 struct Line(#[allow(dead_code, reason = "reached by pointer")] UnsafeCell<[u8; 64]>);
 
-pub(crate) struct Memory {
+struct Memory {
     words: Vec<OnceLock<UnsafeCell<AtomicU64>>>,
     bytes: Vec<Line>,
 }
@@ -29,29 +30,48 @@ pub(crate) struct Memory {
 // SAFETY: loom runs one thread at a time, and reports accesses that would race.
 unsafe impl Sync for Memory {}
 
+impl File for Memory {}
+
+/// The shared memory of all regions, which the library reaches by address.
+#[derive(Default)]
+struct Regions(Vec<Mapping>);
+
+/// The shared region that holds `address`, and the offset in it.
+pub(super) fn find_region(address: *const u8) -> Option<(Mapping, usize)> {
+    if execution::is_unwinding() {
+        return None;
+    }
+    execution::with_state(|Regions(regions)| {
+        regions.iter().find_map(|region| {
+            let offset = address.addr().wrapping_sub(region.at(0, 0).addr());
+            (offset < region.len()).then(|| (region.clone(), offset))
+        })
+    })
+}
+
 pub(crate) struct SharedFile(Descriptor);
 
 impl SharedFile {
     pub(crate) fn create(name: &CStr, len: usize, huge_page: Option<usize>) -> Result<Self> {
-        if huge_page.is_some() || len > LARGEST {
+        if huge_page.is_some() || len > MAX_LEN {
             return Err(Error::invalid(
                 "the model has no huge pages and no memory over 1 MiB; use smaller sizes",
             ));
         }
         let words = (0..len / 8).map(|_| OnceLock::new()).collect();
         let bytes = (0..len / 64).map(|_| Line([0; 64].into())).collect();
-        let file = Self(Descriptor::Memory(Arc::new(Memory { words, bytes })));
+        let file = Self(Descriptor::new(Arc::new(Memory { words, bytes })));
         if name == c"fastbox-region" {
             let region = file.map_writable()?;
-            world::with(|world| world.regions.push(region));
+            execution::with_state(|Regions(regions)| regions.push(region));
         }
         Ok(file)
     }
 
     pub(crate) fn map_from_peer(descriptor: &Descriptor, is_writable: bool) -> Result<Mapping> {
-        match descriptor {
-            Descriptor::Memory(memory) => Ok(Mapping { memory: memory.clone(), is_writable }),
-            _ => Err(Error::corrupt("memory that is empty or not sealed")),
+        match descriptor.shared_file() {
+            Some(memory) => Ok(Mapping { memory, is_writable }),
+            None => Err(Error::corrupt("memory that is empty or not sealed")),
         }
     }
 
@@ -74,10 +94,10 @@ fn words_of(offset: usize, len: usize) -> Range<usize> {
     if len == 0 { 0..0 } else { offset / 8..(offset + len).div_ceil(8) }
 }
 
-/// Loom dates an unsynchronised access like the operation before it. So without this, a slot that
-/// is released before it is read would pass.
-fn tick() {
-    world::with(|world| world.tick.clone()).with(|_| ());
+/// Call this before a non-atomic access. Loom gives such an access the same timestamp as the
+/// operation before it, so it would miss a read that comes just after the release of its slot.
+fn begin_plain_access() {
+    execution::advance_version();
 }
 
 impl Mapping {
@@ -91,7 +111,7 @@ impl Mapping {
     }
 
     fn word(&self, index: usize) -> *mut AtomicU64 {
-        self.memory.words[index].get_or_init(|| world::spare_word().into()).get()
+        self.memory.words[index].get_or_init(|| execution::spare_atomic().into()).get()
     }
 
     pub(super) fn atomic(&self, offset: usize) -> &AtomicU64 {
@@ -100,25 +120,25 @@ impl Mapping {
         unsafe { &*self.word(offset / 8) }
     }
 
-    /// Returns whether the write is to be made.
+    /// Returns whether to make the write, which a killed thread must not. A kill can happen here.
     fn begin_write(&self) -> bool {
         assert!(self.is_writable, "a write to a read-only mapping");
-        !world::is_unwinding() && {
-            world::step();
+        !execution::is_unwinding() && {
+            execution::step();
             true
         }
     }
 
     #[track_caller]
     pub(crate) fn load(&self, offset: usize) -> u64 {
-        super::coverage::record("load");
-        if world::is_unwinding() { 0 } else { self.atomic(offset).load(Ordering::Relaxed) }
+        coverage::record("load");
+        if execution::is_unwinding() { 0 } else { self.atomic(offset).load(Ordering::Relaxed) }
     }
 
     #[track_caller]
     pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
         if self.begin_write() {
-            super::coverage::record("store");
+            coverage::record("store");
             self.atomic(offset).store(value, weakened(ordering));
             // SAFETY: the word is aligned and in bounds, and no other thread runs.
             unsafe { self.at(offset, 8).cast::<u64>().write(value) };
@@ -149,10 +169,10 @@ impl Mapping {
         old
     }
 
-    /// Marks words as written, by what reads as `value` where it is taken for a header.
+    /// Tells loom of a non-atomic write to these words. An atomic load of one then gives `value`.
     #[track_caller]
     fn overwrite(&self, words: impl Iterator<Item = usize>, value: u64) {
-        tick();
+        begin_plain_access();
         for index in words {
             // SAFETY: loom switches threads only inside its own calls, and this one does not.
             unsafe { (*self.word(index)).with_mut(|word| *word = value) };
@@ -167,8 +187,8 @@ impl Mapping {
 
     #[track_caller]
     pub(crate) unsafe fn slice(&self, offset: usize, len: usize) -> &[u8] {
-        if !world::is_unwinding() {
-            tick();
+        if !execution::is_unwinding() {
+            begin_plain_access();
             for index in words_of(offset, len) {
                 // SAFETY: loom checks that no write races with this.
                 unsafe { self.atomic(index * 8).unsync_load() };

@@ -1,16 +1,21 @@
 //! A model of the machine for loom. A thread stands for a process.
 //!
-//! The kernel's state is plain data, since loom runs one thread at a time. Each system call begins
-//! with one operation on a loom atomic that stands for the object: there loom may switch threads,
-//! and from it loom learns which calls conflict. Its ordering is the least that Linux gives, so a
-//! write orders what came before it for its reader, a hang-up for whoever sees it, and nothing else
-//! does. Loom's mutexes would order every call after the last, and hide a missing fence.
+//! Loom runs one thread at a time, so the kernel's state is ordinary data that loom does not see.
+//! Each system call begins with one operation on a loom atomic that stands for the kernel object.
+//! Loom may switch threads at that operation, and learns from it which calls conflict.
+//!
+//! The operation has the weakest ordering that Linux guarantees: a write to a socket synchronizes
+//! with its reader, a hang-up with whoever sees it, and no other calls synchronize. Loom's mutexes
+//! would order each call after the one before, and so hide a missing fence in the library.
 //!
 //! While a thread unwinds, after a kill or a failure, nothing here calls loom or has an effect.
 
 mod checker;
 pub(crate) mod cma;
 mod coverage;
+mod descriptor;
+mod execution;
+mod fault;
 mod listener;
 mod memory;
 mod poller;
@@ -20,13 +25,13 @@ mod stack;
 pub(crate) mod sync;
 mod thread;
 mod weaken;
-mod world;
 
+pub(crate) use descriptor::{Descriptor, Source};
 pub(crate) use listener::{ListeningSocket, dial};
 pub(crate) use memory::{Mapping, SharedFile};
-pub(crate) use poller::Poller;
+pub(crate) use poller::{Poller, Sealed};
 pub(crate) use region::copy_opaque;
-pub(crate) use socket::{Descriptor, Socket};
+pub(crate) use socket::Socket;
 
 /// What `fastbox::model` shows.
 pub(crate) mod public {
@@ -35,7 +40,6 @@ pub(crate) mod public {
     pub use super::poller::{Epoll, Pollable, wait_readable};
     pub use super::thread::{Process, spawn, spawn_mortal};
 }
-pub(crate) use poller::{Sealed, Source};
 
 /// Whether this is the model, in which nothing spins and sizes are small.
 pub(crate) const MODEL: bool = true;
@@ -53,12 +57,12 @@ impl Tick {
     }
 
     pub(crate) fn is_current(&self) -> bool {
-        world::offer_tick();
+        execution::tick_if_due();
         self.0 == clock::coarse()
     }
 }
 
-/// No descriptor stands for a timer here, so a caller that would need one does not sleep.
+/// Stands for a timerfd that cannot be set, so a caller that needs one does not sleep.
 pub(crate) struct Alarm;
 
 impl Alarm {
@@ -77,11 +81,6 @@ pub(crate) fn page_size() -> usize {
 
 pub(crate) fn huge_page_sizes() -> Vec<usize> {
     Vec::new()
-}
-
-/// Takes a lock on the kernel's state. It is never held while loom may switch threads.
-fn plain<T>(state: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 pub(crate) mod cpu {
@@ -112,18 +111,14 @@ pub(crate) mod cpu {
 
 /// Time stands still until a timer fires or the model moves it.
 pub(crate) mod clock {
-    pub(crate) fn now() -> u64 {
-        super::world::with(|world| world.now)
-    }
-
-    pub(crate) use now as coarse;
+    pub(crate) use super::execution::{now, now as coarse};
 }
 
 pub(crate) mod process {
-    use super::world;
+    use super::execution;
     use crate::sys::Deadline;
 
-    /// Nothing forks here. But a killed process, like a forked child, drops without a goodbye.
+    /// The model has no `fork`. A killed process counts as forked, so that its drops tell no peer.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(crate) struct Birth;
 
@@ -133,7 +128,7 @@ pub(crate) mod process {
         }
 
         pub(crate) fn is_forked(self) -> bool {
-            world::is_unwinding()
+            execution::is_unwinding()
         }
 
         pub(crate) fn check(self) -> crate::Result<()> {
@@ -145,17 +140,20 @@ pub(crate) mod process {
         0
     }
 
-    /// The same in every run of a model, as loom requires.
+    /// The sequence is the same in every execution, as loom requires.
     pub(crate) fn random() -> u64 {
-        world::with(|world| {
-            world.draws += 1;
-            world.draws
+        #[derive(Default)]
+        struct Counter(u64);
+
+        execution::with_state(|Counter(count)| {
+            *count += 1;
+            *count
         })
     }
 
     pub(crate) use loom::thread::yield_now;
 
     pub(crate) fn sleep_until(deadline: Deadline) {
-        world::sleep("time to pass", deadline, || false);
+        execution::sleep("time to pass", deadline, || false);
     }
 }

@@ -1,165 +1,144 @@
-//! `poll` and `epoll` in the model.
+//! `epoll` in the model.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::socket::Side;
-use super::{Descriptor, plain, world};
+use super::descriptor::{Descriptor, File, Readiness, Source, poll};
+use super::execution::{self, lock_untracked};
 use crate::error::Result;
 use crate::sys::{Deadline, Ready};
 
-/// Something to wait for. Like epoll, it keeps no socket open.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trigger {
+    Level,
+    Edge,
+}
+
+/// One entry of an epoll instance's interest list.
 #[derive(Clone)]
-pub enum Source {
-    Socket(Side),
-    HangUp(Side),
-    Poller(Arc<Set>),
-}
-
-impl Source {
-    fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Socket(one), Self::Socket(other)) => one.is(other),
-            (Self::Poller(one), Self::Poller(other)) => Arc::ptr_eq(one, other),
-            _ => false,
-        }
-    }
-
-    fn is_ready(&self) -> bool {
-        match self {
-            Self::Socket(side) => side.is_readable(),
-            Self::HangUp(side) => side.has_hung_up(),
-            Self::Poller(set) => plain(&set.0).watches.iter().any(Watch::is_ready),
-        }
-    }
-
-    /// Grows with each event that would wake an edge-triggered watcher.
-    fn news(&self) -> u64 {
-        match self {
-            Self::Socket(side) => side.news(),
-            Self::HangUp(side) => side.has_hung_up().into(),
-            Self::Poller(set) => {
-                let set = plain(&set.0);
-                let sum = |sum: u64, watch: &Watch| sum.wrapping_add(watch.source.news());
-                set.watches.iter().fold(set.other_news, sum)
-            }
-        }
-    }
-
-    fn look_once(&self) {
-        match self {
-            Self::Socket(side) => side.look(),
-            Self::HangUp(side) => side.glance(),
-            Self::Poller(set) => {
-                let watches = plain(&set.0).watches.clone();
-                watches.iter().for_each(|watch| watch.source.look_once());
-            }
-        }
-    }
-
-    /// Begins a call. Others may run between the looks at two sockets, so it ends on a quiet round.
-    fn look(&self) {
-        loop {
-            let before = self.news();
-            self.look_once();
-            if !matches!(self, Self::Poller(_)) || self.news() == before {
-                return;
-            }
-        }
-    }
-}
-
-pub(super) fn sleep_on(sources: Vec<Source>, deadline: Deadline) {
-    if !world::is_unwinding() {
-        sources.iter().for_each(Source::look_once);
-        world::sleep("a peer", deadline, move || sources.iter().any(Source::is_ready));
-    }
-}
-
-#[derive(Clone)]
-struct Watch {
+struct Interest {
     source: Source,
     token: u64,
-    is_edge: bool,
-    /// The source's news when it was last reported.
+    trigger: Trigger,
+    /// The source's event count when it was last reported.
     reported: Option<u64>,
 }
 
-impl Watch {
+impl Interest {
     fn is_ready(&self) -> bool {
-        self.source.is_ready() && !(self.is_edge && self.reported == Some(self.source.news()))
+        let state = self.source.state();
+        state.is_ready()
+            && (self.trigger == Trigger::Level || self.reported != Some(state.event_count()))
     }
 }
 
 #[derive(Default)]
-struct Watches {
-    watches: Vec<Watch>,
-    /// Keeps the sum of the news steady when a watch comes or goes.
-    other_news: u64,
+struct InterestList {
+    interests: Vec<Interest>,
+    /// This is added to the sources' event counts, so that the sum does not jump when a source is
+    /// added or removed.
+    event_offset: u64,
 }
 
+/// An epoll instance, which can itself be polled.
 #[derive(Default)]
-pub struct Set(Mutex<Watches>);
+struct PollSet(Mutex<InterestList>);
+
+impl File for PollSet {
+    fn source(self: Arc<Self>) -> Source {
+        Source::new(self)
+    }
+}
+
+impl Readiness for PollSet {
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn is_ready(&self) -> bool {
+        lock_untracked(&self.0).interests.iter().any(Interest::is_ready)
+    }
+
+    fn event_count(&self) -> u64 {
+        let list = lock_untracked(&self.0);
+        let counts = list.interests.iter().map(|interest| interest.source.state().event_count());
+        counts.fold(list.event_offset, u64::wrapping_add)
+    }
+
+    fn synchronize(&self) {
+        let interests = lock_untracked(&self.0).interests.clone();
+        interests.iter().for_each(|interest| interest.source.state().synchronize());
+    }
+}
 
 pub(crate) struct Poller {
-    set: Arc<Set>,
+    set: Arc<PollSet>,
     descriptor: Descriptor,
 }
 
 impl Poller {
     pub(crate) fn new() -> Result<Self> {
-        let set = Arc::<Set>::default();
-        Ok(Self { descriptor: Descriptor::Poller(set.clone()), set })
+        let set = Arc::<PollSet>::default();
+        Ok(Self { descriptor: Descriptor::new(set.clone()), set })
     }
 
     pub(crate) fn descriptor(&self) -> &Descriptor {
         &self.descriptor
     }
 
-    fn watch(&self, source: Source, token: u64, is_edge: bool) {
-        let mut set = plain(&self.set.0);
-        let news = u64::from(source.is_ready()).wrapping_sub(source.news());
-        set.other_news = set.other_news.wrapping_add(news);
-        set.watches.push(Watch { source, token, is_edge, reported: None });
-        drop(set);
-        world::changed();
+    fn register(&self, source: Source, token: u64, trigger: Trigger) {
+        let mut list = lock_untracked(&self.set.0);
+        // Adding a source that is ready counts as one event.
+        let offset =
+            u64::from(source.state().is_ready()).wrapping_sub(source.state().event_count());
+        list.event_offset = list.event_offset.wrapping_add(offset);
+        list.interests.push(Interest { source, token, trigger, reported: None });
+        drop(list);
+        execution::wake_ready_sleepers();
     }
 
     pub(crate) fn add(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
-        self.watch(descriptor.source(), token, false);
+        self.register(descriptor.source(), token, Trigger::Level);
         Ok(())
     }
 
     pub(crate) fn add_edge(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
-        self.watch(descriptor.source(), token, true);
+        self.register(descriptor.source(), token, Trigger::Edge);
         Ok(())
     }
 
     pub(crate) fn remove(&self, descriptor: &Descriptor) {
-        let (mut set, source) = (plain(&self.set.0), descriptor.source());
-        if let Some(index) = set.watches.iter().position(|watch| watch.source.is(&source)) {
-            set.watches.remove(index);
-            set.other_news = set.other_news.wrapping_add(source.news());
+        let (mut list, source) = (lock_untracked(&self.set.0), descriptor.source());
+        let is_it = |interest: &Interest| interest.source.state().id() == source.state().id();
+        if let Some(index) = list.interests.iter().position(is_it) {
+            list.interests.remove(index);
+            list.event_offset = list.event_offset.wrapping_add(source.state().event_count());
         }
     }
 
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        sleep_on(vec![self.descriptor.source()], deadline);
+        poll(vec![self.descriptor.source()], deadline);
         Ok(())
     }
 
     pub(crate) fn collect(&self, ready: &mut Vec<Ready>, deadline: Deadline) -> Result<bool> {
-        if world::is_unwinding() {
+        if execution::is_unwinding() {
             return Ok(false);
         }
         if deadline != Deadline::Now {
             self.wait(deadline)?;
         }
-        self.descriptor.source().look();
-        for watch in plain(&self.set.0).watches.iter_mut().filter(|watch| watch.is_ready()) {
-            watch.reported = Some(watch.source.news());
-            let has_hung_up = matches!(&watch.source, Source::Socket(side) if side.has_hung_up());
-            ready.push(Ready { token: watch.token, has_hung_up });
+        // Other threads may run between two sources, so this repeats until no event came meanwhile.
+        let mut event_count = None;
+        while event_count != Some(self.set.event_count()) {
+            event_count = Some(self.set.event_count());
+            self.set.synchronize();
+        }
+        for interest in lock_untracked(&self.set.0).interests.iter_mut().filter(|it| it.is_ready())
+        {
+            let state = interest.source.state();
+            interest.reported = Some(state.event_count());
+            ready.push(Ready { token: interest.token, has_hung_up: state.has_hung_up() });
         }
         Ok(false)
     }
@@ -176,7 +155,7 @@ impl<T: Sealed> Pollable for T {}
 
 /// Stands for `poll`: sleeps until the descriptor is readable. Call `arm` first.
 pub fn wait_readable(descriptor: &impl Pollable) {
-    sleep_on(vec![descriptor.source()], Deadline::Never);
+    poll(vec![descriptor.source()], Deadline::Never);
 }
 
 /// Stands for an epoll instance.
@@ -190,12 +169,12 @@ impl Epoll {
 
     /// Reports `token` for as long as the descriptor is readable.
     pub fn add(&self, descriptor: &impl Pollable, token: u64) {
-        self.0.watch(descriptor.source(), token, false);
+        self.0.register(descriptor.source(), token, Trigger::Level);
     }
 
     /// Reports `token` once after something has arrived, like `EPOLLET` and tokio's `AsyncFd`.
     pub fn add_edge(&self, descriptor: &impl Pollable, token: u64) {
-        self.0.watch(descriptor.source(), token, true);
+        self.0.register(descriptor.source(), token, Trigger::Edge);
     }
 
     /// The tokens that there are to report now.
@@ -208,9 +187,9 @@ impl Epoll {
     /// Sleeps until there are tokens to report, and returns them.
     pub fn wait(&self) -> Vec<u64> {
         loop {
-            sleep_on(vec![self.0.descriptor.source()], Deadline::Never);
+            poll(vec![self.0.descriptor.source()], Deadline::Never);
             let tokens = self.try_wait();
-            if !tokens.is_empty() || world::is_unwinding() {
+            if !tokens.is_empty() || execution::is_unwinding() {
                 return tokens;
             }
         }

@@ -6,25 +6,13 @@
 use std::ops::Range;
 use std::sync::atomic::{self as real, Ordering};
 
+use super::coverage;
+use super::memory::find_region;
 use super::weaken::weakened;
-use super::{Mapping, coverage, world};
 
 #[path = "../linux/region.rs"]
 #[allow(unused_imports, reason = "only its copy is of use here")]
 mod linux;
-
-/// The shared region that holds `address`, and the offset in it.
-fn find(address: *const u8) -> Option<(Mapping, usize)> {
-    if world::is_unwinding() {
-        return None;
-    }
-    world::with(|world| {
-        world.regions.iter().find_map(|region| {
-            let offset = address.addr().wrapping_sub(region.at(0, 0).addr());
-            (offset < region.len()).then(|| (region.clone(), offset))
-        })
-    })
-}
 
 /// Each word's offset, the bytes of it that the range covers, and where those lie in the range.
 fn pieces(start: usize, len: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
@@ -41,14 +29,14 @@ pub(crate) unsafe fn copy_opaque(from: *const u8, to: *mut u8, len: usize) {
         return;
     }
     let mut bytes = vec![0; len];
-    match find(from) {
+    match find_region(from) {
         Some((region, start)) => pieces(start, len).for_each(|(word, within, part)| {
             bytes[part].copy_from_slice(&region.load(word).to_ne_bytes()[within]);
         }),
         // SAFETY: the caller's contract.
         None => unsafe { linux::copy_opaque(from, bytes.as_mut_ptr(), len) },
     }
-    match find(to) {
+    match find_region(to) {
         Some((region, start)) => pieces(start, len).for_each(|(word, within, part)| {
             let merge = |old: u64| {
                 let mut new = old.to_ne_bytes();
@@ -88,7 +76,7 @@ macro_rules! word {
 
             #[track_caller]
             pub(crate) fn load(self, ordering: Ordering) -> $type {
-                let Some((region, offset)) = find(self.0.cast()) else {
+                let Some((region, offset)) = find_region(self.0.cast()) else {
                     return self.real().load(ordering);
                 };
                 coverage::record("load");
@@ -102,7 +90,7 @@ macro_rules! word {
                 ordering: Ordering,
                 change: impl Fn($type) -> $type,
             ) -> $type {
-                let Some((region, offset)) = find(self.0.cast()) else {
+                let Some((region, offset)) = find_region(self.0.cast()) else {
                     return self.real().update(ordering, Ordering::SeqCst, change);
                 };
                 coverage::record(operation);

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use loom::sync::atomic::{AtomicU64, Ordering};
 
-use super::memory::Memory;
-use super::poller::{Set, Source, sleep_on};
-use super::{plain, world};
+use super::descriptor::{Descriptor, File, Readiness, Source, poll};
+use super::execution::{self, lock_untracked};
 use crate::error::{Error, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
 
@@ -20,7 +19,7 @@ const HUNG_UP: u64 = 1;
 struct Inbound {
     writes: VecDeque<(Vec<u8>, Vec<Descriptor>)>,
     /// How many writes and hang-ups have come in all.
-    news: u64,
+    event_count: u64,
     is_closed: bool,
 }
 
@@ -28,136 +27,164 @@ struct Connection {
     /// `OPEN` or `HUNG_UP`. Every call on either side begins here.
     order: AtomicU64,
     sides: [Mutex<Inbound>; 2],
-    is_a_pair: bool,
+    origin: Origin,
+}
+
+/// The system call that made a connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    SocketPair,
+    Connect,
 }
 
 /// Names one side of a connection, without keeping it open.
 #[derive(Clone)]
-pub struct Side(Arc<Connection>, usize);
+pub(super) struct Side(Arc<Connection>, usize);
 
 impl Side {
     fn own(&self) -> std::sync::MutexGuard<'_, Inbound> {
-        plain(&self.0.sides[self.1])
+        lock_untracked(&self.0.sides[self.1])
     }
 
-    pub(super) fn peer(&self) -> Self {
+    fn peer(&self) -> Self {
         Self(self.0.clone(), 1 - self.1)
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) && self.1 == other.1
-    }
-
-    pub(super) fn is_closed(&self) -> bool {
+    fn is_closed(&self) -> bool {
         self.own().is_closed
     }
 
-    pub(super) fn has_hung_up(&self) -> bool {
-        plain(&self.0.sides[1 - self.1]).is_closed
-    }
-
-    pub(super) fn is_readable(&self) -> bool {
-        !self.is_closed() && (self.has_hung_up() || !self.own().writes.is_empty())
-    }
-
-    pub(super) fn news(&self) -> u64 {
-        self.own().news
-    }
-
-    /// Begins a call that learns of writes and of a hang-up.
-    pub(super) fn look(&self) {
-        self.0.order.fetch_add(0, Ordering::Acquire);
-    }
-
-    /// Begins a call that learns only of a hang-up.
-    pub(super) fn glance(&self) {
+    /// Begins a system call that synchronizes with a hang-up, but not with writes.
+    pub(super) fn synchronize_hang_up(&self) {
         let _ =
             self.0.order.compare_exchange(HUNG_UP, HUNG_UP, Ordering::Acquire, Ordering::Relaxed);
     }
 
     pub(super) fn write(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Sent {
-        if world::is_unwinding() {
+        if execution::is_unwinding() {
             return Sent::HungUp;
         }
-        world::step();
+        execution::step();
         if self.0.order.compare_exchange(OPEN, OPEN, Ordering::Release, Ordering::Acquire).is_err()
         {
             return Sent::HungUp;
         }
         let write = (bytes.to_vec(), descriptors.iter().copied().cloned().collect());
-        self.tell_peer(|inbound| inbound.writes.push_back(write));
+        self.notify_peer(|inbound| inbound.writes.push_back(write));
         Sent::Done
     }
 
-    fn tell_peer(&self, change: impl FnOnce(&mut Inbound)) {
-        let mut inbound = plain(&self.0.sides[1 - self.1]);
+    fn notify_peer(&self, change: impl FnOnce(&mut Inbound)) {
+        let mut inbound = lock_untracked(&self.0.sides[1 - self.1]);
         change(&mut inbound);
-        inbound.news += 1;
+        inbound.event_count += 1;
         drop(inbound);
-        world::changed();
+        execution::wake_ready_sleepers();
+    }
+}
+
+impl Readiness for Side {
+    fn id(&self) -> usize {
+        std::ptr::from_ref(&self.0.sides[self.1]).addr()
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.is_closed() && (self.has_hung_up() || !self.own().writes.is_empty())
+    }
+
+    fn event_count(&self) -> u64 {
+        self.own().event_count
+    }
+
+    fn synchronize(&self) {
+        self.0.order.fetch_add(0, Ordering::Acquire);
+    }
+
+    fn has_hung_up(&self) -> bool {
+        lock_untracked(&self.0.sides[1 - self.1]).is_closed
+    }
+}
+
+/// A side that is polled only for a hang-up, and not for data.
+struct HangUp(Side);
+
+impl Readiness for HangUp {
+    fn id(&self) -> usize {
+        self.0.id()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.0.has_hung_up()
+    }
+
+    fn event_count(&self) -> u64 {
+        self.is_ready().into()
+    }
+
+    fn synchronize(&self) {
+        self.0.synchronize_hang_up();
     }
 }
 
 /// An open side. Dropping it hangs up.
-pub(crate) struct End(Side);
+struct OpenSide(Side);
 
-impl Drop for End {
+impl Drop for OpenSide {
     fn drop(&mut self) {
         let side = &self.0;
-        if world::is_unwinding() {
-            return world::with(|world| world.orphans.push(Self(side.clone())));
+        if execution::is_unwinding() {
+            return execution::with_state(|Orphans(sides)| sides.push(Self(side.clone())));
         }
         side.0.order.swap(HUNG_UP, Ordering::Release);
         side.own().is_closed = true;
-        side.tell_peer(|_| ());
-        // Descriptors in flight close in turn, which must come after their making.
+        side.notify_peer(|_| ());
+        // Descriptors that are still in flight close now. That must be ordered after their creation,
+        // so this synchronizes with the writes that carried them.
         let unread = mem::take(&mut side.own().writes);
         if unread.iter().any(|(_, descriptors)| !descriptors.is_empty()) {
-            side.look();
+            side.synchronize();
         }
     }
 }
 
-#[derive(Clone)]
-pub(crate) enum Descriptor {
-    Memory(Arc<Memory>),
-    Socket(Arc<End>),
-    Poller(Arc<Set>),
+impl File for OpenSide {
+    fn source(self: Arc<Self>) -> Source {
+        Source::new(Arc::new(self.0.clone()))
+    }
 }
 
-impl Descriptor {
-    pub(crate) fn source(&self) -> Source {
-        match self {
-            Self::Socket(end) => Source::Socket(end.0.clone()),
-            Self::Poller(set) => Source::Poller(set.clone()),
-            Self::Memory(_) => unreachable!("nothing polls memory"),
-        }
-    }
+/// The sockets that a killed thread has dropped. Hanging up calls loom, so it has to wait until the
+/// thread has unwound.
+#[derive(Default)]
+struct Orphans(Vec<OpenSide>);
+
+/// Hangs up the sockets of a killed thread.
+pub(super) fn close_orphans() {
+    drop(execution::with_state(mem::take::<Orphans>));
 }
 
 pub(crate) struct Socket(Descriptor);
 
 impl Socket {
-    pub(super) fn connected(is_a_pair: bool) -> (Self, Self) {
+    pub(super) fn connected(origin: Origin) -> (Self, Self) {
         let (order, sides) = (AtomicU64::new(OPEN), Default::default());
-        let side = Side(Arc::new(Connection { order, sides, is_a_pair }), 0);
-        let open = |side| Self(Descriptor::Socket(Arc::new(End(side))));
+        let side = Side(Arc::new(Connection { order, sides, origin }), 0);
+        let open = |side| Self(Descriptor::new(Arc::new(OpenSide(side))));
         (open(side.clone()), open(side.peer()))
     }
 
     pub(super) fn side(&self) -> &Side {
-        let Descriptor::Socket(end) = &self.0 else { unreachable!("a socket holds an end") };
-        &end.0
+        &self.0.file::<OpenSide>().expect("every constructor checks the kind of file").0
     }
 
     pub(crate) fn pair() -> Result<(Self, Self)> {
-        Ok(Self::connected(true))
+        Ok(Self::connected(Origin::SocketPair))
     }
 
     pub(crate) fn from_peer(descriptor: Descriptor) -> Result<Self> {
-        match descriptor {
-            Descriptor::Socket(_) => Ok(Self(descriptor)),
-            _ => Err(Error::corrupt("a doorbell that is not a Unix stream socket")),
+        match descriptor.file::<OpenSide>() {
+            Some(_) => Ok(Self(descriptor)),
+            None => Err(Error::corrupt("a doorbell that is not a Unix stream socket")),
         }
     }
 
@@ -165,13 +192,13 @@ impl Socket {
         &self.0
     }
 
-    /// Objects move between threads, so all have one pid.
+    /// A model moves sockets between its processes, so it gives them all the same pid.
     pub(crate) fn credentials(&self) -> Result<Credentials> {
         Ok(Credentials { pid: Some(1), uid: 0, gid: 0 })
     }
 
     pub(crate) fn is_one_of_a_pair(&self) -> bool {
-        self.side().0.is_a_pair
+        self.side().0.origin == Origin::SocketPair
     }
 
     pub(crate) fn send(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Result<Sent> {
@@ -179,10 +206,10 @@ impl Socket {
     }
 
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
-        if world::is_unwinding() {
+        if execution::is_unwinding() {
             return Ok(Received::HungUp);
         }
-        self.side().look();
+        self.side().synchronize();
         let mut inbound = self.side().own();
         let (mut len, mut descriptors) = (0, Vec::new());
         while descriptors.is_empty()
@@ -200,15 +227,16 @@ impl Socket {
     }
 
     pub(crate) fn has_hung_up(&self) -> bool {
-        world::is_unwinding() || {
-            self.side().glance();
+        execution::is_unwinding() || {
+            self.side().synchronize_hang_up();
             self.side().has_hung_up()
         }
     }
 
     pub(crate) fn wait(&self, others: &[&Self], deadline: Deadline) -> Result<()> {
-        let hang_ups = others.iter().map(|other| Source::HangUp(other.side().clone()));
-        sleep_on(hang_ups.chain([self.0.source()]).collect(), deadline);
+        let hang_ups =
+            others.iter().map(|other| Source::new(Arc::new(HangUp(other.side().clone()))));
+        poll(hang_ups.chain([self.0.source()]).collect(), deadline);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ std::thread_local! {
     static SPARE: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) fn with_room<T>(run: impl FnOnce() -> T) -> T {
+pub(super) fn on_large_stack<T>(run: impl FnOnce() -> T) -> T {
     let fresh = || DefaultStack::new(SIZE).expect("no memory for the stack of a model's process");
     let mut stack = SPARE.with_borrow_mut(Vec::pop).unwrap_or_else(fresh);
     let result = corosensei::on_stack(&mut stack, run);

@@ -1,5 +1,5 @@
 //! What the threads of one process share. Unlike loom's own types, these can be dropped by a killed
-//! thread, can time out, and take part in the planting of bugs.
+//! thread, can time out, and can have their orderings weakened for a mutation test.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{self, LockResult};
@@ -8,30 +8,35 @@ use std::time::Duration;
 use loom::sync::atomic as modelled;
 pub(crate) use loom::sync::atomic::Ordering;
 
+use super::coverage;
+use super::execution::{self, lock_untracked};
 use super::weaken::weakened;
-use super::{coverage, plain, world};
 use crate::sys::Deadline;
 
 #[track_caller]
 pub(crate) fn fence(ordering: Ordering) {
     coverage::record("fence");
     let ordering = weakened(ordering);
-    if ordering == Ordering::Relaxed || world::is_unwinding() {
+    if ordering == Ordering::Relaxed || execution::is_unwinding() {
         return;
     }
-    // Loom orders all that follows such a fence after all that preceded the last, yet neither
-    // switches threads at one nor tries two in the other order. This makes it do both.
+    // Loom does not switch threads at a fence, and so never tries two `SeqCst` fences in the other
+    // order. A write to one shared atomic makes it do both.
     if ordering == Ordering::SeqCst {
-        world::with(|world| world.fence_order.clone()).fetch_add(0, Ordering::Relaxed);
+        execution::fence_order().fetch_add(0, Ordering::Relaxed);
     }
     modelled::fence(ordering);
 }
 
-/// Loom's acquire fence also acquires what other threads had loaded, which would hide a missing
-/// acquire here. So each release has a word of its own, which only an acquire of its value reads.
+/// An atomic that synchronizes only through its own acquire operations.
+///
+/// With loom's type, an acquire fence also synchronizes with stores that only other threads have
+/// loaded, which would hide a missing acquire. So here each release writes a separate loom atomic,
+/// and only an acquire that returns the released value reads that.
 pub(crate) struct AtomicUsize {
     /// An index into `history`.
     latest: modelled::AtomicUsize,
+    /// Every value that it has had, each with the releases that a reader of it can acquire.
     history: sync::Mutex<Vec<(usize, Releases)>>,
 }
 
@@ -43,16 +48,16 @@ impl AtomicUsize {
     }
 
     fn read(&self, index: usize, ordering: Ordering) -> usize {
-        let (value, releases) = plain(&self.history)[index].clone();
+        let (value, releases) = lock_untracked(&self.history)[index].clone();
         if !matches!(ordering, Ordering::Relaxed | Ordering::Release) {
-            releases.iter().for_each(|release| world::acquire(release));
+            releases.iter().for_each(|release| execution::acquire_latest(release));
         }
         value
     }
 
     #[track_caller]
     pub(crate) fn load(&self, ordering: Ordering) -> usize {
-        if world::is_unwinding() {
+        if execution::is_unwinding() {
             return 0;
         }
         coverage::record("load");
@@ -61,17 +66,17 @@ impl AtomicUsize {
 
     #[track_caller]
     fn update(&self, ordering: Ordering, change: impl FnOnce(usize) -> usize) -> usize {
-        if world::is_unwinding() {
+        if execution::is_unwinding() {
             return 0;
         }
         let ordering = weakened(ordering);
         let release = (!matches!(ordering, Ordering::Relaxed | Ordering::Acquire))
-            .then(|| sync::Arc::new(world::spare_word()))
+            .then(|| sync::Arc::new(execution::spare_atomic()))
             .inspect(|release| release.store(1, Ordering::Release));
         let index = self.latest.fetch_add(1, Ordering::Relaxed);
-        let (old, mut releases) = plain(&self.history)[index].clone();
+        let (old, mut releases) = lock_untracked(&self.history)[index].clone();
         releases.extend(release);
-        plain(&self.history).push((change(old), releases));
+        lock_untracked(&self.history).push((change(old), releases));
         self.read(index, ordering)
     }
 
@@ -119,7 +124,7 @@ impl<T> Deref for Arc<T> {
 
 impl<T> Drop for Arc<T> {
     fn drop(&mut self) {
-        if !world::is_unwinding() {
+        if !execution::is_unwinding() {
             self.0.1.fetch_add(0, Ordering::Release);
             if sync::Arc::strong_count(&self.0) == 1 {
                 self.0.1.fetch_add(0, Ordering::Acquire);
@@ -145,8 +150,8 @@ impl<T> Mutex<T> {
     }
 
     pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        let order = if world::is_unwinding() { None } else { self.order.lock().ok() };
-        Ok(MutexGuard { value: plain(&self.value), _order: order, mutex: self })
+        let order = if execution::is_unwinding() { None } else { self.order.lock().ok() };
+        Ok(MutexGuard { value: lock_untracked(&self.value), _order: order, mutex: self })
     }
 }
 
@@ -167,7 +172,7 @@ impl<T> DerefMut for MutexGuard<'_, T> {
 #[derive(Default)]
 pub(crate) struct Condvar {
     order: modelled::AtomicU64,
-    notices: sync::Arc<sync::Mutex<u64>>,
+    notifications: sync::Arc<sync::Mutex<u64>>,
 }
 
 impl Condvar {
@@ -177,8 +182,8 @@ impl Condvar {
 
     pub(crate) fn notify_all(&self) {
         self.order.fetch_add(0, Ordering::Relaxed);
-        *plain(&self.notices) += 1;
-        world::changed();
+        *lock_untracked(&self.notifications) += 1;
+        execution::wake_ready_sleepers();
     }
 
     pub(crate) fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
@@ -195,9 +200,12 @@ impl Condvar {
 
     fn wait_until<'a, T>(&self, guard: MutexGuard<'a, T>, deadline: Deadline) -> MutexGuard<'a, T> {
         self.order.fetch_add(0, Ordering::Relaxed);
-        let (mutex, notices, seen) = (guard.mutex, self.notices.clone(), *plain(&self.notices));
+        let (mutex, notifications, seen) =
+            (guard.mutex, self.notifications.clone(), *lock_untracked(&self.notifications));
         drop(guard);
-        world::sleep("another thread", deadline, move || *plain(&notices) != seen);
-        crate::sys::lock(mutex)
+        execution::sleep("another thread", deadline, move || {
+            *lock_untracked(&notifications) != seen
+        });
+        mutex.lock().unwrap_or_else(sync::PoisonError::into_inner)
     }
 }

@@ -6,8 +6,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
 use super::checker::unexplored;
-use super::stack::with_room;
-use super::world::{self, Killed};
+use super::execution::{self, Killed};
+use super::fault::Mortality;
+use super::socket::close_orphans;
+use super::stack::on_large_stack;
 use crate::sys::Deadline;
 
 /// A process of a model, from [`spawn`] or [`spawn_mortal`].
@@ -34,7 +36,7 @@ impl<T> fmt::Debug for Process<T> {
 ///
 /// A model can start four. They are numbered from 1 in its reports.
 pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Process<T> {
-    start(false, body)
+    start(Mortality::Immortal, body)
 }
 
 /// Starts a process that the checker also kills, once before each of its steps.
@@ -42,13 +44,13 @@ pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Pr
 /// A step is a write to shared memory, to a socket or to a peer, or a sleep. What `body` owns at
 /// that moment is dropped without a goodbye, and then its sockets hang up.
 pub fn spawn_mortal<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Process<T> {
-    start(true, body)
+    start(Mortality::Mortal, body)
 }
 
-fn start<T: 'static>(is_mortal: bool, body: impl FnOnce() -> T + 'static) -> Process<T> {
+fn start<T: 'static>(mortality: Mortality, body: impl FnOnce() -> T + 'static) -> Process<T> {
     let result = Rc::new(Cell::new(None));
     let shared = result.clone();
-    Process { thread: Thread::start(is_mortal, Box::new(move || shared.set(Some(body())))), result }
+    Process { thread: Thread::start(mortality, Box::new(move || shared.set(Some(body())))), result }
 }
 
 /// Not generic, so that loom's machinery is compiled once and not for every process.
@@ -58,27 +60,27 @@ struct Thread {
 }
 
 impl Thread {
-    fn start(is_mortal: bool, body: Box<dyn FnOnce()>) -> Self {
-        let index = world::with(|world| world.add_thread(is_mortal));
+    fn start(mortality: Mortality, body: Box<dyn FnOnce()>) -> Self {
+        let index = execution::add_thread(mortality);
         assert!(index < loom::MAX_THREADS, "a model can start only {} processes", index - 1);
         let has_ended = Rc::new(Cell::new(false));
         let flag = has_ended.clone();
         let run = move || {
-            world::begin_thread(index);
+            execution::begin_thread(index);
             if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(body)) {
                 if !cause.is::<Killed>() {
                     panic::resume_unwind(cause);
                 }
-                unexplored(|| drop(world::with(|world| std::mem::take(&mut world.orphans))));
+                unexplored(close_orphans);
             }
-            world::end_thread(|| flag.set(true));
+            execution::end_thread(|| flag.set(true));
         };
-        Self { handle: loom::thread::spawn(move || with_room(run)), has_ended }
+        Self { handle: loom::thread::spawn(move || on_large_stack(run)), has_ended }
     }
 
     fn join(self) {
         let has_ended = self.has_ended;
-        world::sleep("a process to end", Deadline::Never, move || has_ended.get());
+        execution::sleep("a process to end", Deadline::Never, move || has_ended.get());
         self.handle.join().expect("a panic ends the whole model");
     }
 }

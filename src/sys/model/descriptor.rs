@@ -1,0 +1,77 @@
+//! File descriptors in the model, and waiting until one is ready.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::execution;
+use crate::sys::Deadline;
+
+/// The kernel object behind a descriptor. It is dropped when its last descriptor closes.
+pub(super) trait File: Any + Send + Sync {
+    fn source(self: Arc<Self>) -> Source {
+        unreachable!("nothing polls this kind of file")
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Descriptor(Arc<dyn File>);
+
+impl Descriptor {
+    pub(super) fn new(file: Arc<impl File>) -> Self {
+        Self(file)
+    }
+
+    /// The file, if it is of this kind.
+    pub(super) fn file<T: File>(&self) -> Option<&T> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+
+    /// A new reference to the file, if it is of this kind.
+    pub(super) fn shared_file<T: File>(&self) -> Option<Arc<T>> {
+        (self.0.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    pub(crate) fn source(&self) -> Source {
+        self.0.clone().source()
+    }
+}
+
+/// The state of a file that `poll` and `epoll` report. Only `synchronize` may call loom.
+pub(super) trait Readiness: Send + Sync {
+    /// A number that tells this file from all others.
+    fn id(&self) -> usize;
+
+    fn is_ready(&self) -> bool;
+
+    /// Grows with each event that would wake an edge-triggered watcher.
+    fn event_count(&self) -> u64;
+
+    /// Begins a system call that reads this state. Other threads may run here.
+    fn synchronize(&self);
+
+    fn has_hung_up(&self) -> bool {
+        false
+    }
+}
+
+/// Something to wait for. As in epoll, waiting for a socket does not keep it open.
+#[derive(Clone)]
+pub struct Source(Arc<dyn Readiness>);
+
+impl Source {
+    pub(super) fn new(readiness: Arc<impl Readiness + 'static>) -> Self {
+        Self(readiness)
+    }
+
+    pub(super) fn state(&self) -> &dyn Readiness {
+        &*self.0
+    }
+}
+
+/// Stands for `poll`: sleeps until one of the sources is ready, or until the deadline.
+pub(super) fn poll(sources: Vec<Source>, deadline: Deadline) {
+    if !execution::is_unwinding() {
+        sources.iter().for_each(|source| source.0.synchronize());
+        execution::sleep("a peer", deadline, move || sources.iter().any(|it| it.0.is_ready()));
+    }
+}
