@@ -14,13 +14,14 @@ use crate::memory::Buf;
 /// | `&[IoSlice]`, `&[IoSlice; N]` | a copy of all the pieces, as one message |
 /// | [`&Message`](Message), [`MessageRef`] | a copy, with its tag and its header |
 /// | [`&Buf`](Buf) | the buffer itself, on loan |
-/// | `(&[u8], &Buf)`, `(&[u8; N], &Buf)` | the buffer, and a copy of the first as [`Message::header`] |
+/// | `(header, &Buf)`, with a header from the first row | the buffer, and a copy of the header as [`Message::header`] |
 /// | `(u8, payload)` | the payload, with this [`Message::tag`] in place of 0 |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as a fastbox payload",
     label = "expected a shared reference to bytes, to text or to a `Buf`",
     note = "send `&vec`, `&string`, `&bytes[..]` or `&number.to_le_bytes()`; a tag is a `u8`",
     note = "to lend a `BufMut` without a copy, send `&buffer.freeze()`",
+    note = "a pair is `(tag, payload)` with a `u8`, or `(&header, &buf)` with bytes or text and a `Buf`",
     note = "for other types, use `bytemuck::cast_slice`, or `fastbox::typed` with the feature `serde`"
 )]
 pub trait Payload: Copy + sealed::Sealed {}
@@ -166,6 +167,9 @@ payloads! {
     [] &Buf, |buffer| Parts::plain(Body::Lent(buffer));
     [] (&[u8], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
     [const N: usize] (&[u8; N], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
+    [] (&Vec<u8>, &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
+    [] (&str, &Buf), |both| Parts { tag: 0, header: both.0.as_bytes(), body: Body::Lent(both.1) };
+    [] (&String, &Buf), |both| Parts { tag: 0, header: both.0.as_bytes(), body: Body::Lent(both.1) };
     [] &Message, |message| Message::parts(message);
     [] MessageRef<'_>, |message| message.into_parts();
 }
