@@ -139,3 +139,22 @@ fn a_value_of_no_bytes_is_a_message() {
     drop(sender);
     assert_eq!(receiver.map(Result::unwrap).count(), 1);
 }
+
+#[test]
+fn clones_that_try_at_once_all_succeed_while_there_is_room() {
+    let (sender, receiver) = typed::channel::<u8>().unwrap();
+    let start = std::sync::Barrier::new(4);
+    std::thread::scope(|scope| {
+        for sender in std::iter::repeat_n(sender, 4) {
+            let start = &start;
+            scope.spawn(move || {
+                start.wait();
+                for _ in 0..1000 {
+                    sender.try_send(&1).unwrap();
+                    sender.send(&2).unwrap();
+                }
+            });
+        }
+    });
+    assert_eq!(receiver.map(Result::unwrap).count(), 8000);
+}
