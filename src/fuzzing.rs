@@ -5,6 +5,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use crate::link::dialer::IfAbsent;
 use crate::link::handshake::{self, Connection, Host, Offer};
 use crate::queue::Producer;
 use crate::sys::sync::Ordering;
@@ -52,7 +53,8 @@ impl Rogue {
         answer: impl FnOnce(),
     ) -> Result<Self> {
         let (host, directory) = host(is_endpoint, config)?;
-        let socket = handshake::dial(name, false, Deadline::Now)?.expect("the backlog is empty");
+        let socket =
+            handshake::dial(name, IfAbsent::Fail, Deadline::Now)?.expect("the backlog is empty");
         let mut offer = Offer::new(&host)?;
         offer.send(&host, &socket)?;
         answer();

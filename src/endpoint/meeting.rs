@@ -15,6 +15,7 @@ use super::{Address, Endpoint, Event};
 use crate::channel::Mailbox;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
+use crate::link::dialer::{self, Attempt, Dialer, IfAbsent};
 use crate::link::handshake::{self, Connection, Greeting, Offer};
 use crate::link::lobby::Visitor;
 use crate::link::manner::Blocking;
@@ -101,17 +102,23 @@ impl Endpoint {
     ) -> Result<PeerId> {
         driver.endpoint().birth.check()?;
         let target = name.parse::<Address>().ok();
+        let if_absent = if waits_for_name { IfAbsent::Retry } else { IfAbsent::Fail };
+        let mut dialer = Dialer::new(name, if_absent, deadline);
         loop {
             if let Some(id) = driver.endpoint().find_or_loop_back(target)? {
                 return Ok(id);
             }
-            let socket =
-                Self::retry(driver, |_| handshake::dial(name, waits_for_name, deadline)).await?;
-            let host = &driver.endpoint().host;
-            let pid = host.check_user(socket.credentials()?)?.pid;
-            let mut offer = Offer::new(host)?;
+            let (socket, pid) = match Self::retry(driver, |this| dialer.dial(&this.host)).await? {
+                Attempt::Handshake(socket, server) => (socket, server.pid),
+                Attempt::Probe(socket) => {
+                    Self::await_probe(driver, &socket, deadline).await?;
+                    continue;
+                }
+            };
+            let mut offer = Offer::new(&driver.endpoint().host)?;
             Self::retry(driver, |this| match offer.send(&this.host, &socket)? {
-                Sent::Later => handshake::check_patience(deadline).map(|()| None),
+                Sent::Later if deadline.has_passed() => Err(handshake::too_many_in_flight()),
+                Sent::Later => Ok(None),
                 _ => Ok(Some(())),
             })
             .await?;
@@ -133,12 +140,30 @@ impl Endpoint {
                 }
             });
             drop(calling);
-            // A duplicate of a connection that has just ended is tried again.
-            match joined? {
-                Some(id) => return Ok(id),
-                None => handshake::check_patience(deadline)?,
+            match joined {
+                Ok(Some(id)) => return Ok(id),
+                // A duplicate of a connection that has just ended is tried again.
+                Ok(None) => handshake::check_patience(deadline)?,
+                Err(error) => {
+                    dialer.recover(error)?;
+                    let pause = deadline.or_retry();
+                    Self::retry(driver, |_| Ok(pause.has_passed().then_some(()))).await?;
+                }
             }
         }
+    }
+
+    async fn await_probe(
+        driver: &mut impl Driver,
+        socket: &Socket,
+        deadline: Deadline,
+    ) -> Result<()> {
+        driver.endpoint().poller.add_edge(socket.descriptor(), CALL)?;
+        let is_over =
+            |this: &mut Self| Ok(dialer::probe_is_over(socket, &this.host)?.then_some(()));
+        let ended = driver.drive(deadline.remaining().unwrap_or(Duration::MAX), is_over).await;
+        driver.endpoint().poller.remove(socket.descriptor());
+        ended.or_else(|error| handshake::check_patience(deadline).and(Err(error)))
     }
 
     /// Repeats a step that no event announces, and does the chores meanwhile.

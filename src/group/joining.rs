@@ -34,7 +34,8 @@ impl Group {
     /// # Errors
     /// `NameInUse` for a rank that is doubled, `InvalidInput` for a bad name, rank or size or if
     /// the ranks disagree on the size, and `TimedOut` for a rank that is still missing after
-    /// [`Config::timeout`], by default a minute. [`Error::peer`] names the rank.
+    /// [`Config::timeout`], by default a minute. [`Error::peer`] names the rank. `LimitReached`
+    /// if descriptors run out: a rank needs one for every other.
     pub fn join(name: &str, rank: usize, size: usize) -> Result<Self> {
         Self::join_with(name, rank, size, &Config::new())
     }
@@ -132,6 +133,8 @@ fn meet(
             Ok((first_missing == seat.size).then_some(()))
         })
     });
+    // A rank that this one had no room for seems to be missing, or to have left.
+    let met = met.map_err(|error| own_limit(endpoint).unwrap_or(error));
     let member = |rank| Some(Member { board: endpoint.board(rank)?.clone(), rung: 0 });
     let members: Vec<Member> = (0..seat.size).map_while(member).collect();
     match met.map_err(|error| (error.kind(), error.peer().and_then(PeerId::as_rank), error)) {
@@ -145,6 +148,12 @@ fn meet(
         }
         Err((.., error)) => Err(error),
     }
+}
+
+/// The limit of this process that has kept another rank out, if any has.
+fn own_limit(endpoint: &mut Endpoint) -> Option<Error> {
+    let is_limit = |refusal: &Error| refusal.kind() == ErrorKind::LimitReached;
+    endpoint.take_refusals().into_iter().find(is_limit)
 }
 
 fn call_all(endpoint: &mut Endpoint, name: &str, seat: Seat, deadline: Deadline) -> Result<()> {

@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use super::dialer::IfAbsent;
 use super::manner::{Blocking, Manner};
 use crate::channel::{Inbox, Outbox};
 use crate::config::{Engine, Options};
@@ -23,6 +24,9 @@ use crate::sys::{
 use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::{self, Hello, Role, Verdict};
 use crate::wire::segment::Layout;
+
+/// The user id that a kernel reports for a socket whose peer it does not know.
+const NO_USER: u32 = u32::MAX;
 
 /// What one side says of itself to every peer.
 pub(crate) struct Host {
@@ -65,6 +69,13 @@ impl Host {
         if self.options.users.allow(peer.uid) {
             return Ok(peer);
         }
+        if peer.uid == NO_USER {
+            return Err(Error::new(
+                ErrorKind::PermissionDenied,
+                "the kernel does not say which user the peer is: older releases of gVisor report no \
+                 true SO_PEERCRED; upgrade it, or call Config::allow_any_user on both sides",
+            ));
+        }
         Err(Error::new(
             ErrorKind::PermissionDenied,
             format_args!(
@@ -104,11 +115,18 @@ impl Host {
                 "the peer does not allow this process's user; run both as one user, \
                  or call Config::allow_user on both sides",
             ),
-            Verdict::Exhausted => refused(
-                ErrorKind::LimitReached,
-                "the peer has run out of descriptors or memory; raise its limits \
-                 (RLIMIT_NOFILE, RLIMIT_AS, RLIMIT_FSIZE), or connect again later",
-            ),
+            Verdict::Exhausted => {
+                let error = Error::new(
+                    ErrorKind::LimitReached,
+                    "the peer has run out of descriptors or memory, or its security policy forbids \
+                     them; see its own error, raise its limits (RLIMIT_NOFILE, RLIMIT_AS, \
+                     RLIMIT_FSIZE, RLIMIT_MEMLOCK), or connect again later",
+                );
+                Err(match hello.seat {
+                    Some(seat) => error.about(PeerId::rank(seat.rank)),
+                    None => error,
+                })
+            }
             _ => Err(Error::corrupt("a hello that makes no sense")),
         }
     }
@@ -295,7 +313,7 @@ impl Connection {
                 && !inbox.sender_is_gone()
                 && !self.incoming.socket.has_hung_up()
             {
-                return Err(verdicts.unavailable(forced));
+                return Err(self.explain_own_pid(verdicts.unavailable(forced)));
             }
         }
         crate::trace::trace!(
@@ -307,10 +325,24 @@ impl Connection {
         );
         Ok((outbox, inbox))
     }
+
+    /// Adds the likely cause to an engine's failure, if the kernel gave this process as the peer.
+    fn explain_own_pid(&self, error: Error) -> Error {
+        let is_another_process =
+            self.hello.identity[1] != own_identity(Some(Engine::Plain), false)[1];
+        if self.credentials.pid != Some(std::process::id()) || !is_another_process {
+            return error;
+        }
+        let text = format_args!(
+            "{error}. The kernel gave this process's own pid as the peer's: older releases of \
+             gVisor report no true SO_PEERCRED; upgrade it, or force no engine"
+        );
+        Error::new(error.kind(), text)
+    }
 }
 
 /// One attempt to reach `name`. `None` means that another is worth making in a moment.
-pub(crate) fn dial(name: &str, waits_for_name: bool, deadline: Deadline) -> Result<Option<Socket>> {
+pub(crate) fn dial(name: &str, if_absent: IfAbsent, deadline: Deadline) -> Result<Option<Socket>> {
     let nobody = |kind| {
         Error::new(
             kind,
@@ -319,7 +351,7 @@ pub(crate) fn dial(name: &str, waits_for_name: bool, deadline: Deadline) -> Resu
     };
     match sys::dial(name)? {
         Dialed::Connected(socket) => Ok(Some(socket)),
-        Dialed::Nobody if !waits_for_name || deadline == Deadline::Now => {
+        Dialed::Nobody if if_absent == IfAbsent::Fail || deadline == Deadline::Now => {
             Err(nobody(ErrorKind::NotFound))
         }
         Dialed::Nobody if deadline.has_passed() => Err(nobody(ErrorKind::TimedOut)),
@@ -336,10 +368,27 @@ pub(crate) fn check_patience(deadline: Deadline) -> Result<()> {
     })
 }
 
-async fn send_offer<M: Manner>(socket: &Socket, host: &Host, deadline: Deadline) -> Result<Offer> {
-    let mut offer = Offer::new(host)?;
+/// The error for a hello that could not be sent in time. A new socket is never full, so the cause
+/// is the limit on descriptors in flight.
+pub(crate) fn too_many_in_flight() -> Error {
+    let text = "could not send a hello: this user has more descriptors in flight than \
+                RLIMIT_NOFILE allows; raise that (ulimit -n), or have their receivers read them";
+    Error::new(ErrorKind::LimitReached, text)
+}
+
+pub(super) async fn send_offer<M: Manner>(
+    socket: &Socket,
+    host: &Host,
+    deadline: Deadline,
+) -> Result<Offer> {
+    let mut offer = Offer::new(host).inspect_err(|_| {
+        // A parent cannot tell a mere hang-up from a wrapper that closes descriptors.
+        if socket.is_one_of_a_pair() {
+            host.refuse(socket, Verdict::Exhausted);
+        }
+    })?;
     while offer.send(host, socket)? == Sent::Later {
-        check_patience(deadline)?;
+        deadline.check().map_err(|_| too_many_in_flight())?;
         M::pause(deadline.or_retry()).await;
     }
     Ok(offer)

@@ -66,6 +66,7 @@ impl Lobby {
     /// has been told, or about a limit. Callers that die or talk nonsense are just dropped.
     pub(crate) fn next(&mut self, host: &Host) -> Result<Option<Visitor>> {
         self.has_more = true;
+        self.doors.iter_mut().for_each(ListeningSocket::update_credentials);
         // A crowd that never ends must not keep this thread.
         for _ in 0..MOST_SILENT {
             if self.ready.is_empty() {
@@ -90,14 +91,16 @@ impl Lobby {
     }
 
     fn let_in(&mut self, host: &Host) -> Result<Option<Socket>> {
-        for door in &self.doors {
+        for door in &mut self.doors {
             let accepted = door.accept();
             self.failed_accepts = if accepted.is_ok() { 0 } else { self.failed_accepts + 1 };
             let Some(socket) = accepted? else { continue };
-            return match socket.credentials().and_then(|peer| host.check_user(peer)) {
-                Ok(_) => Ok(Some(socket)),
-                Err(error) => turn_away(&socket, host, error).map(|()| None),
+            let (verdict, error) = match socket.credentials().map(|peer| host.check_user(peer)) {
+                Ok(Ok(_)) => return Ok(Some(socket)),
+                Ok(Err(error)) => (Verdict::Stranger, error),
+                Err(error) => (Verdict::Exhausted, error),
             };
+            return Err(refuse(&socket, host, verdict, error));
         }
         Ok(None)
     }
@@ -178,13 +181,16 @@ impl Lobby {
 fn turn_away(socket: &Socket, host: &Host, error: Error) -> Result<()> {
     let verdict = match error.kind() {
         ErrorKind::Corrupt | ErrorKind::PeerDied => return Ok(()),
-        ErrorKind::PermissionDenied => Verdict::Stranger,
         ErrorKind::VersionMismatch | ErrorKind::InvalidInput | ErrorKind::NameInUse => {
             Verdict::Mismatch
         }
         _ => Verdict::Exhausted,
     };
+    Err(refuse(socket, host, verdict, error))
+}
+
+fn refuse(socket: &Socket, host: &Host, verdict: Verdict, error: Error) -> Error {
     trace!(WARN, "caller refused", cause = error.to_string());
     host.refuse(socket, verdict);
-    Err(error)
+    error
 }

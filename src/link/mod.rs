@@ -1,5 +1,6 @@
 //! A connection between two processes, and how two processes meet.
 
+pub(crate) mod dialer;
 pub(crate) mod handshake;
 mod listener;
 pub(crate) mod lobby;
@@ -7,15 +8,14 @@ pub(crate) mod manner;
 mod receiver;
 mod reservation;
 mod sender;
+#[cfg(not(fastbox_loom))]
+mod spawn;
 mod wait;
 
 use std::fmt;
-use std::time::Duration;
 #[cfg(not(fastbox_loom))]
-use std::{
-    os::unix::net::UnixStream,
-    process::{Child, Command},
-};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 pub use listener::Listener;
 pub use receiver::Receiver;
@@ -27,6 +27,7 @@ use crate::config::{Config, Options};
 use crate::copy::EngineChoice;
 use crate::error::Result;
 use crate::sys::{Credentials, Deadline, Socket};
+use dialer::{Attempt, Dialer, IfAbsent};
 use handshake::{Connection, Host};
 use manner::{Blocking, Manner};
 
@@ -62,7 +63,7 @@ impl Link {
     }
 
     /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
-    /// than `timeout` in all.
+    /// than `timeout` in all. If the server dies before it has answered, this waits for the next.
     ///
     /// # Errors
     /// As for [`connect`](Self::connect), but `TimedOut` if nobody has come to listen.
@@ -81,14 +82,27 @@ impl Link {
     pub(crate) async fn connecting<M: Manner>(name: &str, config: &Config) -> Result<Self> {
         let host = Host::for_links(config.resolve()?);
         let deadline = Deadline::within(host.options.timeout);
-        let waits_for_name = host.options.timeout.is_some();
-        let socket = loop {
-            match handshake::dial(name, waits_for_name, deadline)? {
-                Some(socket) => break socket,
-                None => M::pause(deadline.or_retry()).await,
+        let if_absent = host.options.timeout.map_or(IfAbsent::Fail, |_| IfAbsent::Retry);
+        let mut dialer = Dialer::new(name, if_absent, deadline);
+        loop {
+            match dialer.dial(&host)? {
+                Some(Attempt::Handshake(socket, _)) => {
+                    match Self::meet::<M>(socket, &host, deadline).await {
+                        Ok(link) => return Ok(link),
+                        Err(error) => dialer.recover(error)?,
+                    }
+                }
+                Some(Attempt::Probe(socket)) => {
+                    while !dialer::probe_is_over(&socket, &host)? {
+                        handshake::check_patience(deadline)?;
+                        M::readable(&socket, deadline).await?;
+                    }
+                    continue;
+                }
+                None => {}
             }
-        };
-        Self::meet::<M>(socket, &host, deadline).await
+            M::pause(deadline.or_retry()).await;
+        }
     }
 
     /// Two ends of one link, for threads and tests.
@@ -146,99 +160,6 @@ impl Link {
 
 #[cfg(not(fastbox_loom))]
 impl Link {
-    /// Starts `command`, and returns once that has called [`from_parent`](Self::from_parent).
-    ///
-    /// Only a [`Config::timeout`](crate::Config::timeout) limits the wait for a child that runs on
-    /// without that call. Drop the link before waiting for a child that receives until it is closed.
-    ///
-    /// # Errors
-    /// `NotFound` or `PermissionDenied` if the command cannot start, `PeerDied` if it ends without
-    /// making the link, and otherwise as for [`from_socket`](Self::from_socket). The child is then
-    /// killed and reaped.
-    pub fn spawn(command: Command) -> Result<(Self, Child)> {
-        Self::spawn_with(command, &Config::new())
-    }
-
-    /// [`spawn`](Self::spawn) with options, for this side.
-    ///
-    /// # Errors
-    /// As for [`spawn`](Self::spawn), and `InvalidInput` for a bad option.
-    pub fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
-        Blocking::run(Self::spawning::<Blocking, _>(command, config, Ok))
-    }
-
-    pub(crate) async fn spawning<M: Manner, L>(
-        command: Command,
-        config: &Config,
-        wrap: impl FnOnce(Self) -> Result<L>,
-    ) -> Result<(L, Child)> {
-        /// Kills and reaps a child that has made no link, also if the call is dropped.
-        struct Unmet(Option<Child>);
-
-        impl Unmet {
-            fn end(&mut self) -> Option<String> {
-                let mut child = self.0.take()?;
-                // It may have ended already.
-                let _ = child.kill();
-                Some(
-                    child
-                        .wait()
-                        .map_or_else(|cause| cause.to_string(), |status| status.to_string()),
-                )
-            }
-        }
-
-        impl Drop for Unmet {
-            fn drop(&mut self) {
-                self.end();
-            }
-        }
-
-        let host = Host::for_links(config.resolve()?);
-        let (socket, child) = crate::sys::child::spawn(command)?;
-        let mut child = Unmet(Some(child));
-        match Self::meet::<M>(socket, &host, Deadline::within(host.options.timeout)).await {
-            Ok(link) => Ok((wrap(link)?, child.0.take().expect("nothing has ended it"))),
-            Err(error) => {
-                let status = child.end().unwrap_or_default();
-                // The handshake's own cures speak of servers and of connecting.
-                let text = match error.kind() {
-                    crate::ErrorKind::PeerDied => format!(
-                        "the child ({status}) made no link; make sure that it calls \
-                         Link::from_parent, and look at what it printed"
-                    ),
-                    crate::ErrorKind::TimedOut => "the child made no link in time, and has been \
-                        killed; have it call Link::from_parent sooner, or raise Config::timeout"
-                        .to_owned(),
-                    _ => {
-                        format!("the child ({status}) made no link with Link::from_parent: {error}")
-                    }
-                };
-                Err(crate::Error::new(error.kind(), text))
-            }
-        }
-    }
-
-    /// The link to the process that started this one with [`spawn`](Self::spawn).
-    ///
-    /// In a program that spawns itself, only `NotFound` says that this process is the first. One
-    /// that takes every error for that can start copies without end.
-    ///
-    /// # Errors
-    /// `NotFound` if no parent left a link, or it has been taken. Otherwise as for
-    /// [`from_socket`](Self::from_socket).
-    pub fn from_parent() -> Result<Self> {
-        Self::from_parent_with(&Config::new())
-    }
-
-    /// [`from_parent`](Self::from_parent) with options.
-    ///
-    /// # Errors
-    /// As for [`from_parent`](Self::from_parent), and `InvalidInput` for a bad option.
-    pub fn from_parent_with(config: &Config) -> Result<Self> {
-        Blocking::run(Self::meeting::<Blocking>(crate::sys::child::inherited, config))
-    }
-
     /// Meets the peer over a socket, and returns once that has done the same with the other end.
     ///
     /// The socket is closed afterwards, so copies of it that a `fork` left around do no harm.

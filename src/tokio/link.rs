@@ -18,7 +18,7 @@ use crate::copy::EngineChoice;
 use crate::endpoint::OwnedPayload;
 use crate::error::{Error, Result};
 use crate::link::Reservation;
-use crate::sys::{Credentials, Socket, child};
+use crate::sys::{Credentials, Socket};
 
 /// A two-way connection to one other process: the async form of [`crate::Link`].
 ///
@@ -73,7 +73,7 @@ impl Link {
 
     /// [`from_parent`](Self::from_parent) with options.
     pub async fn from_parent_with(config: &Config) -> Result<Self> {
-        crate::Link::meeting::<Yielding>(child::inherited, config).await?.try_into()
+        crate::Link::meeting_parent::<Yielding>(config).await?.try_into()
     }
 
     /// See [`crate::Link::from_socket`].

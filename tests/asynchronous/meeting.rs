@@ -122,3 +122,18 @@ fn both_ends_of_a_socket_meet_on_one_thread() {
         assert_eq!(&*other.recv().await.unwrap(), b"met");
     });
 }
+
+#[test]
+fn a_timeout_outlasts_a_server_that_dies_in_mid_handshake() {
+    run(async {
+        let folder = system::Folder::new();
+        let path = folder.path("socket");
+        let dying = tokio::net::UnixListener::bind(&path).unwrap();
+        let restarting = async {
+            drop((dying.accept().await.unwrap(), dying));
+            std::fs::remove_file(&path).unwrap();
+            Listener::bind(&path)?.accept().await
+        };
+        tokio::try_join!(Link::connect_timeout(&path, PATIENCE), restarting).unwrap();
+    });
+}

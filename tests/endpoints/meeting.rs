@@ -1,13 +1,13 @@
 //! Connecting: by name and by address, to each other at once, to oneself, and in vain.
 
 use std::io::Write;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use fastbox::{Address, Endpoint, ErrorKind, Event, Link, Listener, Pool};
 
 use crate::common::system::with_spare_descriptors;
-use crate::common::system::{Counter, Folder, become_nobody, holdings, is_root};
+use crate::common::system::{Counter, Folder, NOBODY, become_nobody, holdings, is_root};
 use crate::common::{PATIENCE, alone, fails, frozen, kind, park, pattern, role, unique_name};
 use crate::small_rings;
 use crate::{
@@ -284,4 +284,56 @@ fn peers_that_disconnect_and_call_again_at_once_lose_nothing() {
     }
     visits.sort_unstable();
     assert!(visits.into_iter().eq(0..VISITS));
+}
+
+#[test]
+fn an_endpoint_that_drops_root_serves_its_new_user_alone() {
+    let server = role("server", |name| {
+        let mut endpoint = Endpoint::bind(name).unwrap();
+        let mut parent = Link::from_parent().unwrap();
+        become_nobody();
+        parent.send("dropped").unwrap();
+        loop {
+            if let Ok((from, message)) = endpoint.recv() {
+                endpoint.send(from, &message).unwrap();
+            }
+        }
+    });
+    let client = role("client", |name| {
+        become_nobody();
+        let mut endpoint = endpoint();
+        let server = endpoint.connect(name).unwrap();
+        assert_eq!(endpoint.credentials(server).unwrap().uid(), NOBODY);
+        assert_echoes(&mut endpoint, server);
+    });
+    if !is_root() {
+        return;
+    }
+    let folder = Folder::new();
+    std::os::unix::fs::chown(&folder.0, Some(NOBODY), None).unwrap();
+    for name in [unique_name(), folder.path("socket")] {
+        let (mut link, _server) = server.link(&name);
+        link.recv().unwrap();
+        client.start(&name).succeeds();
+        fails(endpoint().connect(&name), ErrorKind::PermissionDenied, &["user 65534"]);
+    }
+}
+
+#[test]
+fn a_timeout_outlasts_servers_that_die_in_mid_handshake() {
+    let client = role("client", |path| {
+        let mut endpoint = endpoint();
+        let server = endpoint.connect_timeout(path, PATIENCE).unwrap();
+        endpoint.send(server, "here").unwrap();
+    });
+    let folder = Folder::new();
+    let path = folder.path("socket");
+    let dying = UnixListener::bind(&path).unwrap();
+    let client = client.start(&path);
+    drop(dying.accept().unwrap());
+    std::fs::remove_file(&path).unwrap();
+    drop(dying);
+    let mut server = Endpoint::bind(&path).unwrap();
+    assert_eq!(&*server.recv_timeout(PATIENCE).unwrap().1, b"here");
+    client.succeeds();
 }

@@ -180,3 +180,37 @@ fn a_crowd_of_128_works_without_root_and_with_1024_descriptors() {
     let ranks: Vec<_> = (0..SIZE).map(|rank| member.start(&job, rank, SIZE)).collect();
     ranks.into_iter().for_each(Process::succeeds);
 }
+
+#[test]
+fn a_rank_that_runs_out_of_descriptors_names_the_limit() {
+    const SIZE: usize = 4;
+    let other =
+        Part(role("other", |seat| drop(join(seat, &patient()).map(|mut group| group.barrier()))));
+    crate::common::alone(|| {
+        // The last to start calls the others, and the first is called by them.
+        for starts_last in [true, false] {
+            for spare in 0.. {
+                let job = unique_name();
+                let start = |rank| {
+                    let process = other.start(&job, rank, SIZE);
+                    until_bound(&job, rank);
+                    process
+                };
+                let _others: Vec<_> = if starts_last {
+                    (1..SIZE).map(start).collect()
+                } else {
+                    (1..SIZE).map(|rank| other.start(&job, rank, SIZE)).collect()
+                };
+                match system::with_spare_descriptors(spare, || {
+                    Group::join_with(&job, 0, SIZE, &patient())
+                }) {
+                    Ok(_) => break,
+                    Err(error) => {
+                        assert_eq!(error.peer(), None, "{spare} spare: {error}");
+                        fails::<()>(Err(error), ErrorKind::LimitReached, &["RLIMIT_NOFILE"]);
+                    }
+                }
+            }
+        }
+    });
+}

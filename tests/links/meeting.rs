@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastbox::{Config, ErrorKind, Link, Listener};
 
 use crate::common::system::{Counter, Folder, NOBODY, become_nobody, holdings, is_root};
-use crate::common::system::{once_asleep, resident};
+use crate::common::system::{once_asleep, resident, with_spare_descriptors};
 use crate::common::{PATIENCE, alone, eventually, fails, kind, park, pattern, role, unique_name};
 use crate::{assert_echoes, echo, echo_parent};
 
@@ -343,4 +343,110 @@ fn a_variable_that_fits_only_the_links_own_options_fails_no_later_send() {
         assert!(peer.recv().unwrap() == longer_than_the_fifo);
     });
     assert!(sends.command("").env("FASTBOX_FIFO_SIZE", "8K").status().unwrap().success());
+}
+
+#[test]
+fn a_server_that_drops_root_serves_its_new_user_alone() {
+    let server = role("server", |name| {
+        let listener = Listener::bind(name).unwrap();
+        let mut parent = Link::from_parent().unwrap();
+        let accept = || loop {
+            match listener.accept() {
+                Ok(link) => echo(link),
+                refused => fails(refused, ErrorKind::PermissionDenied, &["user 0"]),
+            }
+        };
+        // The change comes while `accept` sleeps, so nothing but a caller can wake the listener.
+        let drop_root = || {
+            become_nobody();
+            parent.send("dropped").unwrap();
+        };
+        once_asleep(drop_root, accept)
+    });
+    let client = role("client", |argument| {
+        let (name, jail) = argument.split_once(' ').unwrap();
+        if !jail.is_empty() {
+            std::os::unix::fs::chroot(jail).unwrap();
+        }
+        become_nobody();
+        let mut link = Link::connect(name).unwrap();
+        assert_eq!(link.credentials().uid(), NOBODY);
+        assert_echoes(&mut link);
+    });
+    if !is_root() {
+        return;
+    }
+    let folder = Folder::new();
+    std::os::unix::fs::chown(&folder.0, Some(NOBODY), None).unwrap();
+    let jail = folder.path("");
+    for (name, jail) in [(unique_name(), ""), (folder.path("socket"), ""), (unique_name(), &jail)] {
+        for root_calls_first in [false, true] {
+            let (mut link, _server) = server.link(&name);
+            link.recv().unwrap();
+            if root_calls_first {
+                fails(Link::connect(&name), ErrorKind::PermissionDenied, &["allow_user"]);
+            }
+            client.start(format!("{name} {jail}")).succeeds();
+            fails(Link::connect(&name), ErrorKind::PermissionDenied, &["user 65534"]);
+        }
+    }
+}
+
+#[test]
+fn a_path_in_a_folder_of_root_stays_shut_and_the_error_names_the_cure() {
+    let client = role("client", |path| {
+        become_nobody();
+        fails(Link::connect(path), ErrorKind::PermissionDenied, &[path, "Config::allow_user"]);
+    });
+    if is_root() {
+        let folder = Folder::new();
+        let _listener = Listener::bind(&folder.path("socket")).unwrap();
+        client.start(folder.path("socket")).succeeds();
+    }
+}
+
+#[test]
+fn a_timeout_outlasts_servers_that_die_in_mid_handshake() {
+    let server = role("server", |name| echo(Listener::bind(name).unwrap().accept().unwrap()));
+    let folder = Folder::new();
+    let path = folder.path("socket");
+    let dying = UnixListener::bind(&path).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_echoes(&mut Link::connect_timeout(&path, PATIENCE).unwrap()));
+        for read in [0, 1, 128] {
+            dying.accept().unwrap().0.read_exact(&mut vec![0; read]).unwrap();
+        }
+        std::fs::remove_file(&path).unwrap();
+        drop(dying);
+        server.start(&path).succeeds();
+    });
+}
+
+#[test]
+fn a_bind_without_descriptors_names_the_limit_and_not_the_dead_server() {
+    alone(|| {
+        let folder = Folder::new();
+        let path = folder.path("socket");
+        drop(UnixListener::bind(&path).unwrap());
+        for spare in 0.. {
+            match with_spare_descriptors(spare, || Listener::bind(&path)) {
+                Ok(_) => break,
+                short => fails(short, ErrorKind::LimitReached, &["RLIMIT_NOFILE"]),
+            }
+        }
+    });
+}
+
+#[test]
+fn every_form_of_header_goes_with_a_loan() {
+    let (mut link, mut peer) = Link::pair().unwrap();
+    let buffer = crate::common::frozen(&fastbox::Pool::new().unwrap(), b"body");
+    let (bytes, text) = (b"head".to_vec(), "head".to_owned());
+    link.send((&bytes, &buffer)).unwrap();
+    link.send((&text, &buffer)).unwrap();
+    link.send((7, ("head", &buffer))).unwrap();
+    for tag in [0, 0, 7] {
+        let message = peer.recv().unwrap();
+        assert_eq!((message.tag(), message.header(), &*message), (tag, &*bytes, &b"body"[..]));
+    }
 }

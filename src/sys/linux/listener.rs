@@ -2,17 +2,19 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::AtFlags;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+use nix::unistd::{self, Gid, Uid};
 
 use super::process::{self, Birth};
 use super::{Descriptor, Socket};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Deadline, Dialed};
+use crate::sys::{Credentials, Deadline, Dialed};
 
 /// Keeps fastbox's abstract names apart from other programs'.
 const PREFIX: &str = "fastbox/";
@@ -57,8 +59,38 @@ pub(crate) fn dial(name: &str) -> Result<Dialed> {
         Ok(()) => Ok(Dialed::Connected(Socket::new(descriptor))),
         Err(Errno::EAGAIN | Errno::EINTR) => Ok(Dialed::Busy),
         Err(Errno::ECONNREFUSED | Errno::ENOENT) => Ok(Dialed::Nobody),
+        Err(Errno::EACCES) if is_path(name) => Err(Error::new(
+            ErrorKind::PermissionDenied,
+            format_args!(
+                "the permissions of {name:?} or of its folders shut out user {}; have the server \
+                 name that user in Config::allow_user, even if it becomes that user after binding, \
+                 and check the folders and any security policy",
+                process::user()
+            ),
+        )),
         Err(cause) => Err(Error::os(format_args!("connect to {name:?}"), cause)),
     }
+}
+
+/// Whether a server may have changed its user or group since it began to listen.
+///
+/// This is only a hint: `/proc` may be missing or hide the server, and its pid may have been reused.
+pub(crate) fn may_be_outdated(server: Credentials) -> bool {
+    let present_owner = || {
+        let pid = server.pid?;
+        let own_pid = fs::read_link("/proc/self").ok()?;
+        // Otherwise `/proc` belongs to another pid namespace.
+        (own_pid == Path::new(&std::process::id().to_string())).then_some(())?;
+        fs::metadata(format!("/proc/{pid}")).ok()
+    };
+    match present_owner() {
+        Some(owner) => (owner.uid(), owner.gid()) != (server.uid, server.gid),
+        None => server.uid == 0,
+    }
+}
+
+fn effective_ids() -> (Uid, Gid) {
+    (Uid::effective(), Gid::effective())
 }
 
 #[derive(Debug)]
@@ -66,6 +98,8 @@ pub(crate) struct ListeningSocket {
     // Dropped first: while the socket listens, no other server takes the path over.
     _file: Option<SocketFile>,
     descriptor: Descriptor,
+    /// Who called `listen` last, which is what the kernel tells callers.
+    listens_as: (Uid, Gid),
 }
 
 impl ListeningSocket {
@@ -93,20 +127,32 @@ impl ListeningSocket {
             bound => bound.map_err(failed),
         }?;
         let file = is_path(name).then(|| SocketFile::new(name, for_others)).transpose()?;
+        let listens_as = effective_ids();
         socket::listen(&descriptor, Backlog::MAXALLOWABLE).map_err(failed)?;
-        Ok(Self { _file: file, descriptor })
+        Ok(Self { _file: file, descriptor, listens_as })
     }
 
     pub(crate) fn descriptor(&self) -> &Descriptor {
         &self.descriptor
     }
 
-    pub(crate) fn accept(&self) -> Result<Option<Socket>> {
+    /// Has the kernel give later callers this process's present user and group.
+    pub(crate) fn update_credentials(&mut self) {
+        let ids = effective_ids();
+        if ids != self.listens_as && socket::listen(&self.descriptor, Backlog::MAXALLOWABLE).is_ok()
+        {
+            self.listens_as = ids;
+        }
+    }
+
+    pub(crate) fn accept(&mut self) -> Result<Option<Socket>> {
         let accepted = Descriptor::open(|| {
             let fd = socket::accept4(self.descriptor.as_fd().as_raw_fd(), FLAGS)?;
             // SAFETY: `accept4` has just made this descriptor.
             Ok(unsafe { OwnedFd::from_raw_fd(fd) })
         });
+        // This caller may have come for that alone, and then connects again.
+        self.update_credentials();
         match accepted {
             Ok(descriptor) => Ok(Some(Socket::new(descriptor))),
             Err(Errno::EAGAIN | Errno::EINTR | Errno::ECONNABORTED) => Ok(None),
@@ -130,8 +176,13 @@ fn is_abandoned(path: &str) -> Result<bool> {
 /// Locks the folder of `path` until the result is dropped. `None` if it cannot be locked.
 fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
     let folder = path.parent().unwrap_or(path);
-    let Ok(lock) = Descriptor::open(|| File::open(folder).map(OwnedFd::from)) else {
-        return Ok(None);
+    let lock = match Descriptor::open(|| File::open(folder).map(OwnedFd::from)) {
+        Ok(lock) => lock,
+        // Without the lock, a dead server's path would be reported as taken.
+        Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+            return Err(Error::os(format_args!("lock the folder {folder:?}"), cause));
+        }
+        Err(_) => return Ok(None),
     };
     let deadline = Deadline::after(LOCK_PATIENCE);
     loop {
@@ -168,6 +219,10 @@ impl SocketFile {
             if for_others {
                 fs::set_permissions(name, Permissions::from_mode(0o666))?;
             }
+            if Uid::effective().is_root() {
+                // If this fails the socket stays root's, and a caller's error names the cure.
+                let _ = give_to_folder_owner(&file.path);
+            }
             Ok(file)
         };
         make().map_err(|cause| Error::os(format_args!("set up the socket {name:?}"), cause))
@@ -181,6 +236,24 @@ impl Drop for SocketFile {
             let _ = fs::remove_file(&self.path);
         }
     }
+}
+
+/// Gives a socket that root has bound to the user who owns its folder, and so could replace it
+/// anyway. A daemon that then becomes that user can be reached by it, and can remove the socket.
+fn give_to_folder_owner(path: &Path) -> std::io::Result<()> {
+    let owner = Uid::from_raw(fs::metadata(path.parent().unwrap_or(path))?.uid());
+    if owner.is_root() {
+        return Ok(());
+    }
+    // That user could put a link to another file there, so the file is opened and checked first.
+    let open =
+        || File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path);
+    let file = Descriptor::open(|| open().map(OwnedFd::from))?;
+    let status = nix::sys::stat::fstat(&file)?;
+    if status.st_mode & libc::S_IFMT == libc::S_IFSOCK && status.st_nlink == 1 {
+        unistd::fchownat(&file, "", Some(owner), None, AtFlags::AT_EMPTY_PATH)?;
+    }
+    Ok(())
 }
 
 fn inode(path: &Path) -> std::io::Result<(u64, u64)> {

@@ -17,7 +17,7 @@ mod tick;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use descriptor::Descriptor;
-pub(crate) use listener::{ListeningSocket, dial};
+pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size};
 pub(crate) use poller::Poller;
 pub(crate) use region::copy_opaque;

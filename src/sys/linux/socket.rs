@@ -9,11 +9,13 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAd
 
 use super::descriptor::{Descriptor, ForkLock};
 use super::poller::poll;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
 
 /// More descriptors than any message of the protocol carries.
 const MOST_DESCRIPTORS: usize = 8;
+/// How often a descriptor must be withheld, with room for it, before a security module is blamed.
+const PEEKS: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Socket(Descriptor);
@@ -37,10 +39,15 @@ impl Socket {
     }
 
     pub(crate) fn from_peer(descriptor: Descriptor) -> Result<Self> {
-        let is_unix = socket::getsockname::<UnixAddr>(descriptor.as_fd().as_raw_fd()).is_ok();
-        match socket::getsockopt(&descriptor, sockopt::SockType) {
-            Ok(SockType::Stream) if is_unix => Ok(Self(descriptor)),
-            _ => Err(Error::corrupt("a doorbell that is not a Unix stream socket")),
+        let kind = socket::getsockopt(&descriptor, sockopt::SockType);
+        let name = socket::getsockname::<UnixAddr>(descriptor.as_fd().as_raw_fd());
+        match kind.and_then(|kind| name.map(|_| kind)) {
+            Ok(SockType::Stream) => Ok(Self(descriptor)),
+            // `EINVAL` stands for another family, and `EBADF` for a descriptor that is only a path.
+            Ok(_) | Err(Errno::ENOTSOCK | Errno::EINVAL | Errno::EBADF | Errno::EOPNOTSUPP) => {
+                Err(Error::corrupt("a doorbell that is not a Unix stream socket"))
+            }
+            Err(cause) => Err(Error::os("examine the socket that the peer sent", cause)),
         }
     }
 
@@ -123,7 +130,13 @@ impl Socket {
     /// and reads only once it has them all. A peek that fills `bytes` goes on to the next write that
     /// has descriptors, and copies those too. They come again with their own bytes.
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
-        let peeked = self.peek(bytes)?;
+        // Another thread may free a descriptor just after a peek found no room for one.
+        let peeked = (0..PEEKS).find_map(|_| self.peek(bytes).transpose()).unwrap_or_else(|| {
+            let text = "the kernel withheld a descriptor that the peer sent, though there is room \
+                        for it; have this process's security policy (SELinux, AppArmor) allow it \
+                        the peer's descriptors";
+            Err(Error::new(ErrorKind::PermissionDenied, text))
+        })?;
         if let Received::Bytes(len, _) = peeked {
             socket::recv(self.raw(), &mut bytes[..len], MsgFlags::MSG_DONTWAIT)
                 .map_err(|cause| Error::os("read from the peer's socket", cause))?;
@@ -131,8 +144,9 @@ impl Socket {
         Ok(peeked)
     }
 
+    /// `None` if the kernel withheld a descriptor for which there seems to be room.
     // By hand, because nix hides the descriptors of a truncated message, which would leak them.
-    fn peek(&self, bytes: &mut [u8]) -> Result<Received> {
+    fn peek(&self, bytes: &mut [u8]) -> Result<Option<Received>> {
         let mut control = [0u64; 16];
         let mut piece = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
         // SAFETY: `msghdr` is integers and pointers, for which zero is valid.
@@ -146,9 +160,9 @@ impl Socket {
         let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
         // SAFETY: `message` points at buffers of the lengths that it states.
         let len = match Errno::result(unsafe { libc::recvmsg(self.raw(), &mut message, flags) }) {
-            Ok(0) | Err(Errno::ECONNRESET) => return Ok(Received::HungUp),
+            Ok(0) | Err(Errno::ECONNRESET) => return Ok(Some(Received::HungUp)),
             Ok(len) => len as usize,
-            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(Received::Nothing),
+            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(Some(Received::Nothing)),
             Err(cause) => return Err(Error::os("read from the peer's socket", cause)),
         };
         // SAFETY: the kernel has just filled `message`, and nothing else owns its descriptors.
@@ -157,9 +171,14 @@ impl Socket {
             return Err(Error::corrupt("too many descriptors"));
         }
         if message.msg_flags & libc::MSG_CTRUNC != 0 {
-            return Err(Error::os("receive a descriptor from the peer", Errno::EMFILE));
+            // The descriptors that did come are still open, so this needs the room that was lacking.
+            return match self.0.as_fd().try_clone_to_owned() {
+                Ok(_) => Ok(None),
+                // A limit of three or less makes this call fail with `EINVAL`.
+                Err(_) => Err(Error::os("receive a descriptor from the peer", Errno::EMFILE)),
+            };
         }
-        Ok(Received::Bytes(len, fds.into_iter().map(|fd| lock.list(fd)).collect()))
+        Ok(Some(Received::Bytes(len, fds.into_iter().map(|fd| lock.list(fd)).collect())))
     }
 
     /// Whether every copy of the other end is closed. This reads nothing.

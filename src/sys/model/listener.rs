@@ -11,7 +11,7 @@ use super::descriptor::{Descriptor, Readiness};
 use super::execution;
 use super::socket::{Origin, Side, Socket};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Dialed, Received, Sent};
+use crate::sys::{Credentials, Dialed, Received, Sent};
 
 /// For each name that was ever bound, the side of its backlog that clients write to.
 #[derive(Default)]
@@ -36,6 +36,11 @@ pub(crate) fn dial(name: &str) -> Result<Dialed> {
         Sent::Done => Dialed::Connected(ours),
         _ => Dialed::Nobody,
     })
+}
+
+/// The model has one user.
+pub(crate) fn may_be_outdated(_: Credentials) -> bool {
+    false
 }
 
 pub(crate) struct ListeningSocket {
@@ -67,7 +72,9 @@ impl ListeningSocket {
         self.backlog_reader.descriptor()
     }
 
-    pub(crate) fn accept(&self) -> Result<Option<Socket>> {
+    pub(crate) fn update_credentials(&mut self) {}
+
+    pub(crate) fn accept(&mut self) -> Result<Option<Socket>> {
         match self.backlog_reader.receive(&mut [0])? {
             Received::Bytes(_, mut callers) => callers.pop().map(Socket::from_peer).transpose(),
             _ => Ok(None),

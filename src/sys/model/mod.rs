@@ -27,7 +27,7 @@ mod thread;
 mod weaken;
 
 pub(crate) use descriptor::{Descriptor, Source};
-pub(crate) use listener::{ListeningSocket, dial};
+pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile};
 pub(crate) use poller::{Poller, Sealed};
 pub(crate) use region::copy_opaque;
