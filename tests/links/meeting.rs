@@ -450,3 +450,28 @@ fn every_form_of_header_goes_with_a_loan() {
         assert_eq!((message.tag(), message.header(), &*message), (tag, &*bytes, &b"body"[..]));
     }
 }
+
+#[test]
+fn a_hello_that_cannot_be_sent_names_the_limit_and_not_the_server() {
+    use std::os::fd::AsRawFd;
+
+    use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
+    use crate::common::system::{Resource, become_user, with_limit};
+
+    alone(|| {
+        // Root has no limit. The count is per user, so this is one that no other test has.
+        if !is_root() {
+            return;
+        }
+        become_user(NOBODY - 11);
+        let (name, (unread, _other_end)) = (unique_name(), UnixStream::pair().unwrap());
+        let (_listener, file) = (Listener::bind(&name).unwrap(), std::fs::File::open("/").unwrap());
+        let rights = [ControlMessage::ScmRights(&[file.as_raw_fd(); 100])];
+        let byte = [std::io::IoSlice::new(b".")];
+        sendmsg::<()>(unread.as_raw_fd(), &byte, &rights, MsgFlags::empty(), None).unwrap();
+        let connect = || Link::connect_timeout(&name, Duration::from_millis(10));
+        let connected = with_limit(Resource::RLIMIT_NOFILE, 64, connect);
+        fails(connected, ErrorKind::LimitReached, &["in flight", "RLIMIT_NOFILE"]);
+    });
+}
