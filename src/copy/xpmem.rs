@@ -7,11 +7,16 @@ use super::Cause;
 use crate::sys::MODEL;
 use crate::sys::process::Birth;
 
+fn open_device() -> io::Result<()> {
+    #[cfg(not(fastbox_loom))]
+    return crate::sys::process::above_stdio(xpmem_sys::open);
+    #[cfg(fastbox_loom)]
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Offers all of this process's memory to processes of the same user.
 pub(super) fn offer_address_space() -> io::Result<u64> {
-    if MODEL {
-        return Err(io::ErrorKind::Unsupported.into());
-    }
+    open_device()?;
     xpmem_sys::make(0, xpmem_sys::MAXADDR_SIZE, 0o600).map(|segment| segment as u64)
 }
 
@@ -26,7 +31,7 @@ impl Permit {
         if MODEL {
             return Err(Cause::NoDevice);
         }
-        xpmem_sys::open().map_err(|error| match error.raw_os_error().unwrap_or(0) {
+        open_device().map_err(|error| match error.raw_os_error().unwrap_or(0) {
             libc::ENOENT | libc::ENODEV | libc::ENXIO => Cause::NoDevice,
             libc::EACCES | libc::EPERM => Cause::DeviceDenied,
             _ => diagnose(&error),

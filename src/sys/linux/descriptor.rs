@@ -2,25 +2,40 @@
 //!
 //! A child that held a copy of a socket would hide its parent's death and keep a listener's name.
 //! So every descriptor is made, listed and closed under one lock, which `fork` also takes, and the
-//! child's handler puts a dead descriptor in place of each. It does so once: a daemon closes all
-//! that it inherits, and by its own next fork those numbers may name its own files.
+//! child's handler puts a stand-in in place of each: a socket that is connected to nothing.
+//!
+//! A daemon closes all that it inherits, and its own files then get the same numbers. So a child
+//! uses or closes an inherited number only while that still has the inode of the stand-in, and the
+//! handler of a later fork leaves the number alone.
 //!
 //! Nothing here or above waits for another thread's first call, as a `Once` would: a child that is
 //! forked meanwhile would wait for ever.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::mem::{self, ManuallyDrop};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nix::errno::Errno;
+
+use super::interruption::{NoCancel, NoSignals};
 use super::process;
+use super::stdio::{self, Placeholders};
 
-/// Each descriptor, and whether it is still what was opened and not a stand-in.
-type List = BTreeMap<RawFd, bool>;
+/// A number that no descriptor can have, so that every system call on it fails with `EBADF`.
+const NEVER_OPEN: RawFd = RawFd::MAX;
 
-static LISTED: Mutex<List> = Mutex::new(List::new());
+struct Table {
+    listed: BTreeMap<RawFd, Arc<Status>>,
+    placeholders: Placeholders,
+    /// The number of threads that are starting a program. The placeholders stay until it is 0.
+    spawning: usize,
+}
+
+static TABLE: Mutex<Table> =
+    Mutex::new(Table { listed: BTreeMap::new(), placeholders: Placeholders::NONE, spawning: 0 });
 
 thread_local! {
     /// The lock, from before a fork until after it. It needs no destructor, so that a thread can
@@ -30,54 +45,138 @@ thread_local! {
     static HANDED_OVER: Cell<RawFd> = const { Cell::new(-1) };
 }
 
-/// While this is held, no thread forks.
-pub(super) struct ForkLock(MutexGuard<'static, List>);
+/// What a descriptor's number names: `ORIGINAL`, `CLOSED`, or else the stand-in with this inode.
+///
+/// It changes only in a new child, while that has one thread. Relaxed is enough.
+#[derive(Debug)]
+struct Status(AtomicU64);
+
+impl Status {
+    const ORIGINAL: u64 = 0;
+    const CLOSED: u64 = u64::MAX;
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    fn set(&self, status: u64) {
+        self.0.store(status, Ordering::Relaxed);
+    }
+}
+
+/// While this is held, no thread forks, and no new descriptor gets the number 0, 1 or 2.
+///
+/// Its holder takes no signal, since a handler that forked would wait for this very lock.
+pub(super) struct ForkLock {
+    // The fields are dropped in this order, so the lock is free before a handler can run.
+    table: MutexGuard<'static, Table>,
+    _no_signals: NoSignals,
+    _no_cancel: NoCancel,
+}
 
 impl ForkLock {
     pub(super) fn take() -> Self {
         watch_forks();
-        Self(LISTED.lock().unwrap_or_else(PoisonError::into_inner))
+        let mut lock = Self::without_placeholders();
+        lock.table.placeholders.occupy();
+        lock
     }
 
-    /// Lists a descriptor. It must not be dropped before this lock is.
+    /// For a holder that makes no descriptor.
+    fn without_placeholders() -> Self {
+        let (_no_cancel, _no_signals) = (NoCancel::begin(), NoSignals::begin());
+        let table = TABLE.lock().unwrap_or_else(PoisonError::into_inner);
+        Self { table, _no_signals, _no_cancel }
+    }
+
+    /// Lists a descriptor that was made under this lock. It must not be dropped before the lock is.
     pub(super) fn list(&mut self, fd: OwnedFd) -> Descriptor {
-        self.0.insert(fd.as_raw_fd(), true);
-        Descriptor(ManuallyDrop::new(fd))
+        // The number is low only if another thread has closed it since the lock was taken.
+        let fd = stdio::allowed_copy(&fd).ok().flatten().unwrap_or(fd).into_raw_fd();
+        let status = Arc::new(Status(AtomicU64::new(Status::ORIGINAL)));
+        self.table.listed.insert(fd, status.clone());
+        Descriptor { fd, status }
+    }
+}
+
+impl Drop for ForkLock {
+    fn drop(&mut self) {
+        if self.table.spawning == 0 {
+            self.table.placeholders.release();
+        }
     }
 }
 
 /// An open descriptor of the library's.
 #[derive(Debug)]
-pub(crate) struct Descriptor(ManuallyDrop<OwnedFd>);
+pub(crate) struct Descriptor {
+    fd: RawFd,
+    status: Arc<Status>,
+}
 
 impl Descriptor {
-    pub(super) fn open<E>(open: impl FnOnce() -> Result<OwnedFd, E>) -> Result<Self, E> {
+    /// `open` makes a descriptor, or gives one of the user's, which is moved if it is 0, 1 or 2.
+    pub(super) fn open<E: From<Errno>>(
+        open: impl FnOnce() -> Result<OwnedFd, E>,
+    ) -> Result<Self, E> {
         let mut lock = ForkLock::take();
-        Ok(lock.list(open()?))
+        let fd = open()?;
+        let fd = stdio::allowed_copy(&fd)?.unwrap_or(fd);
+        Ok(lock.list(fd))
     }
 
-    /// Runs `fork`, whose child keeps this descriptor.
+    /// Runs `fork`, whose child keeps this descriptor. What else it opens stays above 2 as well.
     pub(super) fn hand_over<T>(&self, fork: impl FnOnce() -> T) -> T {
-        HANDED_OVER.set(self.0.as_raw_fd());
+        let _no_cancel = NoCancel::begin();
+        ForkLock::take().table.spawning += 1;
+        HANDED_OVER.set(self.fd);
         let result = fork();
         HANDED_OVER.set(-1);
+        let mut lock = ForkLock::without_placeholders();
+        lock.table.spawning = lock.table.spawning.saturating_sub(1);
         result
+    }
+
+    /// False in a forked child that has closed the number, and may have used it again.
+    fn owns_its_number(&self) -> bool {
+        match self.status.get() {
+            Status::ORIGINAL => true,
+            stand_in => socket_inode(self.fd) == Some(stand_in),
+        }
     }
 }
 
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        let fd = if self.owns_its_number() { self.fd } else { NEVER_OPEN };
+        // SAFETY: the number stays open as long as `self` lives, or can never name a file.
+        unsafe { BorrowedFd::borrow_raw(fd) }
     }
 }
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        let mut lock = ForkLock::take();
-        lock.0.remove(&self.0.as_raw_fd());
-        // SAFETY: the field is not used again. In a forked child this closes the dead stand-in.
-        unsafe { ManuallyDrop::drop(&mut self.0) };
+        let mut lock = ForkLock::without_placeholders();
+        let listed = &mut lock.table.listed;
+        // In a forked child, the entry may be that of a newer descriptor with the same number.
+        if listed.get(&self.fd).is_some_and(|status| Arc::ptr_eq(status, &self.status)) {
+            listed.remove(&self.fd);
+        }
+        if self.owns_its_number() {
+            // SAFETY: the descriptor is the library's, and is not used again.
+            unsafe { libc::close(self.fd) };
+        }
     }
+}
+
+#[cold]
+fn socket_inode(fd: RawFd) -> Option<u64> {
+    // SAFETY: `stat` is plain integers, and `fstat` only fills it, whatever `fd` is.
+    let (failure, status) = unsafe {
+        let mut status: libc::stat = mem::zeroed();
+        (libc::fstat(fd, &mut status), status)
+    };
+    (failure == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino as _)
 }
 
 /// Threads that race here each install the handlers, which bear being run twice.
@@ -85,6 +184,8 @@ pub(super) fn watch_forks() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     // SYNC: handlers
     if !INSTALLED.load(Ordering::Acquire) {
+        // `pthread_atfork` holds a lock that a fork from a signal handler would wait for.
+        let _no_signals = NoSignals::begin();
         // SAFETY: the handlers are plain functions, and the child's is async-signal-safe.
         let failure =
             unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
@@ -94,33 +195,51 @@ pub(super) fn watch_forks() {
 }
 
 extern "C" fn before() {
-    let lock = || ForkLock(LISTED.lock().unwrap_or_else(PoisonError::into_inner));
-    ACROSS_FORK.set(ACROSS_FORK.take().or_else(|| Some(ManuallyDrop::new(lock()))));
+    // A signal handler that forks must not find the cell borrowed.
+    let no_signals = NoSignals::begin();
+    let is_held = ACROSS_FORK.with_borrow(Option::is_some);
+    drop(no_signals);
+    if !is_held {
+        ACROSS_FORK.set(Some(ManuallyDrop::new(ForkLock::without_placeholders())));
+    }
+}
+
+/// The lock that `before` took, unless another copy of the handlers has freed it already.
+fn lock_across_fork() -> Option<ForkLock> {
+    let _no_signals = NoSignals::begin();
+    ACROSS_FORK.take().map(ManuallyDrop::into_inner)
 }
 
 extern "C" fn in_parent() {
-    drop(ACROSS_FORK.take().map(ManuallyDrop::into_inner));
+    drop(lock_across_fork());
 }
 
 extern "C" fn in_child() {
     process::count_fork();
-    let Some(mut lock) = ACROSS_FORK.take().map(ManuallyDrop::into_inner) else { return };
-    let mut doomed = lock.0.iter_mut().filter_map(|(&fd, is_open)| {
-        (fd != HANDED_OVER.get() && std::mem::take(is_open)).then_some(fd)
-    });
-    let Some(first) = doomed.next() else { return };
+    let Some(mut lock) = lock_across_fork() else { return };
+    lock.table.spawning = 0;
+    let mut inherited = (lock.table.listed.iter())
+        .filter(|&(&fd, status)| fd != HANDED_OVER.get() && status.get() == Status::ORIGINAL);
+    let Some((&first, first_status)) = inherited.next() else { return };
     // SAFETY: the child has one thread, and these are the library's own descriptors. Closing one
     // first makes room for the stand-in, even at the descriptor limit.
     unsafe {
         libc::close(first);
-        let dead = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
-        for fd in doomed.chain([first]).filter(|&fd| fd != dead) {
-            if libc::dup3(dead, fd, libc::O_CLOEXEC) < 0 {
+        let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        let stand_in = libc::socket(libc::AF_UNIX, kind, 0);
+        let inode = socket_inode(stand_in).unwrap_or(Status::CLOSED);
+        let replace = |fd| fd == stand_in || libc::dup3(stand_in, fd, libc::O_CLOEXEC) == fd;
+        first_status.set(if replace(first) { inode } else { Status::CLOSED });
+        for (&fd, status) in inherited {
+            if replace(fd) {
+                status.set(inode);
+            } else {
                 libc::close(fd);
+                status.set(Status::CLOSED);
             }
         }
-        if dead != first {
-            libc::close(dead);
+        if stand_in != first {
+            libc::close(stand_in);
         }
     }
 }
@@ -130,7 +249,7 @@ mod tests {
     #[test]
     fn handlers_that_were_installed_twice_take_and_free_the_lock_once() {
         [super::before, super::before].iter().for_each(|handler| handler());
-        assert!(super::LISTED.try_lock().is_err());
+        assert!(super::TABLE.try_lock().is_err());
         [super::in_parent, super::in_parent].iter().for_each(|handler| handler());
         drop(super::ForkLock::take());
     }

@@ -7,12 +7,14 @@ pub(crate) mod cma;
 mod copy;
 pub(crate) mod cpu;
 mod descriptor;
+mod interruption;
 mod listener;
 mod memory;
 mod poller;
 pub(crate) mod process;
 pub(crate) mod region;
 mod socket;
+mod stdio;
 mod tick;
 
 pub(crate) use alarm::Alarm;

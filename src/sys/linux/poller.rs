@@ -7,6 +7,7 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 
 use super::Descriptor;
+use super::interruption::NoCancel;
 use crate::error::{Error, Result};
 use crate::sys::{Deadline, Ready};
 
@@ -72,6 +73,7 @@ impl Poller {
         let timeout = if deadline == Deadline::Never { -1 } else { 0 };
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; EVENTS_AT_ONCE];
         let set = self.0.as_fd().as_raw_fd();
+        let _no_cancel = NoCancel::begin();
         // SAFETY: `events` has room for as many as are asked for.
         let count =
             unsafe { libc::epoll_wait(set, events.as_mut_ptr(), EVENTS_AT_ONCE as _, timeout) };
@@ -95,6 +97,7 @@ pub(super) fn poll(watched: &mut [libc::pollfd], deadline: Deadline) -> Result<(
         tv_nsec: left.subsec_nanos() as _,
     });
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    let _no_cancel = NoCancel::begin();
     // SAFETY: `watched` has the stated length, and `timeout` is null or outlives the call.
     let ready =
         unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as _, timeout, ptr::null()) };

@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::descriptor::ForkLock;
+use super::interruption::NoCancel;
 use crate::error::{ErrorKind, Result};
 
 /// Changes only in a new child, while that has one thread. Relaxed is enough.
@@ -39,11 +41,17 @@ pub(crate) fn user() -> u32 {
 
 /// A number that no other process or call is likely to draw.
 pub(crate) fn random() -> u64 {
-    let mut bytes = [0; 8];
+    let (mut bytes, _no_cancel) = ([0; 8], NoCancel::begin());
     // SAFETY: the kernel writes at most `bytes.len()` bytes there.
     unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
     // A sandbox may refuse that call. The rest also tells a forked child from its parent.
     RandomState::new().hash_one((bytes, std::process::id(), super::clock::now()))
+}
+
+/// Runs code of another crate that opens a descriptor, while the numbers 0 to 2 are occupied.
+pub(crate) fn above_stdio<T>(open: impl FnOnce() -> T) -> T {
+    let _lock = ForkLock::take();
+    open()
 }
 
 pub(crate) fn yield_now() {
@@ -51,5 +59,6 @@ pub(crate) fn yield_now() {
 }
 
 pub(crate) fn sleep_until(deadline: crate::sys::Deadline) {
+    let _no_cancel = NoCancel::begin();
     std::thread::sleep(deadline.remaining().unwrap_or_default());
 }
