@@ -6,7 +6,11 @@
  * Any other pointer must be valid: a handle until it is freed, an array for its whole length.
  *
  * A timeout is in nanoseconds. With 0 the call does not block, and fails with FASTBOX_WOULD_BLOCK.
- * One thread at a time may use a handle, unless its type says otherwise. */
+ * One thread at a time may use a handle, unless its type says otherwise.
+ *
+ * A call that waits with a timeout argument acts on a deferred pthread_cancel within 100 ms. It then
+ * has had no effect, and its handle works on. No other call is a cancellation point, and neither is
+ * a send of more than 16 KiB with FASTBOX_FOREVER. A handler must not reach one. */
 
 #ifndef FASTBOX_H
 #define FASTBOX_H

@@ -25,6 +25,9 @@ macro_rules! given {
     ($argument:ident) => {
         $argument.ok_or_else(|| $crate::arguments::null(stringify!($argument)))
     };
+    ($argument:ident.as_deref_mut()) => {
+        $argument.as_deref_mut().ok_or_else(|| $crate::arguments::null(stringify!($argument)))
+    };
 }
 pub(crate) use given;
 
@@ -136,4 +139,16 @@ pub(crate) unsafe fn text<'a>(name: *const c_char) -> Outcome<&'a str> {
     let name = unsafe { CStr::from_ptr(name) };
     name.to_str()
         .map_err(|_| invalid(format_args!("the name {name:?} is not UTF-8; use one that is")))
+}
+
+/// The length of all the pieces together, or 0 if the array is not valid.
+///
+/// # Safety
+/// As for [`slice`], for the array.
+#[inline(always)]
+pub(crate) unsafe fn total_len(pieces: *const iovec, count: usize) -> usize {
+    let Ok(start) = array(pieces, count) else { return 0 };
+    // SAFETY: the caller's contract.
+    let pieces = unsafe { std::slice::from_raw_parts(start, count) };
+    pieces.iter().fold(0, |len, piece| len.saturating_add(piece.iov_len))
 }

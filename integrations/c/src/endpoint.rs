@@ -10,7 +10,10 @@ use std::ptr::NonNull;
 use fastbox::{Address, Context, Endpoint, Group, Payload, PeerId};
 use libc::iovec;
 
-use crate::arguments::{answer, array, create, duration, given, handle, null, slice, slices, text};
+use crate::arguments::{
+    answer, array, create, duration, given, handle, null, slice, slices, text, total_len,
+};
+use crate::cancel::{wait, wait_to_send};
 use crate::config::{fastbox_config, or_default};
 use crate::message::fastbox_message;
 use crate::pool::{fastbox_buf, frozen};
@@ -222,7 +225,9 @@ pub unsafe extern "C" fn fastbox_endpoint_send(
     timeout: u64,
 ) -> fastbox_status {
     // SAFETY: the header's contract.
-    call(|| unsafe { enter(endpoint)?.send(to, (tag, slice(bytes, len)?), timeout) })
+    wait_to_send(len, timeout, |timeout| unsafe {
+        enter(endpoint)?.send(to, (tag, slice(bytes, len)?), timeout)
+    })
 }
 
 /// Sends all the pieces as one message.
@@ -236,7 +241,11 @@ pub unsafe extern "C" fn fastbox_endpoint_send_vectored(
     timeout: u64,
 ) -> fastbox_status {
     // SAFETY: the header's contract.
-    call(|| unsafe { enter(endpoint)?.send(to, (tag, &*slices(pieces, count)?), timeout) })
+    let len = unsafe { total_len(pieces, count) };
+    // SAFETY: the header's contract.
+    wait_to_send(len, timeout, |timeout| unsafe {
+        enter(endpoint)?.send(to, (tag, &*slices(pieces, count)?), timeout)
+    })
 }
 
 /// Lends a frozen buffer, with a copy of a header, which may be empty. The handle stays the caller's.
@@ -250,8 +259,9 @@ pub unsafe extern "C" fn fastbox_endpoint_send_buf(
     buf: Option<&fastbox_buf>,
     timeout: u64,
 ) -> fastbox_status {
+    let len = frozen(buf).map_or(0, |buf| buf.len());
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    wait_to_send(len, timeout, |timeout| unsafe {
         enter(endpoint)?.send(to, (tag, (slice(header, header_len)?, frozen(buf)?)), timeout)
     })
 }
@@ -286,11 +296,12 @@ pub unsafe extern "C" fn fastbox_endpoint_start_send(
 pub unsafe extern "C" fn fastbox_endpoint_recv(
     endpoint: *mut fastbox_endpoint,
     timeout: u64,
-    from: Option<&mut fastbox_peer_id>,
-    message: Option<&mut *mut fastbox_message>,
+    mut from: Option<&mut fastbox_peer_id>,
+    mut message: Option<&mut *mut fastbox_message>,
 ) -> fastbox_status {
-    call(|| {
-        let (from, message) = (given!(from)?, given!(message)?);
+    wait(timeout, |timeout| {
+        let from = given!(from.as_deref_mut())?;
+        let message = given!(message.as_deref_mut())?;
         // SAFETY: the header's contract.
         let (peer, received) = unsafe { outside(endpoint) }?.recv_timeout(duration(timeout))?;
         (*from, *message) = (peer.to_bits(), handle(fastbox_message(received)));
@@ -304,12 +315,15 @@ pub unsafe extern "C" fn fastbox_endpoint_recv_from(
     endpoint: *mut fastbox_endpoint,
     from: fastbox_peer_id,
     timeout: u64,
-    message: Option<&mut *mut fastbox_message>,
+    mut message: Option<&mut *mut fastbox_message>,
 ) -> fastbox_status {
-    create(given!(message), || {
+    wait(timeout, |timeout| {
+        let message = given!(message.as_deref_mut())?;
         // SAFETY: the header's contract.
         let endpoint = unsafe { outside(endpoint) }?;
-        Ok(fastbox_message(endpoint.recv_from_timeout(PeerId::from_bits(from), duration(timeout))?))
+        let received = endpoint.recv_from_timeout(PeerId::from_bits(from), duration(timeout))?;
+        *message = handle(fastbox_message(received));
+        Ok(())
     })
 }
 

@@ -7,6 +7,7 @@ use fastbox::{Group, Hints, HugePages, Sym};
 use crate::arguments::{
     answer, array, create, duration, given, null, slice, slice_mut, text, unknown,
 };
+use crate::cancel::wait;
 use crate::config::{fastbox_config, or_default};
 use crate::endpoint::{Home, fastbox_endpoint, home};
 use crate::region::fastbox_op;
@@ -326,9 +327,10 @@ pub unsafe extern "C" fn fastbox_group_wait_until(
     comparison: fastbox_comparison,
     value: u64,
     timeout: u64,
-    found: Option<&mut u64>,
+    mut found: Option<&mut u64>,
 ) -> fastbox_status {
-    answer(given!(found), || {
+    wait(timeout, |timeout| {
+        let found = given!(found.as_deref_mut())?;
         let holds = match comparison {
             FASTBOX_COMPARISON_EQ => u64::eq,
             FASTBOX_COMPARISON_NE => u64::ne,
@@ -341,7 +343,8 @@ pub unsafe extern "C" fn fastbox_group_wait_until(
         // SAFETY: the header's contract.
         let group = unsafe { enter(group) }?;
         let is_met = |word| holds(&word, &value);
-        Ok(group.wait_until_timeout(at.at(offset).cast(), duration(timeout), is_met)?)
+        *found = group.wait_until_timeout(at.at(offset).cast(), duration(timeout), is_met)?;
+        Ok(())
     })
 }
 

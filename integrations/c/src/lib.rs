@@ -6,6 +6,7 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
+mod cancel;
 pub mod config;
 pub mod endpoint;
 pub mod group;

@@ -7,9 +7,10 @@ use fastbox::{Link, Listener, Receiver, Sender};
 use libc::iovec;
 
 use crate::arguments::{
-    answer, create, duration, free, given, handle, null, slice, slice_mut, slices, text,
+    answer, create, duration, free, given, handle, null, slice, slice_mut, slices, text, total_len,
 };
-use crate::config::{fastbox_config, or_default};
+use crate::cancel::{SHORT_MESSAGE, wait, wait_to_send};
+use crate::config::{FASTBOX_FOREVER, fastbox_config, or_default};
 use crate::message::fastbox_message;
 use crate::pool::{fastbox_buf, frozen};
 use crate::stats::{fastbox_limit, fastbox_stat, pick_limit, pick_stat};
@@ -63,9 +64,13 @@ pub unsafe extern "C" fn fastbox_listener_bind(
 pub extern "C" fn fastbox_listener_accept(
     listener: Option<&fastbox_listener>,
     timeout: u64,
-    link: Option<&mut *mut fastbox_link>,
+    mut link: Option<&mut *mut fastbox_link>,
 ) -> fastbox_status {
-    create(given!(link), || Ok(given!(listener)?.0.accept_timeout(duration(timeout))?.into()))
+    wait(timeout, |timeout| {
+        let link = given!(link.as_deref_mut())?;
+        *link = handle(given!(listener)?.0.accept_timeout(duration(timeout))?.into());
+        Ok(())
+    })
 }
 
 /// Gives the descriptor for poll or epoll, and says whether it is now safe to sleep until that is
@@ -161,7 +166,7 @@ pub unsafe extern "C" fn fastbox_link_send(
     timeout: u64,
 ) -> fastbox_status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    wait_to_send(len, timeout, |timeout| unsafe {
         Ok(sender(link)?.send_timeout((tag, slice(bytes, len)?), duration(timeout))?)
     })
 }
@@ -176,7 +181,9 @@ pub unsafe extern "C" fn fastbox_link_send_vectored(
     timeout: u64,
 ) -> fastbox_status {
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    let len = unsafe { total_len(pieces, count) };
+    // SAFETY: the header's contract.
+    wait_to_send(len, timeout, |timeout| unsafe {
         Ok(sender(link)?.send_timeout((tag, &*slices(pieces, count)?), duration(timeout))?)
     })
 }
@@ -191,8 +198,9 @@ pub unsafe extern "C" fn fastbox_link_send_buf(
     buf: Option<&fastbox_buf>,
     timeout: u64,
 ) -> fastbox_status {
+    let len = frozen(buf).map_or(0, |buf| buf.len());
     // SAFETY: the header's contract.
-    call(|| unsafe {
+    wait_to_send(len, timeout, |timeout| unsafe {
         let payload = (slice(header, header_len)?, frozen(buf)?);
         Ok(sender(link)?.send_timeout((tag, payload), duration(timeout))?)
     })
@@ -203,11 +211,14 @@ pub unsafe extern "C" fn fastbox_link_send_buf(
 pub unsafe extern "C" fn fastbox_link_recv(
     link: *mut fastbox_link,
     timeout: u64,
-    message: Option<&mut *mut fastbox_message>,
+    mut message: Option<&mut *mut fastbox_message>,
 ) -> fastbox_status {
-    create(given!(message), || {
+    wait(timeout, |timeout| {
+        let message = given!(message.as_deref_mut())?;
         // SAFETY: the header's contract.
-        Ok(fastbox_message(unsafe { receiver(link) }?.recv_timeout(duration(timeout))?))
+        let received = unsafe { receiver(link) }?.recv_timeout(duration(timeout))?;
+        *message = handle(fastbox_message(received));
+        Ok(())
     })
 }
 
@@ -218,11 +229,21 @@ pub unsafe extern "C" fn fastbox_link_recv_into(
     buffer: *mut c_void,
     capacity: usize,
     timeout: u64,
-    len: Option<&mut usize>,
+    mut len: Option<&mut usize>,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
-    answer(given!(len), || unsafe {
-        Ok(receiver(link)?.recv_into_timeout(slice_mut(buffer, capacity)?, duration(timeout))?)
+    // Only a receive without a timeout takes a long message straight into the buffer.
+    let may_be_direct = capacity > SHORT_MESSAGE && timeout == FASTBOX_FOREVER;
+    wait(timeout, |timeout| {
+        let len = given!(len.as_deref_mut())?;
+        // SAFETY: the header's contract.
+        let (receiver, buffer) = unsafe { (receiver(link)?, slice_mut(buffer, capacity)?) };
+        let mut timeout = duration(timeout);
+        if may_be_direct {
+            receiver.peek_timeout(timeout)?;
+            timeout = duration(FASTBOX_FOREVER);
+        }
+        *len = receiver.recv_into_timeout(buffer, timeout)?;
+        Ok(())
     })
 }
 
@@ -231,11 +252,12 @@ pub unsafe extern "C" fn fastbox_link_recv_into(
 pub unsafe extern "C" fn fastbox_link_peek(
     link: *mut fastbox_link,
     timeout: u64,
-    tag: Option<&mut u8>,
-    len: Option<&mut usize>,
+    mut tag: Option<&mut u8>,
+    mut len: Option<&mut usize>,
 ) -> fastbox_status {
-    call(|| {
-        let (tag, len) = (given!(tag)?, given!(len)?);
+    wait(timeout, |timeout| {
+        let tag = given!(tag.as_deref_mut())?;
+        let len = given!(len.as_deref_mut())?;
         // SAFETY: the header's contract.
         let preview = unsafe { receiver(link) }?.peek_timeout(duration(timeout))?;
         (*tag, *len) = (preview.tag(), preview.len());

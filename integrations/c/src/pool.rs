@@ -4,7 +4,8 @@ use std::ffi::c_void;
 
 use fastbox::{Buf, BufMut, Pool};
 
-use crate::arguments::{answer, create, duration, free, given};
+use crate::arguments::{answer, create, duration, free, given, handle};
+use crate::cancel::wait;
 use crate::config::{fastbox_config, or_default};
 use crate::status::{Failure, Outcome, call, fastbox_status, invalid};
 
@@ -38,11 +39,13 @@ pub extern "C" fn fastbox_pool_alloc(
     pool: Option<&fastbox_pool>,
     len: usize,
     timeout: u64,
-    buf: Option<&mut *mut fastbox_buf>,
+    mut buf: Option<&mut *mut fastbox_buf>,
 ) -> fastbox_status {
-    create(given!(buf), || {
+    wait(timeout, |timeout| {
+        let buf = given!(buf.as_deref_mut())?;
         let writable = given!(pool)?.0.alloc_timeout(len, duration(timeout))?;
-        Ok(fastbox_buf { writable: Some(writable), frozen: None })
+        *buf = handle(fastbox_buf { writable: Some(writable), frozen: None });
+        Ok(())
     })
 }
 

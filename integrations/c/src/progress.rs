@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use fastbox::{Context, Error, ErrorKind, Event, PeerId, Waker};
 
 use crate::arguments::{answer, create, duration, free, given};
+use crate::cancel::wait;
 use crate::endpoint::{fastbox_endpoint, fastbox_operation_id, fastbox_peer_id, outside};
 use crate::message::fastbox_message_ref;
 use crate::status::{call, fastbox_status, remember};
@@ -120,10 +121,12 @@ pub unsafe extern "C" fn fastbox_endpoint_wait(
     timeout: u64,
 ) -> fastbox_status {
     // SAFETY: the header's contract.
-    call(|| match (unsafe { outside(endpoint) }?.wait(duration(timeout))?, timeout) {
-        (true, _) => Ok(()),
-        (false, 0) => Err(Error::from(ErrorKind::WouldBlock).into()),
-        (false, _) => Err(Error::from(ErrorKind::TimedOut).into()),
+    wait(timeout, |timeout| {
+        match (unsafe { outside(endpoint) }?.wait(duration(timeout))?, timeout) {
+            (true, _) => Ok(()),
+            (false, 0) => Err(Error::from(ErrorKind::WouldBlock).into()),
+            (false, _) => Err(Error::from(ErrorKind::TimedOut).into()),
+        }
     })
 }
 

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use fastbox::{Access, Error, ErrorKind, Key, Memory, Op, PeerId, Region};
 
 use crate::arguments::{answer, array, create, duration, free, given, slice, slice_mut, unknown};
+use crate::cancel::wait;
 use crate::config::{fastbox_config, or_default};
 use crate::endpoint::{fastbox_endpoint, fastbox_operation_id, fastbox_peer_id, outside};
 use crate::status::{Outcome, call, fastbox_status, invalid};
@@ -163,11 +164,11 @@ pub extern "C" fn fastbox_region_as_ptr(
 /// is the caller's again. After a timeout the key is revoked all the same: call this again.
 #[unsafe(no_mangle)]
 pub extern "C" fn fastbox_region_revoke(
-    region: Option<&mut fastbox_region>,
+    mut region: Option<&mut fastbox_region>,
     timeout: u64,
 ) -> fastbox_status {
-    call(|| {
-        let region = &mut given!(region)?.0;
+    wait(timeout, |timeout| {
+        let region = &mut given!(region.as_deref_mut())?.0;
         *region = region.take().and_then(|region| region.revoke(duration(timeout)).err());
         let Some(kept) = region else { return Ok(()) };
         // This tells a forked child from a timeout.

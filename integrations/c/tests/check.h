@@ -35,3 +35,5 @@ void test_links(void);
 void test_endpoints(void);
 void test_regions(void);
 void test_groups(void);
+void test_forks_in_handlers(void);
+void test_cancellation(void);

@@ -54,10 +54,12 @@ int main(void)
 {
     CHECK(!*fastbox_error_text());
     snprintf(name, sizeof name, "fastbox-c-%d", getpid());
+    test_forks_in_handlers();
     test_nulls();
     test_links();
     test_endpoints();
     test_regions();
     test_groups();
+    test_cancellation();
     return 0;
 }
