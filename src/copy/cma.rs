@@ -57,7 +57,10 @@ fn why_ptrace_is_denied(pid: i32) -> Cause {
     if link.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         return Cause::PtraceDenied;
     }
-    match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
+    match crate::sys::process::read_text("/proc/sys/kernel/yama/ptrace_scope")
+        .as_deref()
+        .map(str::trim)
+    {
         Ok("1") => Cause::Yama,
         Ok("2" | "3") => Cause::YamaStrict,
         _ => Cause::PtraceDenied,

@@ -3,9 +3,8 @@
 //! They are tried from the innermost to the outermost: a script under `srun` may run `mpirun`, and
 //! either may run `torchrun`, and the outer one's variables are then still set.
 
-use std::fs;
-
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::process::read_text;
 use crate::wire::hello::Seat;
 use crate::wire::key::checksum;
 
@@ -121,13 +120,12 @@ fn launcher_process(variable: &str) -> String {
     let setting = format!("{variable}={}", text(variable).unwrap_or_default());
     let mut pid = std::os::unix::process::parent_id().to_string();
     loop {
-        let status = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
+        let status = read_text(format!("/proc/{pid}/stat")).unwrap_or_default();
         // The fields after the program's name, which may have anything in it.
         let fields: Vec<&str> = status.rsplit(')').next().unwrap_or("").split(' ').collect();
         let (Some(parent), Some(started)) = (fields.get(2), fields.get(20)) else { return pid };
-        let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        if !variables.split(|&byte| byte == 0).any(|found| found == setting.as_bytes()) {
+        let variables = read_text(format!("/proc/{pid}/environ")).unwrap_or_default();
+        if !variables.split('\0').any(|found| found == setting) {
             return format!("{pid} {started}");
         }
         pid = (*parent).to_owned();

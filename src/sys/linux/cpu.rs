@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub(crate) use super::copy::{copy, copy_past_cache};
+use super::process::read_text;
 
 /// The size of one core's second-level cache, or a common one if the system does not tell.
 pub(crate) fn l2_size() -> usize {
@@ -27,8 +28,7 @@ fn remember(known: &AtomicUsize, ask: impl FnOnce() -> usize) -> usize {
 
 fn cache_size(level: &str) -> Option<usize> {
     let read = |index: usize, file: &str| {
-        std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{file}"))
-            .ok()
+        read_text(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{file}")).ok()
     };
     let index = (0..5).find(|&index| read(index, "level").is_some_and(|at| at.trim() == level))?;
     read(index, "size")?.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)

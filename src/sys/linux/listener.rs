@@ -11,6 +11,7 @@ use nix::fcntl::AtFlags;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use nix::unistd::{self, Gid, Uid};
 
+use super::interruption::NoCancel;
 use super::process::{self, Birth};
 use super::{Descriptor, Socket};
 use crate::error::{Error, ErrorKind, Result};
@@ -55,6 +56,7 @@ fn new_socket() -> Result<Descriptor> {
 /// Connects to `name` without blocking.
 pub(crate) fn dial(name: &str) -> Result<Dialed> {
     let (address, descriptor) = (address(name)?, new_socket()?);
+    let _no_cancel = NoCancel::begin();
     match socket::connect(descriptor.as_fd().as_raw_fd(), &address) {
         Ok(()) => Ok(Dialed::Connected(Socket::new(descriptor))),
         Err(Errno::EAGAIN | Errno::EINTR) => Ok(Dialed::Busy),

@@ -24,6 +24,7 @@ pub(crate) fn page_size() -> usize {
 
 /// The sizes of huge page that the kernel offers, smallest first.
 pub(crate) fn huge_page_sizes() -> Vec<usize> {
+    let _lock = ForkLock::take();
     let folders = std::fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
     let size = |folder: std::fs::DirEntry| {
         let name = folder.file_name();

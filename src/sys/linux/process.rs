@@ -1,7 +1,9 @@
 //! This process: whether it is a forked child, who it is, and its luck.
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fs, io};
 
 use super::descriptor::ForkLock;
 use super::interruption::NoCancel;
@@ -48,10 +50,16 @@ pub(crate) fn random() -> u64 {
     RandomState::new().hash_one((bytes, std::process::id(), super::clock::now()))
 }
 
-/// Runs code of another crate that opens a descriptor, while the numbers 0 to 2 are occupied.
+/// Runs code that opens a file by itself. Meanwhile the numbers 0 to 2 are occupied, no thread
+/// forks, and this one cannot be cancelled. `open` must make and drop no `Descriptor`.
 pub(crate) fn above_stdio<T>(open: impl FnOnce() -> T) -> T {
     let _lock = ForkLock::take();
     open()
+}
+
+/// Reads a file of the kernel's, in `/proc` or `/sys`. Bytes that are not UTF-8 are replaced.
+pub(crate) fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    above_stdio(|| fs::read(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub(crate) fn yield_now() {

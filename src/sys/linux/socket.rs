@@ -8,6 +8,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
 
 use super::descriptor::{Descriptor, ForkLock};
+use super::interruption::NoCancel;
 use super::poller::poll;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
@@ -76,6 +77,7 @@ impl Socket {
 
     /// Writes a few bytes, which the kernel takes whole or not at all.
     pub(crate) fn send(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Result<Sent> {
+        let _no_cancel = NoCancel::begin();
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         let written = if descriptors.is_empty() {
             socket::send(self.raw(), bytes, flags)
@@ -130,6 +132,7 @@ impl Socket {
     /// and reads only once it has them all. A peek that fills `bytes` goes on to the next write that
     /// has descriptors, and copies those too. They come again with their own bytes.
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
+        let _no_cancel = NoCancel::begin();
         // Another thread may free a descriptor just after a peek found no room for one.
         let peeked = (0..PEEKS).find_map(|_| self.peek(bytes).transpose()).unwrap_or_else(|| {
             let text = "the kernel withheld a descriptor that the peer sent, though there is room \

@@ -151,6 +151,10 @@ pub(crate) mod process {
         })
     }
 
+    pub(crate) fn read_text(_: impl AsRef<std::path::Path>) -> std::io::Result<String> {
+        Err(std::io::ErrorKind::NotFound.into())
+    }
+
     pub(crate) use loom::thread::yield_now;
 
     pub(crate) fn sleep_until(deadline: Deadline) {
