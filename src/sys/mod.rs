@@ -1,6 +1,7 @@
 //! All that fastbox asks of the machine: memory, sockets, processes and time.
 //!
-//! `--cfg fastbox_loom` puts a model in place of Linux. Nothing above this layer changes.
+//! `--cfg fastbox_loom` puts a model in place of Linux. The layers above read `MODEL` to
+//! shrink their sizes and to turn off spinning, XPMEM and some timers.
 
 #[cfg(not(fastbox_loom))]
 mod linux;

@@ -5,9 +5,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::coverage;
 use super::execution::{self, Execution, OutOfAtomics, Phase, lock_untracked};
 use super::fault::{Fault, Mortality, Timing};
+use super::probe;
 use super::stack::on_large_stack;
 use crate::sys::nanos;
 
@@ -80,7 +80,8 @@ impl Checker {
     }
 
     /// Runs `model` as process 0, in every order and with every stale read that the bounds allow.
-    /// An execution has at most one fault: a kill, or an early timeout. Returns how many there were.
+    /// An execution has at most one fault: a kill, or an early timeout. Returns the number of
+    /// executions.
     ///
     /// # Panics
     /// If an execution panics, deadlocks, never ends or has a data race.
@@ -88,7 +89,7 @@ impl Checker {
         self.check_shared(Arc::new(model))
     }
 
-    /// Not generic, so that loom's machinery is compiled once and not for every model.
+    /// This is not generic, so that loom's machinery is compiled once and not for every model.
     fn check_shared(&self, model: Model) -> u64 {
         let mut atomics = 32;
         let Summary { mut executions, faults } = self.explore(&model, None, &mut atomics);
@@ -97,7 +98,7 @@ impl Checker {
         }
         let (faults, preemptions) = (faults.len(), self.loom().preemption_bound.unwrap_or(0));
         println!("explored: {executions} executions, {faults} faults, {preemptions} preemptions");
-        coverage::report();
+        probe::report();
         executions
     }
 

@@ -1,7 +1,7 @@
 //! Cross Memory Attach between the threads that stand for processes.
 //!
-//! The copy is the real call on this process, so that a stale address faults as it would on Linux,
-//! or reads what a process with a reused pid might hold.
+//! A copy makes the real system call on the test's own process. So a stale address either fails
+//! with `EFAULT` or reads unrelated bytes, as it would on Linux.
 
 use std::io;
 use std::ops::Range;
@@ -64,7 +64,7 @@ impl Private {
         Self(watched)
     }
 
-    /// The owner has the memory to itself again. A copy that is not over by now is a failure.
+    /// Gives the memory back to its owner. The model fails unless every copy has ended before this.
     pub fn reclaim(self) {
         self.reuse(LateRead::Forbidden);
         self.0.access.with_mut(|_| ());

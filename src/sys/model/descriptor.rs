@@ -1,10 +1,7 @@
-//! File descriptors in the model, and waiting until one is ready.
+//! File descriptors in the model, and the state that `poll` reports for them.
 
 use std::any::Any;
 use std::sync::Arc;
-
-use super::execution;
-use crate::sys::Deadline;
 
 /// The kernel object behind a descriptor. It is dropped when its last descriptor closes.
 pub(super) trait File: Any + Send + Sync {
@@ -38,9 +35,6 @@ impl Descriptor {
 
 /// The state of a file that `poll` and `epoll` report. Only `synchronize` may call loom.
 pub(super) trait Readiness: Send + Sync {
-    /// A number that tells this file from all others.
-    fn id(&self) -> usize;
-
     fn is_ready(&self) -> bool;
 
     /// Grows with each event that would wake an edge-triggered watcher.
@@ -66,12 +60,8 @@ impl Source {
     pub(super) fn state(&self) -> &dyn Readiness {
         &*self.0
     }
-}
 
-/// Stands for `poll`: sleeps until one of the sources is ready, or until the deadline.
-pub(super) fn poll(sources: Vec<Source>, deadline: Deadline) {
-    if !execution::is_unwinding() {
-        sources.iter().for_each(|source| source.0.synchronize());
-        execution::sleep("a peer", deadline, move || sources.iter().any(|it| it.0.is_ready()));
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

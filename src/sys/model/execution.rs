@@ -3,6 +3,8 @@
 //! A timer fires only when no thread can run, or as the planned fault. With timers off it does not
 //! fire at all, so that no timeout can hide a lost wake-up.
 //!
+//! A step is an action that another process can notice, such as a write to shared memory.
+//!
 //! A retry is a short sleep for a condition that no event announces. It ends even with timers off,
 //! when no thread can run and another thread has taken a step since the last try.
 
@@ -17,7 +19,8 @@ use super::fault::{Fault, FaultKind, Mortality, Timing};
 use crate::sys::types::RETRY;
 use crate::sys::{Deadline, nanos};
 
-/// Retries that no step has preceded count as a deadlock once the clock shows this many nanoseconds.
+/// A retry is futile if no other thread has taken a step since the last one. Once the clock shows
+/// this many nanoseconds, an execution that has only futile retries left counts as a deadlock.
 const FUTILE_RETRY_LIMIT: u64 = 20_000_000;
 /// How many nanoseconds pass in a [`FaultKind::Tick`]. All periodic work is due after that.
 const TICK_LENGTH: u64 = 1_000_000_000;
@@ -51,8 +54,19 @@ struct Thread {
     /// How many steps the other threads had taken when its last retry ended.
     retried_after: Option<u64>,
     was_woken_by_time: bool,
-    /// The thread releases this when it sleeps or ends. A thread that time has woken acquires it.
+    /// The thread releases this when it sleeps or ends. A thread whose timer fires acquires it.
     stopped: Rc<AtomicU64>,
+}
+
+/// The loom objects that all threads share, and that must exist before any of them starts.
+#[derive(Default)]
+pub(super) struct Globals {
+    /// Reading this advances the thread's entry in loom's vector clock, and does nothing else.
+    pub(super) version_cell: loom::cell::UnsafeCell<()>,
+    /// Every `SeqCst` fence writes this, so that loom tries two such fences in both orders.
+    pub(super) fence_order: AtomicU64,
+    /// This stands for the kernel's table of socket names.
+    pub(super) name_order: AtomicU64,
 }
 
 pub(super) struct Execution {
@@ -64,9 +78,7 @@ pub(super) struct Execution {
     /// Loom counts making an atomic as a write to it, so these are made before any thread starts.
     /// Each of them slows every fence, so the checker supplies about as many as a model needs.
     spare_atomics: Vec<AtomicU64>,
-    version_cell: Rc<loom::cell::UnsafeCell<()>>,
-    fence_order: Rc<AtomicU64>,
-    name_order: Rc<AtomicU64>,
+    globals: Rc<Globals>,
     /// The state of other modules, with one value of each type. See [`with_state`].
     states: Vec<Box<dyn Any>>,
 }
@@ -89,14 +101,12 @@ impl Execution {
             fault,
             timing,
             spare_atomics: (0..atomics).map(|_| AtomicU64::new(0)).collect(),
-            version_cell: Rc::default(),
-            fence_order: Rc::default(),
-            name_order: Rc::default(),
+            globals: Rc::default(),
             states: Vec::new(),
         }
     }
 
-    /// For each thread and each kind of fault, the latest that could have happened.
+    /// For each thread and each kind of fault, the fault at the last point that it passed.
     pub(super) fn latest_possible_faults(&self) -> impl Iterator<Item = Fault> {
         self.threads.iter().enumerate().flat_map(|(thread, state)| {
             FaultKind::ALL.into_iter().filter_map(move |kind| {
@@ -229,7 +239,7 @@ fn current_thread() -> usize {
     THREAD.with(|thread| thread.get()).expect("start the threads of a model with model::spawn")
 }
 
-/// Returns the number of a new thread, which that passes to [`begin_thread`].
+/// Returns the number of a new thread, which the thread must pass to [`begin_thread`].
 pub(super) fn add_thread(mortality: Mortality) -> usize {
     with(|execution| {
         execution.threads.push(Thread {
@@ -286,10 +296,8 @@ pub(super) fn step() {
 
 /// Call this before checking whether the clock has ticked. The planned fault may move it here.
 pub(super) fn tick_if_due() {
-    if !is_unwinding()
-        && with(|execution| execution.timing.has_ticks)
-        && is_fault_due(FaultKind::Tick)
-    {
+    let has_ticks = || with(|execution| execution.timing.has_ticks);
+    if !is_unwinding() && has_ticks() && is_fault_due(FaultKind::Tick) {
         advance_by(TICK_LENGTH);
     }
 }
@@ -338,7 +346,7 @@ pub(super) fn sleep(
     }
 }
 
-/// On real hardware a write becomes visible in time, so a thread that time has woken sees all that
+/// On real hardware a write becomes visible in time, so a thread whose timer fires sees all that
 /// the sleeping and ended threads wrote.
 fn acquire_from_stopped_threads() {
     let stopped: Vec<_> = with(|execution| {
@@ -360,17 +368,6 @@ pub(super) fn spare_atomic() -> AtomicU64 {
         .unwrap_or_else(|| panic::resume_unwind(Box::new(OutOfAtomics)))
 }
 
-/// Advances this thread's entry in loom's vector clock, and does nothing else.
-pub(super) fn advance_version() {
-    with(|execution| execution.version_cell.clone()).with(|_| ());
-}
-
-/// The atomic that every `SeqCst` fence writes, so that loom tries two such fences in both orders.
-pub(super) fn fence_order() -> Rc<AtomicU64> {
-    with(|execution| execution.fence_order.clone())
-}
-
-/// The atomic that stands for the kernel's table of socket names.
-pub(super) fn name_order() -> Rc<AtomicU64> {
-    with(|execution| execution.name_order.clone())
+pub(super) fn globals() -> Rc<Globals> {
+    with(|execution| execution.globals.clone())
 }

@@ -23,7 +23,7 @@ fn look_up(name: &str) -> Option<Side> {
 
 /// Begins a system call that uses the names. Other threads may run here.
 fn synchronize_names(ordering: Ordering) {
-    execution::name_order().fetch_add(0, ordering);
+    execution::globals().name_order.fetch_add(0, ordering);
 }
 
 pub(crate) fn dial(name: &str) -> Result<Dialed> {

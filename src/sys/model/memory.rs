@@ -13,11 +13,15 @@ use std::sync::{Arc, OnceLock};
 use loom::sync::atomic::{AtomicU64, Ordering};
 
 use super::descriptor::{Descriptor, File};
-use super::weaken::weakened;
-use super::{coverage, execution};
+use super::execution;
+use super::probe::observe;
 use crate::error::{Error, Result};
 
 const MAX_LEN: usize = 1 << 20;
+
+pub(crate) fn page_size() -> usize {
+    64
+}
 
 #[repr(align(64))]
 struct Line(#[allow(dead_code, reason = "reached by pointer")] UnsafeCell<[u8; 64]>);
@@ -97,7 +101,7 @@ fn words_of(offset: usize, len: usize) -> Range<usize> {
 /// Call this before a non-atomic access. Loom gives such an access the same timestamp as the
 /// operation before it, so it would miss a read that comes just after the release of its slot.
 fn begin_plain_access() {
-    execution::advance_version();
+    execution::globals().version_cell.with(|_| ());
 }
 
 impl Mapping {
@@ -131,15 +135,14 @@ impl Mapping {
 
     #[track_caller]
     pub(crate) fn load(&self, offset: usize) -> u64 {
-        coverage::record("load");
-        if execution::is_unwinding() { 0 } else { self.atomic(offset).load(Ordering::Relaxed) }
+        let ordering = observe("load", Ordering::Relaxed);
+        if execution::is_unwinding() { 0 } else { self.atomic(offset).load(ordering) }
     }
 
     #[track_caller]
     pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
         if self.begin_write() {
-            coverage::record("store");
-            self.atomic(offset).store(value, weakened(ordering));
+            self.atomic(offset).store(value, observe("store", ordering));
             // SAFETY: the word is aligned and in bounds, and no other thread runs.
             unsafe { self.at(offset, 8).cast::<u64>().write(value) };
         }
@@ -156,7 +159,8 @@ impl Mapping {
         // SAFETY: the word is aligned and in bounds, and no other thread runs.
         let mut old = unsafe { word.read() };
         if self.begin_write() {
-            // Starting from the latest value spares loom the stale ones, which would only fail.
+            // A first load could return stale values, and loom would explore a failed exchange for
+            // each. So this starts from the latest value.
             let atomic = self.atomic(offset);
             while let Err(found) =
                 atomic.compare_exchange(old, change(old), ordering, Ordering::Relaxed)
@@ -222,7 +226,7 @@ impl Mapping {
 
     #[track_caller]
     pub(crate) unsafe fn discard(&self, offset: usize, len: usize) {
-        let page = super::page_size();
+        let page = page_size();
         let (start, end) = (offset.next_multiple_of(page), (offset + len) / page * page);
         if start < end && self.begin_write() {
             let is_touched = |&index: &usize| self.memory.words[index].get().is_some();

@@ -12,23 +12,22 @@
 
 mod checker;
 pub(crate) mod cma;
-mod coverage;
 mod descriptor;
 mod execution;
 mod fault;
 mod listener;
 mod memory;
 mod poller;
+mod probe;
 pub(crate) mod region;
 mod socket;
 mod stack;
 pub(crate) mod sync;
 mod thread;
-mod weaken;
 
 pub(crate) use descriptor::{Descriptor, Source};
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
-pub(crate) use memory::{Mapping, SharedFile};
+pub(crate) use memory::{Mapping, SharedFile, page_size};
 pub(crate) use poller::{Poller, Sealed};
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
@@ -44,7 +43,7 @@ pub(crate) mod public {
 /// Whether this is the model, in which nothing spins and sizes are small.
 pub(crate) const MODEL: bool = true;
 
-/// The time from one tick to the next.
+/// A reading of the coarse clock, which tells a fast path whether periodic work may be due.
 pub(crate) struct Tick(u64);
 
 impl Tick {
@@ -73,10 +72,6 @@ impl Alarm {
     pub(crate) fn set(&self, _: std::time::Duration) -> bool {
         false
     }
-}
-
-pub(crate) fn page_size() -> usize {
-    64
 }
 
 pub(crate) fn huge_page_sizes() -> Vec<usize> {
@@ -118,7 +113,8 @@ pub(crate) mod process {
     use super::execution;
     use crate::sys::Deadline;
 
-    /// The model has no `fork`. A killed process counts as forked, so that its drops tell no peer.
+    /// The model has no `fork`. A killed process counts as a forked child, because a child
+    /// drops its handles without telling any peer.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(crate) struct Birth;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::descriptor::{Descriptor, File, Readiness, Source, poll};
+use super::descriptor::{Descriptor, File, Readiness, Source};
 use super::execution::{self, lock_untracked};
 use crate::error::Result;
 use crate::sys::{Deadline, Ready};
@@ -51,10 +51,6 @@ impl File for PollSet {
 }
 
 impl Readiness for PollSet {
-    fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
     fn is_ready(&self) -> bool {
         lock_untracked(&self.0).interests.iter().any(Interest::is_ready)
     }
@@ -68,6 +64,14 @@ impl Readiness for PollSet {
     fn synchronize(&self) {
         let interests = lock_untracked(&self.0).interests.clone();
         interests.iter().for_each(|interest| interest.source.state().synchronize());
+    }
+}
+
+/// Sleeps until the source is ready, or until the deadline.
+fn poll(source: Source, deadline: Deadline) {
+    if !execution::is_unwinding() {
+        source.state().synchronize();
+        execution::sleep("a peer", deadline, move || source.state().is_ready());
     }
 }
 
@@ -109,15 +113,14 @@ impl Poller {
 
     pub(crate) fn remove(&self, descriptor: &Descriptor) {
         let (mut list, source) = (lock_untracked(&self.set.0), descriptor.source());
-        let is_it = |interest: &Interest| interest.source.state().id() == source.state().id();
-        if let Some(index) = list.interests.iter().position(is_it) {
+        if let Some(index) = list.interests.iter().position(|it| it.source.is_same_as(&source)) {
             list.interests.remove(index);
             list.event_offset = list.event_offset.wrapping_add(source.state().event_count());
         }
     }
 
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        poll(vec![self.descriptor.source()], deadline);
+        poll(self.descriptor.source(), deadline);
         Ok(())
     }
 
@@ -148,21 +151,21 @@ pub trait Sealed {
     fn source(&self) -> Source;
 }
 
-/// What has `AsFd` on Linux: a sender, a receiver, a listener or an endpoint.
+/// A type that has `AsFd` on Linux: a sender, a receiver, a listener or an endpoint.
 pub trait Pollable: Sealed {}
 
 impl<T: Sealed> Pollable for T {}
 
 /// Stands for `poll`: sleeps until the descriptor is readable. Call `arm` first.
 pub fn wait_readable(descriptor: &impl Pollable) {
-    poll(vec![descriptor.source()], Deadline::Never);
+    poll(descriptor.source(), Deadline::Never);
 }
 
 /// Stands for an epoll instance.
 pub struct Epoll(Poller);
 
 impl Epoll {
-    /// One that watches nothing.
+    /// Makes an instance that watches nothing yet.
     pub fn new() -> Self {
         Self(Poller::new().expect("the model never runs out of descriptors"))
     }
@@ -177,7 +180,7 @@ impl Epoll {
         self.0.register(descriptor.source(), token, Trigger::Edge);
     }
 
-    /// The tokens that there are to report now.
+    /// Returns the tokens that are ready now, without sleeping.
     pub fn try_wait(&self) -> Vec<u64> {
         let mut ready = Vec::new();
         self.0.collect(&mut ready, Deadline::Now).expect("the model's epoll never fails");
@@ -187,7 +190,7 @@ impl Epoll {
     /// Sleeps until there are tokens to report, and returns them.
     pub fn wait(&self) -> Vec<u64> {
         loop {
-            poll(vec![self.0.descriptor.source()], Deadline::Never);
+            poll(self.0.descriptor.source(), Deadline::Never);
             let tokens = self.try_wait();
             if !tokens.is_empty() || execution::is_unwinding() {
                 return tokens;

@@ -1,20 +1,20 @@
 //! Memory that peers reach by address and may write at any time.
 //!
 //! In a shared region a copy is a relaxed access to each word, so loom explores torn and stale
-//! reads. Private memory is touched as it is.
+//! reads. Private memory is copied directly, and loom does not see that.
 
 use std::ops::Range;
 use std::sync::atomic::{self as real, Ordering};
 
-use super::coverage;
 use super::memory::find_region;
-use super::weaken::weakened;
+use super::probe::observe;
 
 #[path = "../linux/region.rs"]
 #[allow(unused_imports, reason = "only its copy is of use here")]
 mod linux;
 
-/// Each word's offset, the bytes of it that the range covers, and where those lie in the range.
+/// Splits a range of bytes at word boundaries. Each piece has its word's offset, its position in
+/// that word, and its position in the range.
 fn pieces(start: usize, len: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
     (start / 8 * 8..start + len).step_by(8).map(move |word| {
         let (first, end) = (word.max(start), (word + 8).min(start + len));
@@ -79,8 +79,7 @@ macro_rules! word {
                 let Some((region, offset)) = find_region(self.0.cast()) else {
                     return self.real().load(ordering);
                 };
-                coverage::record("load");
-                Self::within(region.atomic(offset / 8 * 8).load(weakened(ordering)), offset)
+                Self::within(region.atomic(offset / 8 * 8).load(observe("load", ordering)), offset)
             }
 
             #[track_caller]
@@ -93,8 +92,7 @@ macro_rules! word {
                 let Some((region, offset)) = find_region(self.0.cast()) else {
                     return self.real().update(ordering, Ordering::SeqCst, change);
                 };
-                coverage::record(operation);
-                let old = region.update(offset / 8 * 8, weakened(ordering), |old| {
+                let old = region.update(offset / 8 * 8, observe(operation, ordering), |old| {
                     let (mut word, new) = (old.to_ne_bytes(), change(Self::within(old, offset)));
                     word[offset % 8..][..size_of::<$type>()].copy_from_slice(&new.to_ne_bytes());
                     u64::from_ne_bytes(word)

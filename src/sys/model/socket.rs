@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use loom::sync::atomic::{AtomicU64, Ordering};
 
-use super::descriptor::{Descriptor, File, Readiness, Source, poll};
+use super::descriptor::{Descriptor, File, Readiness, Source};
 use super::execution::{self, lock_untracked};
 use crate::error::{Error, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
@@ -24,7 +24,7 @@ struct Inbound {
 }
 
 struct Connection {
-    /// `OPEN` or `HUNG_UP`. Every call on either side begins here.
+    /// `OPEN` or `HUNG_UP`. Every system call on either side begins with an operation on this.
     order: AtomicU64,
     sides: [Mutex<Inbound>; 2],
     origin: Origin,
@@ -84,10 +84,6 @@ impl Side {
 }
 
 impl Readiness for Side {
-    fn id(&self) -> usize {
-        std::ptr::from_ref(&self.0.sides[self.1]).addr()
-    }
-
     fn is_ready(&self) -> bool {
         !self.is_closed() && (self.has_hung_up() || !self.own().writes.is_empty())
     }
@@ -105,29 +101,8 @@ impl Readiness for Side {
     }
 }
 
-/// A side that is polled only for a hang-up, and not for data.
-struct HangUp(Side);
-
-impl Readiness for HangUp {
-    fn id(&self) -> usize {
-        self.0.id()
-    }
-
-    fn is_ready(&self) -> bool {
-        self.0.has_hung_up()
-    }
-
-    fn event_count(&self) -> u64 {
-        self.is_ready().into()
-    }
-
-    fn synchronize(&self) {
-        self.0.synchronize_hang_up();
-    }
-}
-
 /// An open side. Dropping it hangs up.
-struct OpenSide(Side);
+struct OpenSide(Arc<Side>);
 
 impl Drop for OpenSide {
     fn drop(&mut self) {
@@ -149,7 +124,7 @@ impl Drop for OpenSide {
 
 impl File for OpenSide {
     fn source(self: Arc<Self>) -> Source {
-        Source::new(Arc::new(self.0.clone()))
+        Source::new(self.0.clone())
     }
 }
 
@@ -169,7 +144,7 @@ impl Socket {
     pub(super) fn connected(origin: Origin) -> (Self, Self) {
         let (order, sides) = (AtomicU64::new(OPEN), Default::default());
         let side = Side(Arc::new(Connection { order, sides, origin }), 0);
-        let open = |side| Self(Descriptor::new(Arc::new(OpenSide(side))));
+        let open = |side| Self(Descriptor::new(Arc::new(OpenSide(Arc::new(side)))));
         (open(side.clone()), open(side.peer()))
     }
 
@@ -234,9 +209,14 @@ impl Socket {
     }
 
     pub(crate) fn wait(&self, others: &[&Self], deadline: Deadline) -> Result<()> {
-        let hang_ups =
-            others.iter().map(|other| Source::new(Arc::new(HangUp(other.side().clone()))));
-        poll(hang_ups.chain([self.0.source()]).collect(), deadline);
+        if !execution::is_unwinding() {
+            let side = self.side().clone();
+            let others: Vec<_> = others.iter().map(|other| other.side().clone()).collect();
+            others.iter().for_each(Side::synchronize_hang_up);
+            side.synchronize();
+            let is_over = move || side.is_ready() || others.iter().any(Side::has_hung_up);
+            execution::sleep("a peer", deadline, is_over);
+        }
         Ok(())
     }
 }

@@ -8,22 +8,20 @@ use std::time::Duration;
 use loom::sync::atomic as modelled;
 pub(crate) use loom::sync::atomic::Ordering;
 
-use super::coverage;
 use super::execution::{self, lock_untracked};
-use super::weaken::weakened;
+use super::probe::observe;
 use crate::sys::Deadline;
 
 #[track_caller]
 pub(crate) fn fence(ordering: Ordering) {
-    coverage::record("fence");
-    let ordering = weakened(ordering);
+    let ordering = observe("fence", ordering);
     if ordering == Ordering::Relaxed || execution::is_unwinding() {
         return;
     }
     // Loom does not switch threads at a fence, and so never tries two `SeqCst` fences in the other
-    // order. A write to one shared atomic makes it do both.
+    // order. A write to one shared atomic makes it try both orders.
     if ordering == Ordering::SeqCst {
-        execution::fence_order().fetch_add(0, Ordering::Relaxed);
+        execution::globals().fence_order.fetch_add(0, Ordering::Relaxed);
     }
     modelled::fence(ordering);
 }
@@ -60,16 +58,13 @@ impl AtomicUsize {
         if execution::is_unwinding() {
             return 0;
         }
-        coverage::record("load");
-        self.read(self.latest.load(Ordering::Relaxed), weakened(ordering))
+        self.read(self.latest.load(Ordering::Relaxed), observe("load", ordering))
     }
 
-    #[track_caller]
     fn update(&self, ordering: Ordering, change: impl FnOnce(usize) -> usize) -> usize {
         if execution::is_unwinding() {
             return 0;
         }
-        let ordering = weakened(ordering);
         let release = (!matches!(ordering, Ordering::Relaxed | Ordering::Acquire))
             .then(|| sync::Arc::new(execution::spare_atomic()))
             .inspect(|release| release.store(1, Ordering::Release));
@@ -82,20 +77,17 @@ impl AtomicUsize {
 
     #[track_caller]
     pub(crate) fn swap(&self, value: usize, ordering: Ordering) -> usize {
-        coverage::record("swap");
-        self.update(ordering, |_| value)
+        self.update(observe("swap", ordering), |_| value)
     }
 
     #[track_caller]
     pub(crate) fn fetch_add(&self, value: usize, ordering: Ordering) -> usize {
-        coverage::record("fetch_add");
-        self.update(ordering, |old| old.wrapping_add(value))
+        self.update(observe("fetch_add", ordering), |old| old.wrapping_add(value))
     }
 
     #[track_caller]
     pub(crate) fn fetch_sub(&self, value: usize, ordering: Ordering) -> usize {
-        coverage::record("fetch_sub");
-        self.update(ordering, |old| old.wrapping_sub(value))
+        self.update(observe("fetch_sub", ordering), |old| old.wrapping_sub(value))
     }
 }
 

@@ -53,7 +53,7 @@ fn start<T: 'static>(mortality: Mortality, body: impl FnOnce() -> T + 'static) -
     Process { thread: Thread::start(mortality, Box::new(move || shared.set(Some(body())))), result }
 }
 
-/// Not generic, so that loom's machinery is compiled once and not for every process.
+/// This is not generic, so that loom's machinery is compiled once and not for every process.
 struct Thread {
     handle: loom::thread::JoinHandle<()>,
     has_ended: Rc<Cell<bool>>,
