@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::queue::{Wires, ring};
 use crate::sys::process::Birth;
 use crate::sys::sync::{self, AtomicUsize, Ordering, fence};
-use crate::sys::{Mapping, SharedFile, Socket};
+use crate::sys::{Mapping, Protection, SharedFile, Socket};
 use crate::wire::notice::Notice;
 use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS};
 use crate::wire::{LINE, split_words};
@@ -140,7 +140,7 @@ impl Borrowing {
         let view = match slot.take().filter(|view| view.serial == terms.chunk_serial) {
             Some(view) => view,
             None => mailbox.open(Notice::Chunk(terms.chunk_serial), |descriptors| {
-                let mapping = SharedFile::map_from_peer(&descriptors[0], false)?;
+                let mapping = SharedFile::map_from_peer(&descriptors[0], Protection::ReadOnly)?;
                 let bell = descriptors.drain(1..).next().map(Socket::from_peer).transpose()?;
                 Ok(sync::Arc::new(View {
                     serial: terms.chunk_serial,

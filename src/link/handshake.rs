@@ -19,7 +19,8 @@ use crate::id::PeerId;
 use crate::memory::RemoteMemory;
 use crate::queue::{Budget, Consumer, Producer, Wires, prepare_lane};
 use crate::sys::{
-    self, Credentials, Deadline, Descriptor, Dialed, Mapping, Received, Sent, SharedFile, Socket,
+    self, Credentials, Deadline, Descriptor, Dialed, Mapping, Protection, Received, Sent,
+    SharedFile, Socket,
 };
 use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::{self, Hello, Role, Verdict};
@@ -167,13 +168,13 @@ impl Greeting {
         let layout = Layout::new(self.hello.fastbox_size, self.hello.fifo_size)?;
         // This side never writes there. But AMD processors hand a polled line over a tenth sooner if
         // its page is writable, and the peer, which reads back no word that it goes by, loses nothing.
-        let segment = SharedFile::map_from_peer(&self.descriptors[0], true)?;
+        let segment = SharedFile::map_from_peer(&self.descriptors[0], Protection::ReadWrite)?;
         if segment.len() < layout.len {
             return Err(Error::corrupt("a segment that is too small for its rings"));
         }
         let has_directory = self.hello.role == Role::Endpoint;
         let directory = has_directory
-            .then(|| SharedFile::map_from_peer(&self.descriptors[1], false))
+            .then(|| SharedFile::map_from_peer(&self.descriptors[1], Protection::ReadOnly))
             .transpose()?;
         Ok(Mapped { segment, layout, directory })
     }

@@ -20,4 +20,4 @@ pub(crate) fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {
 
 mod types;
 pub use types::Credentials;
-pub(crate) use types::{Deadline, Dialed, Ready, Received, Sent, Volatile, nanos};
+pub(crate) use types::{Deadline, Dialed, Protection, Ready, Received, Sent, Volatile, nanos};

@@ -55,6 +55,13 @@ pub(crate) enum Dialed {
     Nobody,
 }
 
+/// What a process may do with a mapping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protection {
+    ReadOnly,
+    ReadWrite,
+}
+
 /// A descriptor that a poller reports.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ready {

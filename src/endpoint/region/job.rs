@@ -8,7 +8,7 @@ use crate::channel::Inbox;
 use crate::config::Engine;
 use crate::endpoint::OperationId;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{SharedFile, Volatile, copy_opaque};
+use crate::sys::{Protection, SharedFile, Volatile, copy_opaque};
 use crate::wire::key::{PIECE, ask};
 use crate::wire::notice::Notice;
 
@@ -99,12 +99,13 @@ impl Job {
     }
 
     fn map(&self, tools: &mut Tools<'_>) -> Result<()> {
-        let is_writable = !Access::READ.contains(self.key.access());
+        let is_read_only = Access::READ.contains(self.key.access());
+        let protection = if is_read_only { Protection::ReadOnly } else { Protection::ReadWrite };
         let descriptor = tools
             .inbox
             .mailbox
             .open(Notice::Region(self.id.0), |descriptors| Ok(descriptors.remove(0)))?;
-        let mapping = SharedFile::map_from_peer(&descriptor, is_writable)?;
+        let mapping = SharedFile::map_from_peer(&descriptor, protection)?;
         if mapping.len() < self.key.len() {
             return Err(Error::corrupt("a region that is shorter than its key says"));
         }

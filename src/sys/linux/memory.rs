@@ -16,6 +16,7 @@ use super::cpu;
 use super::descriptor::{Descriptor, ForkLock};
 use super::process::Birth;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::Protection;
 
 pub(crate) fn page_size() -> usize {
     // SAFETY: `sysconf` takes no pointer, and always knows the page size.
@@ -64,13 +65,16 @@ impl SharedFile {
     }
 
     /// Maps a file that a peer sent. The descriptor is not needed afterwards.
-    pub(crate) fn map_from_peer(descriptor: &Descriptor, is_writable: bool) -> Result<Mapping> {
+    pub(crate) fn map_from_peer(
+        descriptor: &Descriptor,
+        protection: Protection,
+    ) -> Result<Mapping> {
         // The seal comes first: only then is the size final.
         let seals = fcntl(descriptor, FcntlArg::F_GET_SEALS).unwrap_or(0);
         let len = nix::sys::stat::fstat(descriptor).map_or(0, |status| status.st_size);
         match usize::try_from(len) {
             Ok(len @ 8..) if seals & libc::F_SEAL_SHRINK != 0 => {
-                Self::map(descriptor, len, is_writable).map_err(|error| match error.kind() {
+                Self::map(descriptor, len, protection).map_err(|error| match error.kind() {
                     ErrorKind::LimitReached => error,
                     _ => Error::corrupt("memory that cannot be mapped"),
                 })
@@ -84,12 +88,14 @@ impl SharedFile {
     }
 
     pub(crate) fn map_writable(&self) -> Result<Mapping> {
-        Self::map(&self.descriptor, self.len, true)
+        Self::map(&self.descriptor, self.len, Protection::ReadWrite)
     }
 
-    fn map(descriptor: &Descriptor, len: usize, is_writable: bool) -> Result<Mapping> {
-        let mut protection = ProtFlags::PROT_READ;
-        protection.set(ProtFlags::PROT_WRITE, is_writable);
+    fn map(descriptor: &Descriptor, len: usize, protection: Protection) -> Result<Mapping> {
+        let protection = match protection {
+            Protection::ReadOnly => ProtFlags::PROT_READ,
+            Protection::ReadWrite => ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
+        };
         let failed = |cause| Error::os(format_args!("map {len} bytes of shared memory"), cause);
         let size = NonZeroUsize::new(len).ok_or_else(|| failed(Errno::EINVAL))?;
         let birth = Birth::now();

@@ -16,6 +16,7 @@ use super::descriptor::{Descriptor, File};
 use super::execution;
 use super::probe::observe;
 use crate::error::{Error, Result};
+use crate::sys::Protection;
 
 const MAX_LEN: usize = 1 << 20;
 
@@ -72,9 +73,12 @@ impl SharedFile {
         Ok(file)
     }
 
-    pub(crate) fn map_from_peer(descriptor: &Descriptor, is_writable: bool) -> Result<Mapping> {
+    pub(crate) fn map_from_peer(
+        descriptor: &Descriptor,
+        protection: Protection,
+    ) -> Result<Mapping> {
         match descriptor.shared_file() {
-            Some(memory) => Ok(Mapping { memory, is_writable }),
+            Some(memory) => Ok(Mapping { memory, protection }),
             None => Err(Error::corrupt("memory that is empty or not sealed")),
         }
     }
@@ -84,14 +88,14 @@ impl SharedFile {
     }
 
     pub(crate) fn map_writable(&self) -> Result<Mapping> {
-        Self::map_from_peer(&self.0, true)
+        Self::map_from_peer(&self.0, Protection::ReadWrite)
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Mapping {
     memory: Arc<Memory>,
-    is_writable: bool,
+    protection: Protection,
 }
 
 fn words_of(offset: usize, len: usize) -> Range<usize> {
@@ -126,7 +130,7 @@ impl Mapping {
 
     /// Returns whether to make the write, which a killed thread must not. A kill can happen here.
     fn begin_write(&self) -> bool {
-        assert!(self.is_writable, "a write to a read-only mapping");
+        assert!(self.protection == Protection::ReadWrite, "a write to a read-only mapping");
         !execution::is_unwinding() && {
             execution::step();
             true
