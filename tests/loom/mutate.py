@@ -7,6 +7,9 @@ acquire or a fence is weakened, some model must fail. unobservable.toml lists th
 There is one build. LOOM_SITES makes each model print the operations that it runs, and LOOM_WEAKEN
 names the line to weaken. A mutant runs only against models that reach its line, and first against
 those that caught_by.json remembers for it. That file only saves time; --learn rewrites it.
+
+Neither file names a path or a line, so code can move. After a rename, --marks says in a second
+which exceptions no longer match.
 """
 
 from __future__ import annotations
@@ -18,10 +21,11 @@ import re
 import sys
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from runner import Model, build, measure, model_names, run
 from source import Atomic, Site, source_files
@@ -51,43 +55,69 @@ def check_marks(sites: list[Site]) -> Iterator[str]:
         if site.mark is None:
             yield f"{site}: name the partner of this ordering in a `// SYNC: name` comment"
         elif orderings[site.mark] in ({"Acquire"}, {"Release"}):
-            yield f"{site}: no partner carries this name"
+            yield f"{site}: give the other end of this release/acquire pair the same SYNC name"
+
+
+def exceptions(kind: str) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = tomllib.loads(UNOBSERVABLE.read_text()).get(kind, [])
+    for entry in entries:
+        if not entry.get("reason", "").strip():
+            sys.exit(f"{UNOBSERVABLE}: add a `reason` to {entry}")
+    return entries
+
+
+def stale(key: str, value: str) -> str:
+    return (
+        f'{UNOBSERVABLE}: {key} "{value}" matches nothing in src/. If that was renamed, write its '
+        "new name there. If it is gone, remove it there too."
+    )
 
 
 def excused_sites(sites: list[Site], problems: list[str]) -> set[Site]:
-    excused: set[Site] = set()
-    for entry in tomllib.loads(UNOBSERVABLE.read_text())["ordering"]:
-        named = {site for site in sites if site.mark == entry["sync"]}
-        if not named or not entry["reason"].strip():
-            problems.append(f"{UNOBSERVABLE.name}: {entry} names no ordering, or gives no reason")
-        excused |= named
-    return excused
+    marks = {entry["sync"] for entry in exceptions("ordering")}
+    problems += [stale("sync", mark) for mark in sorted(marks - {site.mark for site in sites})]
+    return {site for site in sites if site.mark in marks}
 
 
 def excused_atomics(atomics: list[Atomic], problems: list[str]) -> set[Atomic]:
+    matchers: dict[str, Callable[[Atomic, str], bool]] = {
+        "code": lambda atomic, text: text in atomic.statement,
+        "modules": lambda atomic, module: module in re.split(r"[/.]", atomic.file),
+    }
     excused: set[Atomic] = set()
-    for entry in tomllib.loads(UNOBSERVABLE.read_text())["atomic"]:
-        groups = {
-            text: {atomic for atomic in atomics if text in atomic.statement}
-            for text in entry.get("code", [])
-        } | {
-            module: {atomic for atomic in atomics if module in re.split(r"[/.]", atomic.file)}
-            for module in entry.get("modules", [])
-        }
-        for key, named in groups.items():
-            if not named or not entry["reason"].strip():
-                problems.append(f"{UNOBSERVABLE.name}: `{key}` names no atomic, or has no reason")
-            excused |= named
+    for entry in exceptions("atomic"):
+        for key, matches in matchers.items():
+            for value in entry.get(key, []):
+                named = {atomic for atomic in atomics if matches(atomic, value)}
+                if not named:
+                    problems.append(stale(key, value))
+                excused |= named
     return excused
+
+
+def run_models(binary: str, pool: ThreadPoolExecutor) -> list[Model]:
+    results = list(pool.map(lambda name: measure(binary, name), model_names(binary)))
+    models = [model for model in results if model]
+    if len(models) < len(results):
+        sys.exit(f"{results.count(None)} models fail with nothing weakened; mend those first")
+    print(
+        f"{len(models)} models pass: {sum(model.executions for model in models)} executions, "
+        f"{sum(model.faults for model in models)} faults, "
+        f"{sum(model.seconds for model in models):.0f} s in all; the slowest are"
+    )
+    for model in sorted(models, key=lambda model: -model.seconds)[:5]:
+        print(f"{model.seconds:7.1f} s {model.name}")
+    return models
 
 
 def check_coverage(atomics: list[Atomic], excused: set[Atomic], models: list[Model]) -> list[str]:
     explored = {atomic for atomic in atomics if any(model.explores(atomic) for model in models)}
     print(f"{len(explored)} of {len(atomics)} atomics explored; {len(excused)} are unobservable")
     return [
-        f"{atomic}: a model explores it, so take it out of {UNOBSERVABLE.name}"
+        f"{atomic}: a model explores it, so remove or narrow its entry in {UNOBSERVABLE.name}"
         if atomic in explored
-        else f"{atomic}: no model explores it; add one, or give the reason in {UNOBSERVABLE.name}"
+        else f"{atomic}: no model explores it. Add a model that runs it outside "
+        f"`model::unexplored`, or an [[atomic]] with the reason to {UNOBSERVABLE.name}"
         for atomic in atomics
         if (atomic in explored) == (atomic in excused)
     ]
@@ -106,8 +136,16 @@ def hunt(binary: str, models: list[Model], mutant: Mutant, likely: list[str]) ->
             print(f"caught    {mutant}\n          {model.name}: {cause[1] if cause else ''}")
             return model.name
         if result.returncode != 0:
-            sys.exit(f"{result.stdout}\n{model.name} crashed under LOOM_WEAKEN={variable}")
-    print(f"SURVIVED  {mutant}\n          {len(reaching)} models reach it; {variable}")
+            sys.exit(
+                f"{result.stdout}\nThe checker crashed, which proves nothing. Debug it with: "
+                f"LOOM_WEAKEN={variable} {binary} --exact {model.name}"
+            )
+    print(
+        f"SURVIVED  {mutant}\n"
+        f"          All {len(reaching)} models that reach it pass with LOOM_WEAKEN={variable}.\n"
+        "          Add a model that fails so, or weaken the ordering if nothing needs it. If no\n"
+        f"          model can observe it, add an [[ordering]] with the reason to {UNOBSERVABLE.name}."
+    )
     return None
 
 
@@ -125,7 +163,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("only", nargs="*", help="only sites whose file, function or name has this")
     parser.add_argument("--binary", help="the models, already built")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--marks", action="store_true", help="check the marks, and run nothing")
+    parser.add_argument("--marks", action="store_true", help="check marks and exceptions only")
     parser.add_argument("--learn", action="store_true", help=f"rewrite {CAUGHT_BY.name}")
     arguments = parser.parse_args()
     if arguments.learn and arguments.only:
@@ -155,19 +193,14 @@ def main() -> int:
     binary = arguments.binary or build()
     likely = defaultdict(list, json.loads(CAUGHT_BY.read_text()))
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        models = list(pool.map(lambda name: measure(binary, name), model_names(binary)))
-        print(
-            f"{len(models)} models pass: {sum(model.executions for model in models)} executions, "
-            f"{sum(model.faults for model in models)} faults, "
-            f"{sum(model.seconds for model in models):.0f} s in all; the slowest are"
-        )
-        for model in sorted(models, key=lambda model: -model.seconds)[:5]:
-            print(f"{model.seconds:7.1f} s {model.name}")
+        models = run_models(binary, pool)
         problems = check_coverage(atomics, unreachable, models)
         print(*problems, sep="\n", flush=True)
         catchers = list(pool.map(lambda it: hunt(binary, models, it, likely[it.key()]), mutants))
     if arguments.learn:
         remember(mutants, catchers)
+    elif any(by and by not in likely[it.key()] for it, by in zip(mutants, catchers, strict=True)):
+        print(f"{CAUGHT_BY.name} is out of date, which only costs time; --learn rewrites it")
     caught = len(mutants) - catchers.count(None)
     print(f"{caught} of {len(mutants)} mutants caught; {len(unobservable)} are unobservable")
     if problems:

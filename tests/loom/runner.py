@@ -44,15 +44,21 @@ def build() -> str:
 
 
 def run(binary: str, model: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [binary, "--exact", model, "--nocapture"],
-        env={**os.environ, "RUST_BACKTRACE": "0", **variables},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=TIMEOUT_SECONDS,
-        check=False,
-    )
+    try:
+        return subprocess.run(
+            [binary, "--exact", model, "--nocapture"],
+            env={**os.environ, "RUST_BACKTRACE": "0", **variables},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        sys.exit(
+            f"{model} ran for over {TIMEOUT_SECONDS} s with {variables}. Unless the machine is "
+            "overloaded, make the model smaller, or look for a wait that loom does not see."
+        )
 
 
 def model_names(binary: str) -> list[str]:
@@ -61,11 +67,13 @@ def model_names(binary: str) -> list[str]:
     return re.findall(r"^(?!checker::)(\S+): test$", listed, re.MULTILINE)
 
 
-def measure(binary: str, name: str) -> Model:
+def measure(binary: str, name: str) -> Model | None:
+    """Runs a model with nothing weakened. If it fails, prints why and returns None."""
     began = time.monotonic()
     result = run(binary, name, LOOM_SITES="1")
     if result.returncode != 0:
-        sys.exit(f"{result.stdout}\n{name} fails with nothing weakened")
+        print(f"{result.stdout}\nFAILED    {name}; repeat it with: {binary} --exact {name}")
+        return None
     counts = re.findall(r"explored: (\d+) executions, (\d+) faults", result.stdout)
     reports = re.findall(r"reached: (\S+):(\d+) (\w+) (\S+)", result.stdout)
     phases = [((file, int(line), operation), phase) for file, line, operation, phase in reports]

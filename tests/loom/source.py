@@ -27,7 +27,7 @@ ANY_ORDERING = re.compile(rf"{ORDERING.pattern}|Relaxed|order", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Site:
-    """An ordering in the source, and the lines from which loom may hear of it."""
+    """An ordering in the source, and the lines that the model may report for its operation."""
 
     file: str
     line: int
@@ -128,6 +128,6 @@ def source_files() -> list[SourceFile]:
     """All of the library, but for its tests and the model of the machine."""
 
     def ships(path: Path) -> bool:
-        return path.name != "tests.rs" and "model" not in path.relative_to(ROOT).parts
+        return not {"tests", "model"} & set(path.relative_to(ROOT).with_suffix("").parts)
 
     return [SourceFile(path) for path in sorted(ROOT.glob("src/**/*.rs")) if ships(path)]
