@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::sys::Audience;
 
 mod variables;
 pub use variables::Setting;
@@ -308,8 +309,8 @@ impl Users {
         self.any || uid == crate::sys::process::user() || self.listed.contains(&uid)
     }
 
-    pub(crate) fn include_others(&self) -> bool {
-        self.any || !self.listed.is_empty()
+    pub(crate) fn audience(&self) -> Audience {
+        if self.any || !self.listed.is_empty() { Audience::AllUsers } else { Audience::OwnUser }
     }
 }
 

@@ -55,7 +55,7 @@ impl Lobby {
     }
 
     pub(crate) fn open_door(&mut self, name: &str, host: &Host) -> Result<()> {
-        let door = ListeningSocket::bind(name, host.options.users.include_others())?;
+        let door = ListeningSocket::bind(name, host.options.users.audience())?;
         self.poller.add(door.descriptor(), DOOR)?;
         self.doors.push(door);
         trace!(DEBUG, "listening", name = name);

@@ -20,4 +20,6 @@ pub(crate) fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {
 
 mod types;
 pub use types::Credentials;
-pub(crate) use types::{Deadline, Dialed, Protection, Ready, Received, Sent, Volatile, nanos};
+pub(crate) use types::{
+    Audience, Deadline, Dialed, Protection, Ready, Received, Sent, Volatile, nanos,
+};

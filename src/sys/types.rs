@@ -55,6 +55,13 @@ pub(crate) enum Dialed {
     Nobody,
 }
 
+/// Whose processes may connect to a socket at a path. The handshake then checks each user.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    OwnUser,
+    AllUsers,
+}
+
 /// What a process may do with a mapping.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Protection {

@@ -11,6 +11,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 
 use super::{Descriptor, ListeningSocket, Socket, process};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::Audience;
 
 /// Holds `descriptor:inode`. Grandchildren inherit the variable, and the inode tells them that
 /// the descriptor is not theirs.
@@ -74,7 +75,7 @@ pub(crate) fn spawn(mut command: Command) -> Result<(Socket, Option<Fallback>, C
     command.env(VARIABLE, format!("{fd}:{inode}"));
     command.env(KEY_VARIABLE, format!("{}:{}", key.child, key.parent));
     // A sandbox may forbid names, and most children need none.
-    let listener = ListeningSocket::bind(&fallback_name(inode), false).ok();
+    let listener = ListeningSocket::bind(&fallback_name(inode), Audience::OwnUser).ok();
     let fallback = listener.map(|listener| Fallback { listener, key });
     // SAFETY: `fcntl` is async-signal-safe, and `fd` stays open until the child has started.
     unsafe {

@@ -15,7 +15,7 @@ use super::interruption::NoCancel;
 use super::process::{self, Birth};
 use super::{Descriptor, Socket};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Credentials, Deadline, Dialed};
+use crate::sys::{Audience, Credentials, Deadline, Dialed};
 
 /// Keeps fastbox's abstract names apart from other programs'.
 const PREFIX: &str = "fastbox/";
@@ -105,8 +105,7 @@ pub(crate) struct ListeningSocket {
 }
 
 impl ListeningSocket {
-    /// With `for_others`, a path gets a mode that lets other users reach the handshake.
-    pub(crate) fn bind(name: &str, for_others: bool) -> Result<Self> {
+    pub(crate) fn bind(name: &str, audience: Audience) -> Result<Self> {
         let (address, descriptor) = (address(name)?, new_socket()?);
         let bind = || socket::bind(descriptor.as_fd().as_raw_fd(), &address);
         // Between its bind and its listen a server looks dead, so both happen under the lock.
@@ -128,7 +127,7 @@ impl ListeningSocket {
             )),
             bound => bound.map_err(failed),
         }?;
-        let file = is_path(name).then(|| SocketFile::new(name, for_others)).transpose()?;
+        let file = is_path(name).then(|| SocketFile::new(name, audience)).transpose()?;
         let listens_as = effective_ids();
         socket::listen(&descriptor, Backlog::MAXALLOWABLE).map_err(failed)?;
         Ok(Self { _file: file, descriptor, listens_as })
@@ -214,11 +213,11 @@ struct SocketFile {
 }
 
 impl SocketFile {
-    fn new(name: &str, for_others: bool) -> Result<Self> {
+    fn new(name: &str, audience: Audience) -> Result<Self> {
         let make = || -> std::io::Result<Self> {
             let path = std::path::absolute(name)?;
             let file = Self { inode: inode(&path)?, path, birth: Birth::now() };
-            if for_others {
+            if audience == Audience::AllUsers {
                 fs::set_permissions(name, Permissions::from_mode(0o666))?;
             }
             if Uid::effective().is_root() {

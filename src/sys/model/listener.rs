@@ -11,7 +11,7 @@ use super::descriptor::{Descriptor, Readiness};
 use super::execution;
 use super::socket::{Origin, Side, Socket};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Credentials, Dialed, Received, Sent};
+use crate::sys::{Audience, Credentials, Dialed, Received, Sent};
 
 /// For each name that was ever bound, the side of its backlog that clients write to.
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub(crate) struct ListeningSocket {
 }
 
 impl ListeningSocket {
-    pub(crate) fn bind(name: &str, _for_others: bool) -> Result<Self> {
+    pub(crate) fn bind(name: &str, _: Audience) -> Result<Self> {
         execution::step();
         let (backlog_reader, backlog_writer) = Socket::pair()?;
         if let Some(earlier) = look_up(name) {
