@@ -199,6 +199,10 @@ impl Config {
     }
 
     /// The most bytes that a pool has out at once, past which `alloc` waits.
+    ///
+    /// It also bounds the pool's memory, but for the rest of each page that a buffer lies in. Pages
+    /// that are huge, locked or registered cannot be given back singly, so there fragmentation can
+    /// take more.
     pub fn pool_limit(mut self, bytes: usize) -> Self {
         self.pool_limit = Some(bytes);
         self

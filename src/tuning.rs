@@ -2,6 +2,12 @@
 
 use crate::sys::MODEL;
 
+/// A pool tries this many free runs that are long enough but for their alignment. Then it asks for
+/// one that is long enough wherever it starts, which wastes a little room but bounds the search.
+pub(crate) const MISALIGNED_RUNS: usize = 16;
+/// A free list keeps this many removed nodes, so that a steady stream of buffers needs no `malloc`.
+pub(crate) const SPARE_NODES: usize = 16;
+
 /// An endpoint's calls between two looks at its poll set, if no tick of the clock comes first. This
 /// bounds how many messages of busy peers go before the first of a quiet one.
 ///

@@ -137,17 +137,14 @@ impl Heap {
         };
         self.segments.values.iter().enumerate().find_map(|(index, segment)| {
             let segment = segment.as_ref().filter(|segment| segment.kind == Some(kind))?;
-            Some(Place { segment: index, range: segment.free.ranges().find_map(fit)? })
+            Some(Place { segment: index, range: segment.free.at_least(len, 0).find_map(fit)? })
         })
     }
 
     /// Books an allocation of `len` elements at a place that is free.
     pub(super) fn insert<T>(&mut self, place: Place, len: usize, hints: Option<Hints>) -> Sym<T> {
         let segment = self.segments.get_mut(place.segment);
-        if let Some(free) = segment.free.take(0, |free| free.contains(&place.range.start)) {
-            segment.free.give(free.start..place.range.start);
-            segment.free.give(place.range.end..free.end);
-        }
+        segment.free.take(place.range.clone());
         self.last_serial += 1;
         let bases = vec![Volatile(ptr::null_mut()); segment.replicas.len()].into();
         let (serial, bytes) = (self.last_serial, len * size_of::<T>());
@@ -168,9 +165,8 @@ impl Heap {
         segment.free.give(range);
         // One empty segment of each kind stays, so that allocating and freeing in turn is cheap.
         let kind = segment.kind;
-        let is_spare = |segment: &Segment| {
-            segment.kind == kind && segment.free.ranges().next() == Some(0..segment.len)
-        };
+        let is_spare =
+            |segment: &Segment| segment.kind == kind && segment.free.bytes() == segment.len;
         if self.segments.values.iter().flatten().filter(|segment| is_spare(segment)).count() > 1 {
             self.remove_segment(index);
         }

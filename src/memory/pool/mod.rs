@@ -4,6 +4,7 @@ mod buffer;
 mod chunk;
 pub(super) mod free_list;
 mod ledger;
+mod residency;
 mod space;
 mod waiting;
 
@@ -336,7 +337,8 @@ pub struct PoolStats {
 }
 
 impl PoolStats {
-    /// Bytes mapped. Only those that were touched since the last trim are resident.
+    /// Bytes mapped. Only those that were touched since the last trim are resident. Fragmentation
+    /// can take this past [`Config::pool_limit`], and the pool then gives free pages back.
     pub fn capacity(&self) -> usize {
         self.capacity
     }

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use super::PoolStats;
 use super::chunk::Chunk;
 use super::free_list::FreeList;
+use super::residency::Residency;
 use crate::config::roomy;
-use crate::sys::MODEL;
+use crate::sys::{MODEL, page_size};
+use crate::tuning::MISALIGNED_RUNS;
 
 /// Past this, chunks grow only as large as the buffer that needs them.
 const LARGEST_STEP: usize = 256 << 20;
@@ -34,13 +36,42 @@ struct Entry {
     chunk: Arc<Chunk>,
     free: FreeList,
     buffers: usize,
-    /// It holds abandoned buffers. Nothing more is cut from it, and it goes with its last buffer.
-    is_retired: bool,
+    /// Bytes of abandoned buffers, which count as the borrower's.
+    abandoned: usize,
+    /// Kept while the pool maps more than its limit, if single pages can be given back.
+    residency: Option<Residency>,
 }
 
 impl Entry {
+    /// Nothing more is cut from a chunk with abandoned buffers, and it goes with its last buffer.
+    fn is_retired(&self) -> bool {
+        self.abandoned > 0
+    }
+
+    /// The most memory that it can take.
+    fn resident(&self) -> usize {
+        let absent = self.residency.as_ref().map_or(0, Residency::absent_bytes);
+        self.chunk.mapping.len() - absent - self.abandoned
+    }
+
+    fn find_run(&self, from: usize, request: Request) -> Option<Range<usize>> {
+        let fits = |run: &Range<usize>| place(&self.chunk, run, request).is_some();
+        let padded = request.size.saturating_add(request.align);
+        let mut runs = self.free.at_least(request.size, from);
+        let found = runs.by_ref().take(MISALIGNED_RUNS).find(fits);
+        found.or_else(|| self.free.at_least(padded, runs.next()?.start).next())
+    }
+
+    /// Gives up to about `bytes` of idle pages back, and returns how many that were.
+    fn evict(&mut self, bytes: usize) -> Option<usize> {
+        let pages = self.residency.as_mut()?.evict(bytes)?;
+        // SAFETY: idle pages are free, and stay so while `self` is borrowed.
+        unsafe { self.chunk.mapping.discard(pages.start, pages.len()) };
+        Some(pages.len())
+    }
+
     fn discard_free_pages(&self) {
-        for range in self.free.ranges().filter(|_| self.chunk.can_discard()) {
+        for range in self.free.at_least(page_size(), 0).filter(|_| self.chunk.can_discard()) {
             // SAFETY: the range is free, and stays so while `self` is borrowed.
             unsafe { self.chunk.mapping.discard(range.start, range.len()) };
         }
@@ -81,6 +112,10 @@ impl Space {
         }
     }
 
+    pub(super) fn in_use(&self) -> usize {
+        self.in_use
+    }
+
     pub(super) fn allows(&self, size: usize) -> bool {
         size <= self.limit.saturating_sub(self.in_use)
     }
@@ -100,19 +135,68 @@ impl Space {
         self.lap += request.size;
         self.in_use += request.size;
         entry.buffers += 1;
-        Some(Extent { chunk: entry.chunk.clone(), range })
+        let chunk = entry.chunk.clone();
+        self.mark_used(self.current, &range);
+        Some(Extent { chunk, range })
+    }
+
+    #[inline]
+    fn mark_used(&mut self, index: usize, range: &Range<usize>) {
+        if let Some(residency) = &mut self.entries[index].residency {
+            residency.mark_used(range);
+            self.evict_over_limit();
+        }
+    }
+
+    #[cold]
+    fn mark_free(&mut self, index: usize, range: &Range<usize>) {
+        let run = if index == self.current { self.run.clone() } else { 0..0 };
+        let Entry { free, residency: Some(residency), .. } = &mut self.entries[index] else {
+            return;
+        };
+        residency.mark_free(range, |mut rest| {
+            while !rest.is_empty() {
+                let in_run = run.contains(&rest.start).then(|| run.clone());
+                let Some(found) = in_run.or_else(|| free.containing(rest.start)) else {
+                    return false;
+                };
+                rest.start = found.end;
+            }
+            true
+        });
+        self.evict_over_limit();
+    }
+
+    /// Gives idle pages back until the memory is within the limit. Laps use the highest last.
+    #[cold]
+    fn evict_over_limit(&mut self) {
+        let resident: usize = self.entries.iter().map(Entry::resident).sum();
+        let mut excess = resident.saturating_sub(self.limit.next_multiple_of(page_size()));
+        for entry in self.entries.iter_mut().rev() {
+            while excess > 0
+                && let Some(evicted) = entry.evict(excess)
+            {
+                excess = excess.saturating_sub(evicted);
+            }
+        }
+    }
+
+    /// Whether the chunks, with `more` bytes, could take more memory than the limit.
+    fn is_overmapped(&self, more: usize) -> bool {
+        let mapped = self.stats().capacity + more;
+        self.limit.checked_next_multiple_of(page_size()).is_some_and(|limit| mapped > limit)
     }
 
     fn next_run(&mut self, request: Request) -> Option<Range<usize>> {
         let mut from = self.run.start;
         self.end_run();
         for (index, entry) in self.entries.iter_mut().enumerate().skip(self.current) {
-            let Entry { chunk, free, .. } = entry;
-            if !entry.is_retired
-                && let Some(run) = free.take(from, |run| place(chunk, &run, request).is_some())
+            if !entry.is_retired()
+                && let Some(run) = entry.find_run(from, request)
             {
+                entry.free.take(run.clone());
                 (self.current, self.run) = (index, run);
-                return place(chunk, &self.run, request);
+                return place(&entry.chunk, &self.run, request);
             }
             from = 0;
         }
@@ -134,15 +218,29 @@ impl Space {
 
     /// How long the next chunk is to be, if it must have `needed` bytes.
     pub(super) fn next_chunk_len(&self, needed: usize) -> usize {
-        let capacity = self.stats().capacity;
+        let usable = self.entries.iter().filter(|entry| !entry.is_retired());
+        let capacity: usize = usable.map(|entry| entry.chunk.mapping.len()).sum();
         let step = capacity.clamp(2 * self.lap_length, LARGEST_STEP);
         step.min(self.limit.saturating_sub(capacity)).max(needed)
     }
 
     pub(super) fn add(&mut self, chunk: Chunk) {
-        let mut free = FreeList::default();
-        free.give(0..chunk.mapping.len());
-        self.entries.push(Entry { chunk: Arc::new(chunk), free, buffers: 0, is_retired: false });
+        let (len, mut free, mut residency) = (chunk.mapping.len(), FreeList::default(), None);
+        free.give(0..len);
+        if self.is_overmapped(len) {
+            self.start_lap();
+            for entry in self.entries.iter_mut().filter(|entry| entry.chunk.can_discard()) {
+                entry.residency.get_or_insert_with(|| Residency::touched(&entry.free));
+            }
+            residency = chunk.can_discard().then(|| Residency::untouched(len));
+        }
+        self.entries.push(Entry {
+            chunk: Arc::new(chunk),
+            free,
+            buffers: 0,
+            abandoned: 0,
+            residency,
+        });
     }
 
     fn index_of(&self, chunk: &Chunk) -> usize {
@@ -159,7 +257,10 @@ impl Space {
             self.lap = self.lap.saturating_sub(freed.len());
             self.run.start = freed.start;
         } else {
-            self.entries[index].free.give(freed);
+            self.entries[index].free.give(freed.clone());
+        }
+        if self.entries[index].residency.is_some() {
+            self.mark_free(index, &freed);
         }
     }
 
@@ -172,16 +273,23 @@ impl Space {
     pub(super) fn abandon(&mut self, extent: &Extent) {
         let index = self.index_of(&extent.chunk);
         self.in_use -= extent.range.len();
-        self.start_lap().entries[index].is_retired = true;
+        self.start_lap().entries[index].abandoned += extent.range.len();
         self.forget_buffer(index);
     }
 
     fn forget_buffer(&mut self, index: usize) {
         let entry = &mut self.entries[index];
         entry.buffers -= 1;
-        if entry.is_retired && entry.buffers == 0 {
+        if entry.is_retired() && entry.buffers == 0 {
             // The borrower keeps the file, which is to hold only what it may read.
             self.start_lap().entries.remove(index).discard_free_pages();
+            self.after_unmapping();
+        }
+    }
+
+    fn after_unmapping(&mut self) {
+        if !self.is_overmapped(0) {
+            self.entries.iter_mut().for_each(|entry| entry.residency = None);
         }
     }
 
@@ -190,8 +298,11 @@ impl Space {
         let index = self.index_of(&extent.chunk);
         let end = extent.range.end;
         self.end_run();
-        let is_extended = self.allows(by) && self.entries[index].free.take_front(end..end + by);
+        let has_room = self.entries[index].free.containing(end).is_some_and(|run| by <= run.len());
+        let is_extended = has_room && self.allows(by);
         if is_extended {
+            self.entries[index].free.take(end..end + by);
+            self.mark_used(index, &(end..end + by));
             self.in_use += by;
             extent.range.end += by;
         }
@@ -200,6 +311,7 @@ impl Space {
 
     pub(super) fn drop_unused_chunks(&mut self) {
         self.start_lap().entries.retain(|entry| entry.buffers > 0);
+        self.after_unmapping();
     }
 
     pub(super) fn trim(&mut self) {
