@@ -1,14 +1,16 @@
 //! A pool's own memory: its limit, its pages, and giving them back.
 
+use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use fastbox::{Config, ErrorKind, HugePages, Link, Memory, Pool};
+use fastbox::{Buf, Config, ErrorKind, HugePages, Link, Memory, Pool};
 
-use crate::common::system::{once_asleep, thread_id};
+use crate::common::system::{once_asleep, start_signal_storm, thread_id};
 use crate::common::{
-    PATIENCE, alone, eventually, fails, frozen, kind, memory, not_tried, pattern, role,
+    PATIENCE, Random, alone, eventually, fails, frozen, kind, memory, not_tried, pattern, role,
+    unique_name,
 };
 use crate::echo_parent;
 
@@ -139,6 +141,111 @@ fn alignments_and_lengths_are_met_or_refused() {
     assert_eq!(pool.stats().buffers(), 0);
 }
 
+#[test]
+fn holes_that_fit_are_used_and_a_hundred_thousand_that_do_not_are_passed() {
+    const HOLES: usize = 100_000;
+    let echoes = role("echoes", echo_parent);
+    let ((mut link, _child), pool) = (echoes.link(""), Pool::new().unwrap());
+    let small = |number: usize| frozen(&pool, &number.to_le_bytes());
+    let all: Vec<_> = (0..2 * HOLES).map(small).collect();
+    let kept: Vec<_> = all.into_iter().step_by(2).collect();
+    for (seed, align) in (0..).zip([64, 4096, 1 << 20].repeat(4)) {
+        let (mut buffer, bytes) =
+            (pool.alloc_aligned(1 << 20, align).unwrap(), pattern(seed, 1 << 20));
+        assert_eq!(buffer.as_ptr().addr() % align, 0);
+        buffer.copy_from_slice(&bytes);
+        link.send(&buffer.freeze()).unwrap();
+        assert!(*link.recv().unwrap() == *bytes);
+    }
+    let capacity = pool.stats().capacity();
+    let _filling: Vec<_> = (0..HOLES).map(small).collect();
+    assert_eq!(pool.stats().capacity(), capacity);
+    assert!(kept.iter().enumerate().all(|(index, buffer)| **buffer == (2 * index).to_le_bytes()));
+}
+
+/// The memory that this process's pools take, whoever has touched it.
+fn pool_memory() -> usize {
+    use std::os::unix::fs::MetadataExt;
+    let descriptors = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+    descriptors
+        .filter(|path| {
+            fs::read_link(path).is_ok_and(|to| to.to_string_lossy().contains("fastbox-pool"))
+        })
+        .map(|path| fs::metadata(path).unwrap().blocks() as usize * 512)
+        .sum()
+}
+
+#[test]
+fn a_limit_bounds_the_memory_of_a_fragmented_pool() {
+    const LIMIT: usize = 32 << 20;
+    const KEPT: usize = 6;
+    let reader = role("reader", |_| {
+        let (mut link, mut random, mut kept) =
+            (Link::from_parent().unwrap(), Random(2), Vec::new());
+        while let Ok(message) = link.recv() {
+            if !message.is_empty() {
+                kept.push(message);
+            } else if !kept.is_empty() {
+                let oldest = kept.swap_remove(random.below(kept.len()));
+                assert!(*oldest == *pattern(oldest.len() as u64, oldest.len()));
+            }
+            link.send(&[kept.len() as u8]).unwrap();
+        }
+    });
+    alone(|| {
+        let ((mut link, child), mut random) = (reader.link(""), Random(1));
+        let pool =
+            Pool::new_with(&Config::new().pool_limit(LIMIT).timeout(Duration::ZERO)).unwrap();
+        // SAFETY: this takes no pointer.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let fill = |len: usize, first_len: usize| -> fastbox::Result<Buf> {
+            let mut buffer = pool.alloc(first_len)?;
+            buffer.fill(1);
+            buffer.resize(len)?;
+            buffer.copy_from_slice(&pattern(len as u64, len));
+            Ok(buffer.freeze())
+        };
+        let (mut held, mut most_capacity) = (0, 0);
+        for _ in 0..200 {
+            let longest = [1 << 16, 4 << 20, 20 << 20][random.below(3)];
+            let len = 4096 + random.below(longest);
+            match (held < KEPT).then(|| fill(len, len * (1 + random.below(3)) / 2)) {
+                Some(Ok(buffer)) => link.send(&buffer).unwrap(),
+                Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => panic!("{error}"),
+                _ => link.send("").unwrap(),
+            }
+            held = link.recv().unwrap()[0].into();
+            let memory = pool_memory();
+            assert!(memory <= LIMIT + 2 * page * KEPT, "the pool takes {} KiB", memory >> 10);
+            most_capacity = most_capacity.max(pool.stats().capacity());
+        }
+        assert!(most_capacity > LIMIT * 5 / 4, "the pool was never fragmented");
+        drop(link);
+        child.succeeds();
+    });
+}
+
+#[test]
+fn more_than_the_machine_has_is_refused() {
+    let echoes = role("echoes", echo_parent);
+    let info = nix::sys::sysinfo::sysinfo().unwrap();
+    let machine = (info.ram_total() + info.swap_total()) as usize;
+    let (words, pool) = (["memory and swap"], Pool::new().unwrap());
+    let preferring = Config::new().huge_pages(HugePages::Prefer(2 << 20));
+    for len in [machine + 1, machine + (8 << 40)] {
+        fails(pool.alloc(len), ErrorKind::LimitReached, &words);
+        fails(pool.alloc(1).unwrap().resize(len), ErrorKind::LimitReached, &words);
+        fails(Pool::new_with(&preferring).unwrap().alloc(len), ErrorKind::LimitReached, &words);
+        fails(Memory::shared(len), ErrorKind::LimitReached, &words);
+    }
+    // It is never touched.
+    let half = pool.alloc(machine / 2 + (1 << 20)).unwrap();
+    fails(pool.alloc(half.len()), ErrorKind::LimitReached, &words);
+    let (mut link, _child) = echoes.link("");
+    link.send(&frozen(&pool, &pattern(1, 1 << 20))).unwrap();
+    assert!(*link.recv().unwrap() == *pattern(1, 1 << 20));
+}
+
 /// One of the kernel's counts of huge pages.
 struct PageCount(String);
 
@@ -148,37 +255,42 @@ impl PageCount {
     }
 
     fn get(&self) -> usize {
-        std::fs::read_to_string(&self.0).unwrap().trim().parse().unwrap()
+        fs::read_to_string(&self.0).unwrap().trim().parse().unwrap()
     }
 
-    /// Adds to the count for as long as the result lives, if this process may.
+    /// Adds to the count for as long as the result lives, if this process may. Tests take turns.
     fn raise(self, by: usize) -> Option<Raised> {
+        let turn = File::open(&self.0).unwrap();
+        turn.lock().unwrap();
         let old = self.get();
-        std::fs::write(&self.0, (old + by).to_string()).ok().map(|()| Raised(self, old))
+        fs::write(&self.0, (old + by).to_string()).ok().map(|()| Raised(self, old, turn))
     }
 }
 
-struct Raised(PageCount, usize);
+struct Raised(PageCount, usize, #[allow(dead_code, reason = "it holds the lock")] File);
 
 impl Drop for Raised {
     fn drop(&mut self) {
-        std::fs::write(&self.0.0, self.1.to_string()).unwrap();
+        fs::write(&self.0.0, self.1.to_string()).unwrap();
     }
 }
 
 #[test]
 fn without_free_huge_pages_a_pool_takes_normal_ones_or_says_so() {
-    // No machine has this many.
-    const LEN: usize = 1 << 44;
     let pool = |pages| Pool::new_with(&Config::new().huge_pages(pages));
     // The last is a size that no kernel offers.
     for size in HugePages::sizes().into_iter().chain([1 << 43]) {
+        // More than there are, even while another test allows some.
+        let counts =
+            ["nr_hugepages", "nr_overcommit_hugepages"].map(|name| PageCount::of(size, name));
+        let pages = if size == 1 << 43 { 0 } else { counts.iter().map(PageCount::get).sum() };
+        let len = pages * size + (1 << 30);
         let preferring = pool(HugePages::Prefer(size)).unwrap();
-        preferring.alloc(LEN).unwrap()[LEN - 1] = 1;
-        assert!(preferring.stats().capacity() >= LEN);
+        preferring.alloc(len).unwrap()[len - 1] = 1;
+        assert!(preferring.stats().capacity() >= len);
         assert_eq!(preferring.stats().huge_page_bytes(), 0);
         let requiring = pool(HugePages::Require(size)).unwrap();
-        fails(requiring.alloc(LEN), ErrorKind::Unavailable, &["nr_hugepages", "Prefer"]);
+        fails(requiring.alloc(len), ErrorKind::Unavailable, &["nr_hugepages", "Prefer"]);
     }
     for size in [0, 1, 3 << 20] {
         fails(pool(HugePages::Require(size)), ErrorKind::InvalidInput, &["HugePages::sizes"]);
@@ -208,4 +320,72 @@ fn huge_pages_are_lent_and_given_back() {
         pool.trim();
         assert_eq!(pool.stats().capacity(), 0);
     }
+}
+
+/// A cgroup below this process's own, with a limit on huge pages of 2 MiB.
+struct HugePageCgroup {
+    folder: String,
+    /// The parent's list of controllers, if `hugetlb` had to be added to it.
+    enabled_in: Option<String>,
+}
+
+impl HugePageCgroup {
+    fn new(limit: usize) -> Option<Self> {
+        let (mounts, own) =
+            (fs::read_to_string("/proc/mounts"), fs::read_to_string("/proc/self/cgroup"));
+        let (mounts, own) = (mounts.ok()?, own.ok()?);
+        let root = mounts.lines().find(|line| line.contains(" cgroup2 "))?.split(' ').nth(1)?;
+        let parent = format!("{root}{}", own.lines().find_map(|line| line.strip_prefix("0::"))?);
+        let mut this = Self { folder: format!("{parent}/{}", unique_name()), enabled_in: None };
+        let controllers = format!("{parent}/cgroup.subtree_control");
+        if !fs::read_to_string(&controllers).ok()?.contains("hugetlb") {
+            fs::write(&controllers, "+hugetlb").ok()?;
+            this.enabled_in = Some(controllers);
+        }
+        fs::create_dir(&this.folder).ok()?;
+        fs::write(format!("{}/hugetlb.2MB.max", this.folder), limit.to_string()).ok()?;
+        Some(this)
+    }
+}
+
+impl Drop for HugePageCgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.folder);
+        self.enabled_in.iter().for_each(|controllers| drop(fs::write(controllers, "-hugetlb")));
+    }
+}
+
+#[test]
+fn a_cgroups_limit_on_huge_pages_is_an_error_and_not_a_signal() {
+    const PAGE: usize = 2 << 20;
+    let limited = role("limited", |cgroup| {
+        let mut link = Link::from_parent().unwrap();
+        fs::write(format!("{cgroup}/cgroup.procs"), "0").unwrap();
+        start_signal_storm();
+        let [require, prefer] = [HugePages::Require(PAGE), HugePages::Prefer(PAGE)]
+            .map(|pages| Config::new().huge_pages(pages));
+        let preferring = Pool::new_with(&prefer).unwrap();
+        link.send(&frozen(&preferring, &pattern(1, 4 * PAGE))).unwrap();
+        assert_eq!(preferring.stats().huge_page_bytes(), 0);
+        let requiring = Pool::new_with(&require).unwrap();
+        fails(requiring.alloc(4 * PAGE), ErrorKind::Unavailable, &["cgroup"]);
+        fails(Memory::shared_with(4 * PAGE, &require), ErrorKind::Unavailable, &["cgroup"]);
+        // The failures have kept none of the pages that the limit allows.
+        link.send(&frozen(&requiring, &pattern(2, 2 * PAGE))).unwrap();
+        assert_eq!(requiring.stats().huge_page_bytes(), 2 * PAGE);
+    });
+    if !HugePages::sizes().contains(&PAGE) {
+        return not_tried("this kernel has no huge pages of 2 MiB");
+    }
+    let _raised = PageCount::of(PAGE, "nr_overcommit_hugepages").raise(16);
+    if Memory::shared_with(8 * PAGE, &Config::new().huge_pages(HugePages::Require(PAGE))).is_err() {
+        return not_tried("no huge pages are free, and this process could not reserve any");
+    }
+    let Some(cgroup) = HugePageCgroup::new(2 * PAGE) else {
+        return not_tried("this process cannot make a cgroup with a limit on huge pages");
+    };
+    let (mut link, child) = limited.link(&cgroup.folder);
+    child.succeeds();
+    assert!(*link.recv().unwrap() == *pattern(1, 4 * PAGE));
+    assert!(*link.recv().unwrap() == *pattern(2, 2 * PAGE));
 }

@@ -63,7 +63,7 @@ impl Memory {
     /// atomics on it need nothing of the owner after a key's first use.
     ///
     /// # Errors
-    /// `LimitReached` if the system has no room for it.
+    /// `LimitReached` if the system has no room for it, as for more than its memory and swap.
     pub fn shared(len: usize) -> Result<Self> {
         Self::shared_with(len, &Config::new())
     }

@@ -54,6 +54,11 @@ pub(crate) fn map_new_file(
         let len = len.max(1).checked_next_multiple_of(huge.unwrap_or_else(page_size));
         let file = SharedFile::create(name, len.unwrap_or(usize::MAX), huge)?;
         let mapping = file.map_writable()?;
+        if let Some(page) = huge {
+            // Mapping reserves the pages, but a cgroup refuses them only at the first touch, with
+            // SIGBUS.
+            file.commit(page)?;
+        }
         Ok((file, mapping, huge.is_some()))
     };
     match pages {
@@ -72,7 +77,8 @@ pub(crate) fn map_new_file(
                 ErrorKind::Unavailable,
                 format_args!(
                     "no huge pages of {size} bytes are free for {len} bytes; reserve some in \
-                     /sys/kernel/mm/hugepages/hugepages-{}kB/nr_hugepages, or use \
+                     /sys/kernel/mm/hugepages/hugepages-{}kB/nr_hugepages, raise the \
+                     cgroup's hugetlb limit, or use \
                      HugePages::Prefer (this kernel offers {:?}; {cause})",
                     size / 1024,
                     huge_page_sizes()

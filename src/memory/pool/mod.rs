@@ -22,7 +22,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::ring;
 use crate::sys::process::Birth;
 use crate::sys::sync::{self, Condvar, Mutex};
-use crate::sys::{Deadline, Socket, lock, page_size};
+use crate::sys::{Deadline, SharedFile, Socket, lock, page_size};
 use crate::wire::LINE;
 use ledger::{Ledger, Ledgers};
 use space::{Extent, Request, Space};
@@ -158,7 +158,8 @@ impl Pool {
     /// At the pool's limit, this waits until buffers come back.
     ///
     /// # Errors
-    /// `TooLarge` for more than the pool's whole limit, `TimedOut` after [`Config::timeout`], and
+    /// `TooLarge` for more than the pool's whole limit, `TimedOut` after [`Config::timeout`],
+    /// `LimitReached` if the pool's buffers would be more than the machine's memory and swap, and
     /// `Unavailable` if required huge pages are not free.
     pub fn alloc(&self, len: usize) -> Result<BufMut> {
         self.alloc_aligned(len, LINE)
@@ -280,6 +281,10 @@ impl Shared {
         let found = space.start_lap().cut(request);
         if found.is_some() || !space.allows(request.cost) {
             return Ok(found);
+        }
+        // Required huge pages are allocated at once, and their error says how to get more.
+        if !matches!(self.pages, HugePages::Require(_)) {
+            SharedFile::check_backing(space.in_use().saturating_add(request.cost))?;
         }
         // Those are too small, and a pool that met every size once must not keep them all.
         space.drop_unused_chunks();

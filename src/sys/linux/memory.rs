@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{self, MapFlags, ProtFlags};
 use nix::sys::resource::{Resource, getrlimit};
@@ -37,6 +37,12 @@ pub(crate) fn huge_page_sizes() -> Vec<usize> {
     sizes
 }
 
+/// The machine's memory and swap, in bytes.
+fn machine_memory() -> Option<u64> {
+    let info = nix::sys::sysinfo::sysinfo().ok()?;
+    Some(info.ram_total().saturating_add(info.swap_total()))
+}
+
 /// A nameless file in memory that nobody can shrink, so that no access to it can fault.
 #[derive(Debug)]
 pub(crate) struct SharedFile {
@@ -52,6 +58,7 @@ impl SharedFile {
         if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit < len as libc::rlim_t) {
             return Err(failed(Errno::EFBIG));
         }
+        Self::check_backing(len)?;
         let huge =
             huge_page.map_or(0, |size| libc::MFD_HUGETLB | size.ilog2() << libc::MFD_HUGE_SHIFT);
         let flags =
@@ -64,23 +71,68 @@ impl SharedFile {
         Ok(Self { descriptor, len })
     }
 
+    /// Refuses more than the machine can ever hold. The kernel has this rule for private memory,
+    /// but gives a memory file any size, and kills a process when the pages run out.
+    pub(crate) fn check_backing(len: usize) -> Result<()> {
+        /// Less than this is not worth a system call.
+        const SMALL: usize = 64 << 20;
+        match (len > SMALL).then(machine_memory).flatten() {
+            Some(total) if len as u64 > total => Err(Error::new(
+                ErrorKind::LimitReached,
+                format_args!(
+                    "{len} bytes of shared memory are more than this machine's {total} bytes of \
+                     memory and swap; ask for less"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Allocates all its pages of `page` bytes now, so that no touch can fail for want of one.
+    pub(crate) fn commit(&self, page: usize) -> Result<()> {
+        let failed = |cause| Error::os(format_args!("allocate a page of {page} bytes"), cause);
+        // One call for the whole file would start again at each signal, and might never end.
+        let mut offset = 0;
+        while offset < self.len {
+            match fallocate(&self.descriptor, FallocateFlags::empty(), offset as _, page as _) {
+                Ok(()) => offset += page,
+                Err(Errno::EINTR) => {}
+                Err(cause) => return Err(failed(cause)),
+            }
+        }
+        Ok(())
+    }
+
     /// Maps a file that a peer sent. The descriptor is not needed afterwards.
+    ///
+    /// The error is `Corrupt` only if the file itself is at fault.
     pub(crate) fn map_from_peer(
         descriptor: &Descriptor,
         protection: Protection,
     ) -> Result<Mapping> {
+        let failed = |cause| Error::os("examine the peer's shared memory", cause);
         // The seal comes first: only then is the size final.
-        let seals = fcntl(descriptor, FcntlArg::F_GET_SEALS).unwrap_or(0);
-        let len = nix::sys::stat::fstat(descriptor).map_or(0, |status| status.st_size);
-        match usize::try_from(len) {
-            Ok(len @ 8..) if seals & libc::F_SEAL_SHRINK != 0 => {
-                Self::map(descriptor, len, protection).map_err(|error| match error.kind() {
-                    ErrorKind::LimitReached => error,
-                    _ => Error::corrupt("memory that cannot be mapped"),
-                })
+        let seals = match fcntl(descriptor, FcntlArg::F_GET_SEALS) {
+            // It is a kind of file that has no seals, or only a path.
+            Err(Errno::EINVAL | Errno::EBADF) => 0,
+            seals => seals.map_err(failed)?,
+        };
+        let len = nix::sys::stat::fstat(descriptor).map_err(failed)?.st_size;
+        let len = match usize::try_from(len) {
+            Ok(len @ 8..) if seals & libc::F_SEAL_SHRINK != 0 => len,
+            _ => return Err(Error::corrupt("memory that is empty or not sealed")),
+        };
+        Self::map(descriptor, len, protection).map_err(|error| {
+            // A local security policy refuses with the same numbers as a file that lacks a right.
+            let mode = fcntl(descriptor, FcntlArg::F_GETFL).map(|flags| flags & libc::O_ACCMODE);
+            let is_write_sealed = seals & (libc::F_SEAL_WRITE | libc::F_SEAL_FUTURE_WRITE) != 0;
+            let is_read_only = is_write_sealed || mode == Ok(libc::O_RDONLY);
+            if mode == Ok(libc::O_WRONLY) || protection == Protection::ReadWrite && is_read_only {
+                Error::corrupt("memory without the right to map it")
+            } else {
+                error
             }
-            _ => Err(Error::corrupt("memory that is empty or not sealed")),
-        }
+        })
     }
 
     pub(crate) fn descriptor(&self) -> &Descriptor {

@@ -83,6 +83,14 @@ impl SharedFile {
         }
     }
 
+    pub(crate) fn check_backing(_len: usize) -> Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn commit(&self, _page: usize) -> Result<()> {
+        Ok(())
+    }
+
     pub(crate) fn descriptor(&self) -> &Descriptor {
         &self.0
     }
