@@ -46,7 +46,12 @@ impl Permit {
     /// Maps page-aligned addresses of the peer. Only [`guard`](super::guard) may touch the
     /// mapping, which lasts until it is detached or the permit is dropped.
     pub(crate) fn attach(&self, range: Range<usize>) -> io::Result<usize> {
-        xpmem_sys::attach(self.id, range.start, range.len()).map(|start| start.expose_provenance())
+        let start = xpmem_sys::attach(self.id, range.start, range.len())?;
+        // A core dump must not read the peer's memory. Drivers mark their mappings so themselves, and
+        // may refuse any advice, so a failure is no error.
+        // SAFETY: the range has just been mapped, and this advice changes none of its contents.
+        unsafe { libc::madvise(start.cast(), range.len(), libc::MADV_DONTDUMP) };
+        Ok(start.expose_provenance())
     }
 
     /// # Safety

@@ -50,6 +50,22 @@ fn cma_takes_over_when_the_program_replaces_the_guard() {
 }
 
 #[test]
+fn attachments_are_left_out_of_a_core_dump() {
+    Pair::forcing(Engine::Xpmem).on_double().run(|side| {
+        let mut link = side.link();
+        assert!(side.exchange(&mut link));
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let flags = maps
+            .split("memfd:xpmem-double")
+            .skip(1)
+            .filter_map(|mapping| mapping.lines().find(|line| line.starts_with("VmFlags:")));
+        assert_ne!(double::attachments(), 0);
+        // The one that is dumped is this process's own heap.
+        assert_eq!(flags.filter(|flags| !flags.contains(" dd")).count(), 1);
+    });
+}
+
+#[test]
 fn attachments_are_bounded_and_end_with_the_link() {
     const MESSAGES: usize = 40;
     const APART: usize = 64 << 20;

@@ -4,6 +4,7 @@
 mod access;
 #[path = "../common/mod.rs"]
 mod common;
+mod core_dumps;
 mod revoking;
 
 use common::{PATIENCE, Process, Role, role, unique_name};

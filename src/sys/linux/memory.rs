@@ -159,7 +159,13 @@ impl SharedFile {
                 .cast();
         let mapping =
             Mapping { base, len, words: len / 8, owner: Arc::new(Owner { base, len, birth }) };
-        mapping.advise(0, len, libc::MADV_DONTFORK).map_err(failed)?;
+        // A core dump reads every page. That would write out what peers have put there, and commit
+        // untouched pages of a file that they keep.
+        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+            // Here `EAGAIN` means that the kernel had no memory to note the advice.
+            let cause = |errno| if errno == Errno::EAGAIN { Errno::ENOMEM } else { errno };
+            mapping.advise(0, len, advice).map_err(|errno| failed(cause(errno)))?;
+        }
         Ok(mapping)
     }
 }
