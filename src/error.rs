@@ -161,7 +161,8 @@ impl Error {
             libc::EFBIG => (LimitReached, "; raise the file size limit RLIMIT_FSIZE (ulimit -f)"),
             libc::ENOMEM | libc::ENOBUFS => (
                 LimitReached,
-                "; free some memory, or raise RLIMIT_AS (ulimit -v) or vm.max_map_count",
+                "; free some memory, or raise RLIMIT_AS (ulimit -v), vm.max_map_count or, after \
+                 mlockall, RLIMIT_MEMLOCK (ulimit -l)",
             ),
             libc::EACCES | libc::EPERM => {
                 (PermissionDenied, "; check the permissions, and any seccomp or security policy")

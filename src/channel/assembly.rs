@@ -52,7 +52,8 @@ impl Assembly {
                 ErrorKind::LimitReached,
                 format_args!(
                     "no memory for a message of {body_len} bytes; it stays, so free some memory or \
-                     raise RLIMIT_AS (ulimit -v), and receive again"
+                     raise RLIMIT_AS (ulimit -v) or, after mlockall, RLIMIT_MEMLOCK (ulimit -l), \
+                     and receive again"
                 ),
             )
         })?;

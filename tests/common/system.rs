@@ -44,6 +44,28 @@ pub fn with_limit<T>(resource: Resource, limit: usize, work: impl FnOnce() -> T)
     result
 }
 
+/// Runs `work` while all new memory is locked, up to `limit` bytes.
+pub fn with_locked_memory(limit: usize, work: impl FnOnce()) {
+    const CAP_IPC_LOCK: u32 = 14;
+    const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+    if getrlimit(Resource::RLIMIT_MEMLOCK).unwrap().1 < limit as u64 {
+        return not_tried("the hard limit on locked memory is too low");
+    }
+    // The capability lifts the limit, so this thread takes it out of its effective set.
+    let (mut header, mut sets) = ([CAPABILITY_VERSION_3, 0], [0_u32; 6]);
+    // SAFETY: the arrays have the layout that these calls take, and outlive them.
+    unsafe {
+        assert_eq!(libc::syscall(libc::SYS_capget, &mut header, &mut sets), 0);
+        sets[0] &= !(1 << CAP_IPC_LOCK);
+        assert_eq!(libc::syscall(libc::SYS_capset, &mut header, &sets), 0);
+    }
+    with_limit(Resource::RLIMIT_MEMLOCK, limit, || {
+        nix::sys::mman::mlockall(nix::sys::mman::MlockAllFlags::MCL_FUTURE).unwrap();
+        work();
+        nix::sys::mman::munlockall().unwrap();
+    });
+}
+
 /// Runs `work` while exactly `spare` more descriptors can be opened.
 pub fn with_spare_descriptors<T>(spare: usize, work: impl FnOnce() -> T) -> T {
     with_limit(Resource::RLIMIT_NOFILE, open_descriptors() + 64, || {

@@ -14,6 +14,7 @@ mod examples;
 mod forks;
 mod limits;
 mod loans;
+mod locked_memory;
 mod meeting;
 mod messages;
 mod model;

@@ -5,6 +5,7 @@ mod access;
 #[path = "../common/mod.rs"]
 mod common;
 mod core_dumps;
+mod locked_memory;
 mod revoking;
 
 use common::{PATIENCE, Process, Role, role, unique_name};

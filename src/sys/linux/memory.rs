@@ -155,7 +155,10 @@ impl SharedFile {
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
         let base =
             unsafe { mman::mmap(None, size, protection, MapFlags::MAP_SHARED, descriptor, 0) }
-                .map_err(failed)?
+                .map_err(|cause| match cause {
+                    Errno::EAGAIN => over_lock_limit(len),
+                    _ => failed(cause),
+                })?
                 .cast();
         let mapping =
             Mapping { base, len, words: len / 8, owner: Arc::new(Owner { base, len, birth }) };
@@ -168,6 +171,17 @@ impl SharedFile {
         }
         Ok(mapping)
     }
+}
+
+/// After `mlockall(MCL_FUTURE)`, every new mapping counts as locked memory.
+fn over_lock_limit(len: usize) -> Error {
+    Error::new(
+        ErrorKind::LimitReached,
+        format_args!(
+            "could not map {len} bytes of shared memory: this process locks all its memory, and \
+             may lock no more; raise RLIMIT_MEMLOCK (ulimit -l), or do without mlockall's MCL_FUTURE"
+        ),
+    )
 }
 
 struct Owner {
