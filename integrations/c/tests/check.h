@@ -36,4 +36,5 @@ void test_endpoints(void);
 void test_regions(void);
 void test_groups(void);
 void test_forks_in_handlers(void);
+void test_pending_cancellation(void);
 void test_cancellation(void);

@@ -59,6 +59,56 @@ static void a_cancelled_wait_ends_its_thread_and_spares_its_handle(void)
     OK(fastbox_link_free(right));
 }
 
+/* These calls ring doorbells, pass descriptors, connect, read files and close. None may act on the
+ * request, so `has_finished` is set before the thread ends. */
+static void *work_with_a_request_pending(void *has_finished)
+{
+    fastbox_address address;
+    fastbox_peer_id peer;
+    fastbox_group *group;
+    fastbox_sym sym;
+    fastbox_pool *pool;
+    fastbox_buf *buf;
+    fastbox_message *message;
+    bool may_sleep;
+    int fd;
+    CHECK(!pthread_cancel(pthread_self()));
+    OK(fastbox_endpoint_new(NULL, &endpoint));
+    OK(fastbox_endpoint_address(endpoint, &address));
+    OK(fastbox_endpoint_connect_address(endpoint, &address, &peer));
+    OK(fastbox_endpoint_free(endpoint));
+    FAILS(fastbox_link_connect(name, NULL, &left), FASTBOX_NOT_FOUND, name);
+    OK(fastbox_link_pair(NULL, &left, &right));
+    OK(fastbox_link_arm(right, &fd, &may_sleep));
+    OK(fastbox_pool_new(NULL, &pool));
+    OK(fastbox_pool_alloc(pool, sizeof bytes, 0, &buf));
+    OK(fastbox_buf_freeze(buf));
+    OK(fastbox_link_send_buf(left, 0, NULL, 0, buf, 0));
+    OK(fastbox_link_recv(right, 0, &message));
+    OK(fastbox_message_free(message));
+    OK(fastbox_buf_free(buf));
+    OK(fastbox_link_free(left));
+    OK(fastbox_link_free(right));
+    OK(fastbox_pool_trim(pool));
+    OK(fastbox_pool_free(pool));
+    OK(fastbox_group_join(name, 0, 1, NULL, &group));
+    OK(fastbox_group_alloc(group, sizeof bytes, NULL, &sym));
+    OK(fastbox_group_free_sym(group, sym));
+    OK(fastbox_group_free(group));
+    *(bool *)has_finished = true;
+    pthread_testcancel();
+    return NULL;
+}
+
+static void calls_that_do_not_wait_leave_a_request_pending(void)
+{
+    pthread_t thread;
+    void *result;
+    bool has_finished = false;
+    CHECK(!pthread_create(&thread, NULL, work_with_a_request_pending, &has_finished));
+    CHECK(!pthread_join(thread, &result) && result == PTHREAD_CANCELED && has_finished);
+}
+
 static void a_timeout_of_several_steps_is_kept(void)
 {
     struct timespec start, end;
@@ -106,6 +156,12 @@ static void make_links_while_a_handler_forks(void)
 void test_forks_in_handlers(void)
 {
     succeeds(start(make_links_while_a_handler_forks));
+}
+
+/* It runs before this process's first call, which reads the sizes of the caches. */
+void test_pending_cancellation(void)
+{
+    succeeds(start(calls_that_do_not_wait_leave_a_request_pending));
 }
 
 void test_cancellation(void)

@@ -55,6 +55,7 @@ int main(void)
     CHECK(!*fastbox_error_text());
     snprintf(name, sizeof name, "fastbox-c-%d", getpid());
     test_forks_in_handlers();
+    test_pending_cancellation();
     test_nulls();
     test_links();
     test_endpoints();
