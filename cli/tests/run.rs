@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
 /// Starts a grandchild in a session of its own, and an orphan. All of them keep the output open.
-const BROOD: &str = "setsid sleep 600 & (sleep 600 &); echo $PPID";
+const DAEMONS: &str = "setsid sleep 600 & (sleep 600 &); echo $PPID";
 
 fn run(options: &str, script: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fastbox"));
@@ -22,21 +22,21 @@ fn sorted_lines(bytes: &[u8]) -> Vec<&str> {
 
 /// A job of two ranks, each of which has printed a line.
 struct Running {
-    front: Child,
+    launcher: Child,
     output: BufReader<ChildStdout>,
     line: String,
 }
 
 impl Running {
     fn start(script: &str) -> Self {
-        let mut front = run("-n 2", script).process_group(0).spawn().unwrap();
-        let mut output = BufReader::new(front.stdout.take().unwrap());
+        let mut launcher = run("-n 2", script).process_group(0).spawn().unwrap();
+        let mut output = BufReader::new(launcher.stdout.take().unwrap());
         let line = output.by_ref().lines().nth(1).unwrap().unwrap();
-        Self { front, output, line }
+        Self { launcher, output, line }
     }
 
     fn pid(&self) -> i32 {
-        self.front.id() as i32
+        self.launcher.id() as i32
     }
 
     /// The status and the rest of the output, which ends only when every process of the job has.
@@ -47,7 +47,7 @@ impl Running {
         assert_eq!(ended, 1, "a process of the job lives on");
         let mut rest = String::new();
         self.output.read_to_string(&mut rest).unwrap();
-        (self.front.wait().unwrap().code(), rest)
+        (self.launcher.wait().unwrap().code(), rest)
     }
 }
 
@@ -122,7 +122,7 @@ fn a_failing_rank_ends_the_job_with_its_status() {
 fn ranks_that_fail_together_are_all_named() {
     // The keeper is stopped until both have ended, so that no load can put SIGTERM between them.
     let mut job = Running::start("trap 'exit 1$FASTBOX_RANK' USR1; echo $PPID; sleep 600 & wait");
-    let (mut errors, keeper) = (job.front.stderr.take().unwrap(), job.line.parse().unwrap());
+    let (mut errors, keeper) = (job.launcher.stderr.take().unwrap(), job.line.parse().unwrap());
     kill(keeper, libc::SIGSTOP);
     let read = |path: String| std::fs::read_to_string(path).unwrap();
     let reach = |pid: &str, state: &str| {
@@ -159,14 +159,76 @@ fn signals_are_passed_on() {
     let job = Running::start("trap 'echo got; exit 0' USR1; echo ready; sleep 600 & wait");
     kill(job.pid(), libc::SIGUSR1);
     assert_eq!(job.finish(), (Some(0), "got\ngot\n".into()));
-    let job = Running::start(&format!("{BROOD}; exec sleep 600"));
+    let job = Running::start(&format!("{DAEMONS}; exec sleep 600"));
     kill(job.pid(), libc::SIGTERM);
     assert_eq!(job.finish().0, Some(128 + libc::SIGTERM));
 }
 
+/// Prints `got` for each `SIGUSR1`, and `last` for each `SIGUSR2`.
+const COUNT_SIGNALS: &str =
+    "trap 'echo got' USR1; trap 'echo last' USR2; echo $$; while :; do sleep 600 & wait; done";
+
+impl Running {
+    fn expect_from_both_ranks(&mut self, line: &str) {
+        let lines: Vec<_> = self.output.by_ref().lines().take(2).map(Result::unwrap).collect();
+        assert_eq!(lines, [line; 2]);
+    }
+
+    /// Sends `SIGUSR1` to `target`, and checks that each rank gets it exactly once.
+    fn expect_one_delivery(&mut self, target: i32) {
+        kill(target, libc::SIGUSR1);
+        self.expect_from_both_ranks("got");
+        // This is forwarded after any second `SIGUSR1`, whose line would therefore come first.
+        kill(self.pid(), libc::SIGUSR2);
+        self.expect_from_both_ranks("last");
+    }
+}
+
+#[test]
+fn a_signal_reaches_each_rank_once_whether_sent_to_the_program_or_its_process_group() {
+    // A rank that has left the process group must get the group's signals too.
+    let rank_1_leaves = format!(
+        "[ $FASTBOX_RANK = 1 ] && exec setsid sh -c \"{}\"; {COUNT_SIGNALS}",
+        COUNT_SIGNALS.replace('$', "\\$")
+    );
+    for script in [COUNT_SIGNALS, &rank_1_leaves] {
+        let mut job = Running::start(script);
+        for _ in 0..10 {
+            job.expect_one_delivery(-job.pid());
+            job.expect_one_delivery(job.pid());
+        }
+        kill(job.pid(), libc::SIGTERM);
+        assert_eq!(job.finish(), (Some(128 + libc::SIGTERM), String::new()));
+    }
+}
+
+#[test]
+fn a_signal_to_the_process_group_is_not_forwarded_after_the_ranks_have_handled_it() {
+    let mut job = Running::start(COUNT_SIGNALS);
+    // With the launcher stopped, a second signal could not merge with the first.
+    kill(job.pid(), libc::SIGSTOP);
+    kill(-job.pid(), libc::SIGUSR1);
+    job.expect_from_both_ranks("got");
+    kill(job.pid(), libc::SIGCONT);
+    kill(job.pid(), libc::SIGUSR2);
+    job.expect_from_both_ranks("last");
+    kill(job.pid(), libc::SIGTERM);
+    assert_eq!(job.finish().1, "");
+}
+
+#[test]
+fn a_signal_to_the_process_group_also_reaches_the_ranks_that_start_after_it() {
+    // Rank 0 signals the group while later ranks are still being started. One that missed the
+    // signal would print its line, since it ignores `SIGTERM` and the grace outlasts its sleep.
+    let script = "[ $FASTBOX_RANK = 0 ] && kill -USR1 0; trap '' TERM; sleep 60; echo survived";
+    let output = run("-n 50 --grace 2m", script).process_group(0).output().unwrap();
+    assert_eq!((output.status.code(), &*output.stdout), (Some(128 + libc::SIGUSR1), &b""[..]));
+    assert!(output.stderr.starts_with(b"fastbox: rank "), "{output:?}");
+}
+
 #[test]
 fn nothing_survives_a_job_that_succeeds() {
-    assert_eq!(Running::start(BROOD).finish().0, Some(0));
+    assert_eq!(Running::start(DAEMONS).finish().0, Some(0));
 }
 
 #[test]
@@ -174,7 +236,7 @@ fn nothing_survives_a_sigkill_of_the_program_its_process_group_or_its_keeper() {
     let victims: [fn(&Running) -> i32; 3] =
         [Running::pid, |job| -job.pid(), |job| job.line.parse().unwrap()];
     for victim in victims {
-        let job = Running::start(&format!("{BROOD}; sleep 600; echo survived"));
+        let job = Running::start(&format!("{DAEMONS}; sleep 600; echo survived"));
         kill(victim(&job), libc::SIGKILL);
         assert_ne!(job.finish().0, Some(0));
     }

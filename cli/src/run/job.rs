@@ -11,60 +11,85 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use libc::{SIGABRT, SIGKILL, SIGPIPE, SIGTERM, c_int};
 
-use super::family::{self, ANY_CHILD, Pid, Signals};
+use super::process::{self, ANY_CHILD, Pid};
+use super::sentinel::Sentinel;
+use super::signals::{Received, Signals};
 use super::start::Starter;
 use super::{Arguments, label};
 
 /// The time that the other ranks get to report a failure themselves, before `SIGTERM`.
-const SETTLING: Duration = Duration::from_millis(100);
+const TERMINATION_DELAY: Duration = Duration::from_millis(100);
+/// The longest wait for the launcher to relay a signal that its process group has received.
+const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Job<'a> {
     arguments: &'a Arguments,
-    front: Pid,
+    launcher: Pid,
+    /// The process group of the launcher, which the ranks join.
+    process_group: Pid,
+    sentinel: Sentinel,
     /// The ranks that have not been reaped.
     ranks: HashMap<Pid, usize>,
     labellers: Vec<JoinHandle<()>>,
     failure: Option<(usize, ExitStatus)>,
-    /// The first rank of each status among those that failed before `SIGTERM`. A rank that panics
-    /// tells the others as it unwinds, so the cause need not be the first to end.
+    /// For each status with which ranks failed before `SIGTERM`, the first such rank. A rank that
+    /// panics closes its connections as it unwinds, so the others can fail and exit before it does.
     early: Vec<(usize, ExitStatus)>,
     /// The next signal that ends the job, and when it is due.
     ending: Option<(c_int, Instant)>,
 }
 
-pub fn keep(arguments: &Arguments, front: Pid, signals: &Signals) -> Result<ExitCode> {
-    family::adopt_orphans()?;
-    // Any signal that the keeper waits for makes it look for the front.
-    family::on_parents_death(libc::SIGCHLD);
-    // SAFETY: the name ends in a NUL. It keeps a kill by the program's name off the keeper.
-    unsafe { libc::prctl(libc::PR_SET_NAME, c"job-keeper".as_ptr()) };
+pub fn keep(
+    arguments: &Arguments,
+    launcher: Pid,
+    signals: &Signals,
+    sentinel: Sentinel,
+) -> Result<ExitCode> {
+    process::adopt_orphans()?;
+    // This only has to wake the keeper, which checks on the launcher after every signal.
+    process::on_parents_death(libc::SIGCHLD);
+    process::set_name(c"job-keeper");
+    // The keeper leaves the launcher's process group, so that it survives a `SIGKILL` to that group.
+    let process_group = process::group_of(process::own_pid());
+    process::join_group(0);
     let (ranks, labellers, failure, early, ending) = Default::default();
-    let mut job = Job { arguments, front, ranks, labellers, failure, early, ending };
+    let mut job = Job {
+        arguments,
+        launcher,
+        process_group,
+        sentinel,
+        ranks,
+        labellers,
+        failure,
+        early,
+        ending,
+    };
     let started = job.start(signals);
     if started.is_ok() {
         job.watch(signals);
     }
     job.signal_ranks(SIGKILL);
-    family::kill_descendants(&[]);
-    // From here on nothing is left to clean up, and output that nobody reads may block.
-    family::on_parents_death(SIGKILL);
-    signals.let_through();
-    if job.is_abandoned() {
+    process::kill_descendants(&[]);
+    job.discard_group_signals(signals);
+    // Nothing is left to clean up, and writing the last output may block, so signals may now kill.
+    process::on_parents_death(SIGKILL);
+    signals.unblock_forwarded();
+    if job.has_launcher_died() {
         return Ok(ExitCode::FAILURE);
     }
     job.labellers.into_iter().for_each(|labeller| drop(labeller.join()));
-    let (complaint, code) = match (started, job.failure) {
+    let (message, code) = match (started, job.failure) {
         (Err(error), _) => (format!("{error:#}{}", cure_for(&error, arguments)), code_for(&error)),
         (_, Some((rank, status))) => {
             let others = job.early.iter().filter(|(_, other)| *other != status);
             let others: String =
                 others.map(|(rank, status)| format!(", and rank {rank} with {status}")).collect();
-            (format!("rank {rank} ended with {status}{others}"), family::exit_code(status))
+            (format!("rank {rank} ended with {status}{others}"), process::exit_code(status))
         }
         _ => return Ok(ExitCode::SUCCESS),
     };
-    // The status counts, even if the complaint has nowhere to go.
-    let _ = writeln!(io::stderr(), "fastbox: {complaint}");
+    // The exit status must be returned even if the standard error is closed.
+    let _ = writeln!(io::stderr(), "fastbox: {message}");
     Ok(code)
 }
 
@@ -86,19 +111,20 @@ fn cure_for(error: &anyhow::Error, arguments: &Arguments) -> String {
 }
 
 impl Job<'_> {
-    fn is_abandoned(&self) -> bool {
-        family::parent() != self.front
+    fn has_launcher_died(&self) -> bool {
+        process::parent() != self.launcher
     }
 
     fn start(&mut self, signals: &Signals) -> Result<()> {
-        let starter = Starter::new(self.arguments, *signals).context("could not list the cores")?;
+        let starter = Starter::new(self.arguments, *signals, self.process_group)
+            .context("could not list the cores")?;
         for rank in 0..self.arguments.ranks.get() {
-            if self.is_abandoned() {
+            if self.has_launcher_died() {
                 break;
             }
             let failed =
                 || format!("could not start {:?} as rank {rank}", self.arguments.command[0]);
-            let mut child = starter.start(rank).with_context(failed)?;
+            let mut child = starter.start(rank, &self.sentinel).with_context(failed)?;
             self.ranks.insert(child.id() as Pid, rank);
             self.labellers.extend(label::follow(rank, &mut child).with_context(failed)?);
         }
@@ -106,12 +132,20 @@ impl Job<'_> {
     }
 
     fn watch(&mut self, signals: &Signals) {
-        while !self.ranks.is_empty() && !self.is_abandoned() {
-            if let Some(signal) = signals.next(self.ending.map(|(_, due)| due)) {
-                signal.to_pass_on().inspect(|&signal| self.signal_ranks(signal));
-                let first = signal.child().and_then(family::reap);
-                let ended = first.into_iter().chain(std::iter::from_fn(|| family::reap(ANY_CHILD)));
-                ended.for_each(|(pid, status)| self.note_end(pid, status));
+        while !self.ranks.is_empty() && !self.has_launcher_died() {
+            match signals.next(self.ending.map(|(_, due)| due)) {
+                Some(Received::Relayed(signal)) => self.forward(signal),
+                Some(Received::Direct(signal)) => {
+                    // A kill by command line also hits the sentinel, but none of the ranks.
+                    self.sentinel.take(signal);
+                    self.signal_ranks(signal);
+                }
+                Some(Received::ChildEnded(first)) => {
+                    let first = (first > 0).then(|| process::reap(first)).flatten();
+                    let others = std::iter::from_fn(|| process::reap(ANY_CHILD));
+                    first.into_iter().chain(others).for_each(|(pid, end)| self.note_end(pid, end));
+                }
+                None => {}
             }
             match self.ending.take_if(|(_, due)| *due <= Instant::now()) {
                 Some((SIGKILL, _)) => return,
@@ -124,6 +158,27 @@ impl Job<'_> {
         }
     }
 
+    /// Sends a signal that the launcher received to the ranks that have not received it too.
+    fn forward(&self, signal: c_int) {
+        let was_sent_to_group = self.sentinel.take(signal);
+        for &pid in self.ranks.keys() {
+            if !was_sent_to_group || process::group_of(pid) != self.process_group {
+                process::signal(pid, signal);
+            }
+        }
+    }
+
+    /// A signal to the group can end the ranks before the launcher has relayed it. This waits for
+    /// such relays, which would otherwise kill the keeper before it has written its last output.
+    fn discard_group_signals(&self, signals: &Signals) {
+        let deadline = Instant::now() + RELAY_TIMEOUT;
+        while self.sentinel.pending().next().is_some() && Instant::now() < deadline {
+            if let Some(Received::Relayed(signal)) = signals.next(Some(deadline)) {
+                self.sentinel.take(signal);
+            }
+        }
+    }
+
     fn note_end(&mut self, pid: Pid, status: ExitStatus) {
         let Some(rank) = self.ranks.remove(&pid).filter(|_| !status.success()) else { return };
         let is_early = self.failure.is_none() || matches!(self.ending, Some((SIGTERM, _)));
@@ -131,11 +186,11 @@ impl Job<'_> {
             self.early.push((rank, status));
         }
         let Some((_, first)) = self.failure else {
-            self.ending = Some((SIGTERM, Instant::now() + SETTLING));
+            self.ending = Some((SIGTERM, Instant::now() + TERMINATION_DELAY));
             self.failure = Some((rank, status));
             return;
         };
-        // A rank that hears of a death can be quicker to end than the one that was killed.
+        // A rank that notices a kill can exit before the killed rank does. Report the killed one.
         let was_killed = |status: ExitStatus| {
             status.signal().is_some_and(|signal| !matches!(signal, SIGABRT | SIGPIPE))
         };
@@ -146,7 +201,7 @@ impl Job<'_> {
 
     fn signal_ranks(&self, signal: c_int) {
         for &pid in self.ranks.keys() {
-            family::signal(pid, signal);
+            process::signal(pid, signal);
         }
     }
 }

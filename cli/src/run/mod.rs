@@ -1,21 +1,28 @@
 //! `fastbox run`: starts the ranks of a job, and leaves nothing of it behind.
 //!
-//! A process cannot clean up after its own `SIGKILL`, so there are two. The front, which the user
-//! started, passes signals on. Its child, the keeper, starts the ranks and waits for them. Both
-//! adopt their orphaned descendants, and if either dies, the other kills them all.
+//! A process cannot clean up after its own `SIGKILL`, so two share the work. The launcher, which the
+//! user started, relays signals to its child, the keeper. The keeper starts the ranks, signals them
+//! and waits for them. Both adopt their orphaned descendants, and if either dies, the other kills
+//! them all. A third process, the [`sentinel`], tells which signals the ranks have already received.
 
-mod family;
 mod job;
 mod label;
+mod process;
+mod sentinel;
+mod signals;
 mod start;
 
 use std::ffi::OsString;
+use std::io;
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use family::{Pid, Signals};
+use process::Pid;
+use sentinel::Sentinel;
+use signals::{Received, Signals};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,26 +53,36 @@ fn parse_grace(text: &str) -> Result<Duration, String> {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let signals = Signals::block();
-    family::adopt_orphans()?;
-    // A shell that ends in `exec` hands its other children down.
-    let (front, inherited) = (family::own_pid(), family::children());
+    process::adopt_orphans()?;
+    // If a shell started this program with `exec`, its other children are now this process's.
+    let (launcher, inherited) = (process::own_pid(), process::children());
     // SAFETY: this process has only one thread.
-    match unsafe { libc::fork() } {
-        -1 => Err(std::io::Error::last_os_error()).context("could not start the job's keeper"),
-        0 => job::keep(arguments, front, &signals),
-        keeper => Ok(await_keeper(keeper, &inherited, &signals)),
+    let (sentinel, sentinel_pid) =
+        unsafe { Sentinel::start() }.context("could not start the job's sentinel")?;
+    // SAFETY: this process has only one thread.
+    let keeper = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()).context("could not start the job's keeper"),
+        0 => return job::keep(arguments, launcher, &signals, sentinel),
+        keeper => keeper,
+    };
+    let status = relay_signals(keeper, &signals);
+    process::kill_and_reap(sentinel_pid);
+    if status.code().is_none() {
+        process::kill_descendants(&inherited);
     }
+    // If a relay ended the keeper, report the signal that the user sent.
+    let relayed = status.signal().and_then(signals::relayed_by);
+    Ok(process::exit_code(relayed.map_or(status, ExitStatus::from_raw)))
 }
 
-fn await_keeper(keeper: Pid, inherited: &[Pid], signals: &Signals) -> ExitCode {
+/// Tells the keeper of each signal until it ends, and returns its status.
+fn relay_signals(keeper: Pid, signals: &Signals) -> ExitStatus {
     loop {
-        if let Some(signal) = signals.next(None).and_then(|signal| signal.to_pass_on()) {
-            family::signal(keeper, signal);
+        if let Some(Received::Direct(signal)) = signals.next(None) {
+            process::signal(keeper, signals::relay_for(signal));
         }
-        let Some((_, status)) = family::reap(keeper) else { continue };
-        if status.code().is_none() {
-            family::kill_descendants(inherited);
+        if let Some((_, status)) = process::reap(keeper) {
+            return status;
         }
-        return family::exit_code(status);
     }
 }

@@ -6,7 +6,9 @@ use std::process::{Child, Command, Stdio};
 use std::{fs, io, mem};
 
 use super::Arguments;
-use super::family::{self, Pid, Signals};
+use super::process::{self, Pid};
+use super::sentinel::Sentinel;
+use super::signals::Signals;
 
 pub struct Starter<'a> {
     arguments: &'a Arguments,
@@ -18,22 +20,15 @@ pub struct Starter<'a> {
 }
 
 impl<'a> Starter<'a> {
-    /// Moves this process out of its process group, so that a kill of that misses it. The ranks stay
-    /// in it, where a terminal reaches them.
-    pub fn new(arguments: &'a Arguments, signals: Signals) -> io::Result<Self> {
-        let pid = family::own_pid();
+    /// The ranks will join `process_group`.
+    pub fn new(arguments: &'a Arguments, signals: Signals, process_group: Pid) -> io::Result<Self> {
+        let pid = process::own_pid();
         let job = format!("run-{pid}-{:016x}", RandomState::new().hash_one(pid));
         let cores = if arguments.bind { allowed_cores()? } else { Vec::new() };
-        // SAFETY: these take no pointer.
-        let process_group = unsafe {
-            let old = libc::getpgrp();
-            libc::setpgid(0, 0);
-            old
-        };
         Ok(Self { arguments, signals, job, process_group, cores })
     }
 
-    pub fn start(&self, rank: usize) -> io::Result<Child> {
+    pub fn start(&self, rank: usize, sentinel: &Sentinel) -> io::Result<Child> {
         let mut command = Command::new(&self.arguments.command[0]);
         command.args(&self.arguments.command[1..]).env("FASTBOX_JOB", &self.job);
         command.env("FASTBOX_RANK", rank.to_string());
@@ -46,11 +41,16 @@ impl<'a> Starter<'a> {
             command.stdout(Stdio::piped()).stderr(Stdio::piped());
         }
         let core = rank.checked_rem(self.cores.len()).map(|turn| self.cores[turn]);
-        let (keeper, signals) = (family::own_pid(), self.signals);
+        let (keeper, signals, sentinel) = (process::own_pid(), self.signals, sentinel.try_clone()?);
         let prepare = move || {
-            family::on_parents_death(libc::SIGKILL);
-            if family::parent() != keeper {
+            process::on_parents_death(libc::SIGKILL);
+            if process::parent() != keeper {
                 return Err(io::ErrorKind::BrokenPipe.into());
+            }
+            // Signals that the group got before this rank joined it will not be forwarded. They are
+            // still blocked here, so one that the rank did get merges with the one sent now.
+            for signal in sentinel.pending() {
+                process::signal(process::own_pid(), signal);
             }
             signals.restore();
             core.map_or(Ok(()), bind)
