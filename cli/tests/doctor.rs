@@ -88,3 +88,35 @@ fn a_misspelt_variable_is_named() {
         "{report:#}"
     );
 }
+
+/// The real setting is the whole machine's, so a private mount namespace gets a stand-in for it.
+#[test]
+fn strict_overcommit_is_a_warning_with_its_cure() {
+    let with_setting = |mode: u8, program: &[&str]| {
+        let script = format!(
+            "mount -t tmpfs none /proc/sys/vm && echo {mode} >/proc/sys/vm/overcommit_memory && exec \"$@\""
+        );
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]).args(program);
+        command
+    };
+    match with_setting(0, &["true"]).output() {
+        Ok(output) if output.status.success() => {}
+        refusal => {
+            // Unlike `eprintln!`, this gets past the harness's capture.
+            let line =
+                format!("NOT TRIED: strict overcommit needs a mount namespace: {refusal:?}\n");
+            return std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+        }
+    }
+    let doctor = [env!("CARGO_BIN_EXE_fastbox"), "doctor"];
+    for (mode, name, warnings) in [(0, "heuristic", 0), (1, "always", 0), (2, "strict", 1)] {
+        let (report, succeeded) = report(&mut with_setting(mode, &doctor));
+        assert!(succeeded && report["overcommit"] == name, "{report:#}");
+        assert_eq!(report["warnings"].as_array().unwrap().len(), warnings, "{report:#}");
+    }
+    let text = String::from_utf8(with_setting(2, &doctor).output().unwrap().stdout).unwrap();
+    for part in ["Warning: vm.overcommit_memory is 2", "SIGBUS", "vm.overcommit_ratio"] {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}

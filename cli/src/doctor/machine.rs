@@ -9,11 +9,13 @@ use serde::Serialize;
 pub struct Machine {
     pub kernel: Option<String>,
     pub page_size: usize,
-    /// Those that this process may run on.
+    /// The CPUs that this process may run on.
     pub cpus: Option<String>,
     /// `None` where the kernel has no Yama.
     pub yama: Option<Yama>,
     pub seccomp: &'static str,
+    /// `None` where `/proc/sys` does not tell.
+    pub overcommit: Option<Overcommit>,
     pub huge_pages: Vec<HugePagePool>,
     pub limits: Vec<Limit>,
     pub caches: Vec<Cache>,
@@ -23,6 +25,15 @@ pub struct Machine {
 pub struct Yama {
     pub ptrace_scope: u64,
     pub meaning: &'static str,
+}
+
+/// The setting `vm.overcommit_memory`.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Overcommit {
+    Heuristic,
+    Always,
+    Strict,
 }
 
 #[derive(Serialize)]
@@ -60,6 +71,12 @@ impl Machine {
                 Some("0") => "off",
                 Some("2") => "filter",
                 _ => "unknown",
+            },
+            overcommit: match number("/proc/sys/vm/overcommit_memory") {
+                Some(0) => Some(Overcommit::Heuristic),
+                Some(1) => Some(Overcommit::Always),
+                Some(2) => Some(Overcommit::Strict),
+                _ => None,
             },
             huge_pages: HugePages::sizes().into_iter().map(huge_page_pool).collect(),
             limits: limits(),

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use fastbox::{Config, Engine};
 use serde::Serialize;
 
-use machine::Machine;
+use machine::{Machine, Overcommit};
 use trial::{ENGINES, Trial};
 
 #[derive(clap::Args)]
@@ -31,6 +31,11 @@ fn parse_engine(name: &str) -> Result<Engine, &'static str> {
     ENGINES.into_iter().find(|engine| engine.to_string() == name).ok_or("use xpmem, cma or plain")
 }
 
+const STRICT_OVERCOMMIT: &str = "vm.overcommit_memory is 2, so a page of shared memory is charged \
+    when it is first touched, and at the commit limit that kills the process with SIGBUS; set \
+    vm.overcommit_memory to 0, or raise vm.overcommit_ratio or add swap until CommitLimit in \
+    /proc/meminfo has room for all pools and regions";
+
 #[derive(Serialize)]
 struct Report {
     version: &'static str,
@@ -41,6 +46,8 @@ struct Report {
     options: BTreeMap<String, Setting>,
     /// Variables that look like options and are none. Empty if an option is invalid.
     ignored: Vec<String>,
+    /// What can make fastbox fail later, although it works now.
+    warnings: Vec<String>,
     /// What keeps fastbox from working in this environment.
     problems: Vec<String>,
 }
@@ -89,7 +96,11 @@ impl Report {
         }
         let version = env!("CARGO_PKG_VERSION");
         let ignored = ignored(&options);
-        Self { version, engines, machine: Machine::inspect(), options, ignored, problems }
+        let (machine, mut warnings) = (Machine::inspect(), Vec::new());
+        if machine.overcommit == Some(Overcommit::Strict) {
+            warnings.push(STRICT_OVERCOMMIT.to_owned());
+        }
+        Self { version, engines, machine, options, ignored, warnings, problems }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::machine::Machine;
+use super::machine::{Machine, Overcommit};
 use super::{ENGINES, Report};
 
 pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
@@ -23,6 +23,9 @@ pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     for variable in &report.ignored {
         writeln!(out, "\nIgnored: {variable} is no option; check its spelling")?;
     }
+    for warning in &report.warnings {
+        writeln!(out, "\nWarning: {warning}")?;
+    }
     report.problems.iter().try_for_each(|problem| writeln!(out, "\nProblem: {problem}"))
 }
 
@@ -34,6 +37,13 @@ fn write_machine(out: &mut impl Write, machine: &Machine) -> io::Result<()> {
     let yama = machine.yama.as_ref().map(|yama| format!("{}: {}", yama.ptrace_scope, yama.meaning));
     row("Yama", yama.as_deref().unwrap_or("not in this kernel"))?;
     row("seccomp", machine.seccomp)?;
+    let overcommit = match machine.overcommit {
+        Some(Overcommit::Heuristic) => "heuristic",
+        Some(Overcommit::Always) => "always",
+        Some(Overcommit::Strict) => "strict",
+        None => "unknown",
+    };
+    row("overcommit", overcommit)?;
     row("pages", &bytes(machine.page_size as u64))?;
     if machine.huge_pages.is_empty() {
         row("huge pages", "not in this kernel")?;
