@@ -1,6 +1,6 @@
 //! A small active-message runtime: a message's tag names the function that runs where it arrives,
 //! and that function may send in its turn. Here tokens hop between four processes, and each
-//! reports home when its hops are used up.
+//! reports to rank 0 when its hops are used up.
 //!
 //! `cargo run --example active_messages`
 
@@ -23,18 +23,18 @@ const HANDLERS: [Handler; 3] = [hop, landed, stop];
 type Handler = fn(&mut Rank, &mut Context<'_>, u64) -> Result<()>;
 
 struct Rank {
-    /// By rank, this one's own id too.
+    /// The id of each rank, including this one.
     peers: Vec<PeerId>,
-    luck: usize,
+    random: usize,
     landed: u64,
     is_done: bool,
 }
 
 fn hop(rank: &mut Rank, context: &mut Context<'_>, hops_left: u64) -> Result<()> {
-    rank.luck = (rank.luck * 75 + 74) % 65537;
+    rank.random = (rank.random * 75 + 74) % 65537;
     match hops_left {
         0 => post(context, rank.peers[0], LANDED, 0),
-        _ => post(context, rank.peers[rank.luck % RANKS], HOP, hops_left - 1),
+        _ => post(context, rank.peers[rank.random % RANKS], HOP, hops_left - 1),
     }
 }
 
@@ -61,7 +61,9 @@ fn post(context: &mut Context<'_>, to: PeerId, handler: u8, argument: u64) -> Re
 }
 
 fn run(endpoint: &mut Endpoint, peers: Vec<PeerId>) -> Result<Rank> {
-    let mut rank = Rank { peers, luck: std::process::id() as usize, landed: 0, is_done: false };
+    let home = peers[0];
+    let is_home = endpoint.connect_address(&endpoint.address())? == home;
+    let mut rank = Rank { peers, random: std::process::id() as usize, landed: 0, is_done: false };
     while !rank.is_done {
         let mut outcome = Ok(());
         endpoint.wait(Duration::MAX)?;
@@ -74,6 +76,11 @@ fn run(endpoint: &mut Endpoint, peers: Vec<PeerId>) -> Result<Rank> {
                 }
                 Event::Done(completion) => completion.result(),
                 Event::Left(_, error) if error.kind() != ErrorKind::Closed => Err(error),
+                // A rank that panics gives `Closed` too. Rank 0 knows that nobody may leave yet,
+                // and fails. The others fail when it leaves without having stopped them.
+                Event::Left(peer, error) if !rank.is_done && (is_home || peer == home) => {
+                    Err(error)
+                }
                 _ => Ok(()),
             };
             outcome = outcome.clone().and(handled);
@@ -83,7 +90,7 @@ fn run(endpoint: &mut Endpoint, peers: Vec<PeerId>) -> Result<Rank> {
     Ok(rank)
 }
 
-/// Every rank connects to every other, and to itself. Two that call each other get one connection.
+/// Every rank connects to every other, and to itself. Crossing connects share one connection.
 fn connect_all(endpoint: &mut Endpoint, addresses: &[u8]) -> Result<Vec<PeerId>> {
     let connect = |bytes| endpoint.connect_address(&Address::from_bytes(bytes)?);
     addresses.chunks(Address::LEN).map(connect).collect()

@@ -19,6 +19,14 @@ fn workers() {
 }
 
 #[test]
+fn workers_replaces_a_worker_that_panics() {
+    let Some(mut workers) = example("workers") else { return };
+    let printed = output(workers.arg("panic"));
+    assert_eq!(printed.matches("a worker died (exit status: 101)").count(), 1, "{printed}");
+    assert!(printed.ends_with("found 9592 primes below 100000\n"), "{printed}");
+}
+
+#[test]
 fn frames() {
     let Some(mut frames) = example("frames") else { return };
     let printed = output(&mut frames);
@@ -27,6 +35,9 @@ fn frames() {
     };
     assert_eq!((after("the recorder saw "), after("the display saw ")), (120, 120));
     assert!(after("the analyser saw ") >= 1);
+    // Each of the slow consumer's frames was captured after it had finished the one before.
+    let analyser = printed.lines().find(|line| line.starts_with("the analyser")).unwrap();
+    assert!(analyser.ends_with("and 0 had waited for it"), "{printed}");
     // Each consumer has one in hand and one waiting, and the camera one.
     assert!(after("more than ") <= 7, "{printed}");
 }
