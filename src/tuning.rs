@@ -16,3 +16,8 @@ pub(crate) const SPARE_NODES: usize = 16;
 pub(crate) const CALLS_PER_LOOK: u32 = if MODEL { 8 } else { 256 };
 /// The same while every peer is polled anyway, and only callers and requests wait for a look.
 pub(crate) const CALLS_PER_IDLE_LOOK: u32 = if MODEL { 16 } else { 4096 };
+
+/// The most shared memory that a sender keeps, besides its FIFO, for copies of long messages. Fresh
+/// pages cost several times as much as the copy into them, so this has room for three messages of
+/// 4 MiB: one that is written, one on its way and one that is read.
+pub(crate) const SPILL_RESERVE: usize = 12 << 20;

@@ -37,7 +37,7 @@ impl Misdeed for Scribble {
             Self::Record { kind, tag, words, len } => {
                 let mut payload = bytes_of(words.map(Word::get));
                 payload.resize((*len).into(), 7);
-                rogue.record(false, kind % 12, *tag, &payload);
+                rogue.record(false, kind % 50, *tag, &payload);
             }
             Self::Chunk { serial, len } => {
                 let chunk = Attachment::Memory { len: *len, is_sealed: true };

@@ -4,24 +4,28 @@ use std::mem::MaybeUninit;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::cpu;
+use crate::wire::alignment::Alignment;
 
-/// A whole message: the header, padding to a multiple of 8, and the body.
+/// A whole message: a gap that aligns the body, the header, padding to a multiple of 8, and the body.
 pub(super) struct Heap {
     /// Empty as a `Vec`. The bytes lie in its spare capacity, which is never cleared.
     words: Vec<u64>,
+    gap: u32,
+    pub(super) alignment: Alignment,
     header_len: usize,
     body_len: usize,
 }
 
 impl Heap {
-    pub(super) fn copy_of(header: &[u8], body: &[u8]) -> Result<Self> {
-        let mut assembly = Assembly::new(header.len(), body.len())?;
+    pub(super) fn copy_of(header: &[u8], body: &[u8], alignment: Alignment) -> Result<Self> {
+        let mut assembly = Assembly::new(header.len(), body.len(), alignment)?;
         assembly.push(header);
         assembly.push(body);
         Ok(assembly.finish())
     }
 
     fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        let offset = self.gap as usize + offset;
         // SAFETY: `Assembly::finish` hands out only a heap whose header and body are written.
         unsafe { std::slice::from_raw_parts(self.words.as_ptr().cast::<u8>().add(offset), len) }
     }
@@ -45,9 +49,9 @@ pub(super) struct Assembly {
 
 impl Assembly {
     /// The two lengths add up to at most `isize::MAX`.
-    pub(super) fn new(header_len: usize, body_len: usize) -> Result<Self> {
-        let mut words = Vec::new();
-        words.try_reserve_exact(header_len.div_ceil(8) + body_len.div_ceil(8)).map_err(|_| {
+    pub(super) fn new(header_len: usize, body_len: usize, alignment: Alignment) -> Result<Self> {
+        let (mut words, mask) = (Vec::<u64>::new(), alignment.bytes() - 1);
+        words.try_reserve_exact(mask / 8 + header_len.div_ceil(8) + body_len.div_ceil(8)).map_err(|_| {
             Error::new(
                 ErrorKind::LimitReached,
                 format_args!(
@@ -57,7 +61,11 @@ impl Assembly {
                 ),
             )
         })?;
-        Ok(Self { heap: Heap { words, header_len, body_len }, filled: 0 })
+        let gap = (words.as_ptr().addr() + header_len.next_multiple_of(8)).wrapping_neg() & mask;
+        Ok(Self {
+            heap: Heap { words, gap: gap as u32, alignment, header_len, body_len },
+            filled: 0,
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -73,8 +81,8 @@ impl Assembly {
     }
 
     pub(super) fn unfilled(&mut self) -> &mut [MaybeUninit<u8>] {
-        let (start, len) = (self.padding() + self.filled, self.missing());
-        // SAFETY: the capacity covers padding, header and body.
+        let (start, len) = (self.heap.gap as usize + self.padding() + self.filled, self.missing());
+        // SAFETY: the capacity covers gap, padding, header and body.
         unsafe {
             std::slice::from_raw_parts_mut(
                 self.heap.words.as_mut_ptr().cast::<MaybeUninit<u8>>().add(start),
@@ -99,7 +107,8 @@ impl Assembly {
     pub(super) fn finish(mut self) -> Heap {
         assert_eq!(self.missing(), 0);
         if self.padding() > 0 {
-            let start = self.heap.words.as_mut_ptr().cast::<u8>();
+            let start =
+                self.heap.words.as_mut_ptr().cast::<u8>().wrapping_add(self.heap.gap as usize);
             // SAFETY: the header lies after the padding, within the capacity.
             unsafe { start.add(self.padding()).copy_to(start, self.heap.header_len) };
         }

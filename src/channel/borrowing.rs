@@ -3,21 +3,37 @@
 use std::sync::Arc;
 
 use super::Mailbox;
+use super::foreign::ForeignMapping;
 use crate::config::Options;
 use crate::error::{Error, Result};
 use crate::queue::{Wires, ring};
 use crate::sys::process::Birth;
 use crate::sys::sync::{self, AtomicUsize, Ordering, fence};
-use crate::sys::{Mapping, Protection, SharedFile, Socket};
+use crate::sys::{MODEL, Protection, SharedFile, Socket, page_size};
+use crate::wire::alignment::Alignment;
 use crate::wire::notice::Notice;
-use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS};
+use crate::wire::record::kind;
+use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS, MOST_HELD_COPIES};
 use crate::wire::{LINE, split_words};
 
 pub(super) const LOAN_WORDS: usize = 5;
 const FETCHED_EARLY: usize = 1024;
 
-/// A `LOAN` record, of which nothing is checked yet but the slots.
+/// What the bytes in the peer's memory are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// The buffer that the peer's user sent.
+    Buffer,
+    /// A copy, whose room the peer wants back.
+    Copy,
+    /// A copy in a file of its own, which is freed when this side unmaps it.
+    File,
+}
+
+/// A `LOAN`, `COPY` or `FILE` record, of which nothing is checked yet but the slots.
 pub(super) struct Terms {
+    pub(super) origin: Origin,
+    pub(super) alignment: Alignment,
     chunk_serial: u64,
     chunk_slot: usize,
     slot: usize,
@@ -28,18 +44,37 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub(super) fn decode(payload: &[u8]) -> Result<Self> {
+    pub(super) fn decode(kind: u8, payload: &[u8]) -> Result<Self> {
         let nonsense = || Error::corrupt("a loan that makes no sense");
         let (words, header) = split_words::<LOAN_WORDS>(payload).ok_or_else(nonsense)?;
         let [_, slots, offset, len, header_in_chunk] = words.map(|word| word as usize);
-        let (chunk_slot, slot) = (slots >> 32, slots as u32 as usize);
+        let (chunk_slot, slot) = (slots >> 32 & 0xff_ffff, slots as u32 as usize);
         let is_sane = chunk_slot < CHUNK_SLOTS
             && slot < LOAN_SLOTS
             && offset % 8 == 0
             && header_in_chunk <= offset;
+        // The first release does not say what was asked for, so all that the address has is kept.
+        let alignment = match slots >> 56 {
+            0 => Alignment::of_offset(offset | page_size()),
+            exponent => Alignment::decode(exponent as u64)?,
+        };
         let (chunk_serial, header_in_record) = (words[0], header.len());
-        let terms =
-            Self { chunk_serial, chunk_slot, slot, offset, len, header_in_chunk, header_in_record };
+        let origin = match kind {
+            kind::FILE => Origin::File,
+            kind::COPY => Origin::Copy,
+            _ => Origin::Buffer,
+        };
+        let terms = Self {
+            origin,
+            alignment,
+            chunk_serial,
+            chunk_slot,
+            slot,
+            offset,
+            len,
+            header_in_chunk,
+            header_in_record,
+        };
         is_sane.then_some(terms).ok_or_else(nonsense)
     }
 
@@ -54,13 +89,15 @@ struct Lender {
     /// Loans held, and their bytes.
     count: AtomicUsize,
     bytes: AtomicUsize,
+    /// Copies held, which count against no limit on loans.
+    copies: AtomicUsize,
     birth: Birth,
 }
 
 /// One of the peer's chunks.
 struct View {
     serial: u64,
-    mapping: Mapping,
+    mapping: ForeignMapping,
     bell: Option<Socket>,
     lender: Arc<Lender>,
 }
@@ -72,9 +109,15 @@ pub(super) struct Loan {
     len: usize,
     slot: usize,
     serial: u64,
+    origin: Origin,
+    pub(super) alignment: Alignment,
 }
 
 impl Loan {
+    pub(super) fn is_copy(&self) -> bool {
+        self.origin != Origin::Buffer
+    }
+
     /// Whether this is a forked child, in which the bytes are not mapped.
     #[inline]
     pub(super) fn is_inherited(&self) -> bool {
@@ -90,12 +133,19 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let Lender { wires, count, bytes, birth } = &*self.view.lender;
+        let Lender { wires, count, bytes, copies, birth } = &*self.view.lender;
         if birth.is_forked() {
             return;
         }
-        wires.own.store(segment::returned(self.slot), self.serial, Ordering::Release); // SYNC: return
-        bytes.fetch_sub(self.len, Ordering::Relaxed);
+        if self.origin != Origin::File {
+            wires.own.store(segment::returned(self.slot), self.serial, Ordering::Release); // SYNC: return
+        }
+        let count = if self.is_copy() {
+            copies
+        } else {
+            bytes.fetch_sub(self.len, Ordering::Relaxed);
+            count
+        };
         // A loan that is no longer counted has a free slot, so the lender never runs out of them.
         count.fetch_sub(1, Ordering::Release); // SYNC: held
         if let Some(bell) = &self.view.bell {
@@ -110,33 +160,48 @@ impl Drop for Loan {
 pub(super) struct Borrowing {
     lender: Arc<Lender>,
     views: Vec<Option<sync::Arc<View>>>,
+    /// The view of a `FILE`, between the look at it and its taking.
+    file: Option<sync::Arc<View>>,
     /// How many loans have been received, which is the serial of the last.
     pub(super) received: u64,
     max_loans: usize,
     max_bytes: usize,
+    max_copies: usize,
 }
 
 impl Borrowing {
     pub(super) fn new(wires: Wires, options: &Options) -> Self {
-        let (count, bytes) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let [count, bytes, copies] = [0; 3].map(AtomicUsize::new);
         Self {
-            lender: Arc::new(Lender { wires, count, bytes, birth: Birth::now() }),
+            lender: Arc::new(Lender { wires, count, bytes, copies, birth: Birth::now() }),
+            file: None,
             views: Vec::new(),
             received: 0,
             max_loans: options.max_held_loans,
             max_bytes: options.max_held_bytes,
+            // A receiver that holds no loans wants all messages in its own memory.
+            max_copies: if options.max_held_loans == 0 { 0 } else { MOST_HELD_COPIES },
         }
     }
 
-    pub(super) fn may_hold(&self, len: usize) -> bool {
-        let count = self.lender.count.load(Ordering::Acquire); // SYNC: held
-        let bytes = self.lender.bytes.load(Ordering::Relaxed).saturating_add(len);
+    /// Whether the bytes may stay where they are. If not, this side copies them.
+    pub(super) fn may_hold(&self, terms: &Terms) -> bool {
+        let Lender { count, bytes, copies, .. } = &*self.lender;
+        let count = if terms.origin == Origin::Buffer { count } else { copies };
+        let count = count.load(Ordering::Acquire); // SYNC: held
+        if terms.origin != Origin::Buffer {
+            return count < self.max_copies;
+        }
+        let bytes = bytes.load(Ordering::Relaxed).saturating_add(terms.len);
         count < self.max_loans && (count == 0 || bytes <= self.max_bytes)
     }
 
     fn view(&mut self, terms: &Terms, mailbox: &mut Mailbox) -> Result<&sync::Arc<View>> {
         self.views.resize(self.views.len().max(terms.chunk_slot + 1), None);
-        let slot = &mut self.views[terms.chunk_slot];
+        let slot = match terms.origin {
+            Origin::File => &mut self.file,
+            _ => &mut self.views[terms.chunk_slot],
+        };
         let view = match slot.take().filter(|view| view.serial == terms.chunk_serial) {
             Some(view) => view,
             None => mailbox.open(Notice::Chunk(terms.chunk_serial), |descriptors| {
@@ -144,7 +209,7 @@ impl Borrowing {
                 let bell = descriptors.drain(1..).next().map(Socket::from_peer).transpose()?;
                 Ok(sync::Arc::new(View {
                     serial: terms.chunk_serial,
-                    mapping,
+                    mapping: ForeignMapping::new(mapping),
                     bell,
                     lender: self.lender.clone(),
                 }))
@@ -183,18 +248,33 @@ impl Borrowing {
 
     /// Takes a loan that has been [looked at](Self::look).
     pub(super) fn take(&mut self, terms: &Terms) -> Loan {
-        let view = self.views[terms.chunk_slot].clone().expect("the loan was looked at");
+        let Terms { origin, alignment, offset, len, slot, .. } = *terms;
+        let view = match origin {
+            Origin::File => self.file.take(),
+            _ => self.views[terms.chunk_slot].clone(),
+        };
         self.received += 1;
-        self.lender.count.fetch_add(1, Ordering::Relaxed);
-        self.lender.bytes.fetch_add(terms.len, Ordering::Relaxed);
-        Loan { view, offset: terms.offset, len: terms.len, slot: terms.slot, serial: self.received }
+        if origin == Origin::Buffer {
+            self.lender.count.fetch_add(1, Ordering::Relaxed);
+            self.lender.bytes.fetch_add(len, Ordering::Relaxed);
+        } else {
+            self.lender.copies.fetch_add(1, Ordering::Relaxed);
+        }
+        let view = view.expect("the loan was looked at");
+        Loan { view, offset, len, slot, serial: self.received, origin, alignment }
     }
 
     /// Follows the goodbye and its fence. That ends the loans that were never received, and a pool
     /// may wait for them.
     pub(super) fn close(&mut self, mailbox: &mut Mailbox) {
         let views = std::mem::take(&mut self.views);
-        if self.lender.wires.peer.load(segment::POOL_WAITERS) != 0 {
+        self.file = None;
+        // A message that is held keeps the socket open, and with it every file that waits there.
+        let is_held = || {
+            let Lender { count, copies, .. } = &*self.lender;
+            !MODEL && count.load(Ordering::Relaxed) + copies.load(Ordering::Relaxed) > 0
+        };
+        if self.lender.wires.peer.load(segment::POOL_WAITERS) != 0 || is_held() {
             // A bell that cannot be received now is made up for by the hang-up.
             let _ = mailbox.drain();
             let unused: Vec<_> = mailbox.take_bells().flat_map(Socket::from_peer).collect();

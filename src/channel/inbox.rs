@@ -3,7 +3,8 @@
 use std::mem::MaybeUninit;
 
 use super::assembly::{Assembly, Heap};
-use super::borrowing::{Borrowing, Terms};
+use super::borrowing::{Borrowing, Origin, Terms};
+use super::foreign::ForeignMapping;
 use super::{FORCED_ENGINES, Mailbox, Message, MessageRef, Preview, Stats, answer};
 use crate::config::{Engine, Options};
 use crate::copy::Verdicts;
@@ -13,6 +14,7 @@ use crate::queue::{Consumer, Record};
 use crate::sys::cpu;
 use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
+use crate::wire::alignment::Alignment;
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::{self, word};
 use crate::wire::split_words;
@@ -40,13 +42,26 @@ impl Direct {
 /// The first record of a message.
 enum Head {
     Data,
+    Aligned(Alignment),
     Loan(Terms),
-    Start { header_len: usize },
-    Rendezvous { address: u64, only: Option<Engine> },
+    Start { header_len: usize, alignment: Alignment },
+    Rendezvous(Offer),
+}
+
+/// Bytes that the sender keeps for this side to pull.
+#[derive(Clone, Copy)]
+struct Offer {
+    address: u64,
+    only: Option<Engine>,
+    alignment: Alignment,
+    /// The sender has said that no third process can replace the pages.
+    is_private: bool,
 }
 
 pub(crate) struct Inbox {
     queue: Consumer,
+    /// A message that is read in place may be sent on from there.
+    _segment: ForeignMapping,
     pub(crate) birth: Birth,
     stats: Stats,
     pub(crate) mailbox: Mailbox,
@@ -62,6 +77,7 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(crate) fn new(queue: Consumer, remote: RemoteMemory, options: &Options) -> Self {
         Self {
+            _segment: ForeignMapping::new(queue.wires.peer.clone()),
             birth: Birth::now(),
             stats: Stats::default(),
             mailbox: Mailbox::new(queue.wires.socket.clone()),
@@ -118,7 +134,7 @@ impl Inbox {
     #[inline(always)]
     pub(crate) fn own(&mut self, record: Record) -> Result<Message> {
         if record.span.len > INLINE {
-            return Ok(self.own_long(record)?.rejoin());
+            return Ok(self.own_long(record, Alignment::WORD)?.rejoin());
         }
         let words = self.queue.payload_words(record);
         let words = std::array::from_fn(|i| words.get(i).copied().unwrap_or(0));
@@ -128,8 +144,8 @@ impl Inbox {
         Ok(Message::inline(record.header.tag(), record.span.len, words))
     }
 
-    fn own_long(&mut self, record: Record) -> Result<Message> {
-        let heap = Heap::copy_of(&[], self.queue.payload(record))?;
+    fn own_long(&mut self, record: Record, alignment: Alignment) -> Result<Message> {
+        let heap = Heap::copy_of(&[], self.queue.payload(record), alignment)?;
         self.count(record.span.len);
         self.queue.pass(record);
         Ok(Message::on_heap(record.header.tag(), heap))
@@ -238,22 +254,36 @@ impl Inbox {
         let nonsense = || Error::corrupt("a record that makes no sense");
         let (head, len) = match record.header.kind() {
             kind::DATA => (Head::Data, payload.len()),
-            kind::LOAN => {
-                let terms = Terms::decode(payload)?;
+            kind @ kind::ALIGNED.. => {
+                (Head::Aligned(Alignment::decode((kind - kind::ALIGNED).into())?), payload.len())
+            }
+            kind @ (kind::LOAN | kind::COPY | kind::FILE) => {
+                let terms = Terms::decode(kind, payload)?;
                 let len = terms.len.saturating_add(terms.header_len());
                 (Head::Loan(terms), len)
             }
             kind::START => {
-                let ([header_len, body_len], _) = split_words(payload).ok_or_else(nonsense)?;
+                let ([header_len, body_len], rest) = split_words(payload).ok_or_else(nonsense)?;
+                let alignment = match split_words(rest) {
+                    Some(([exponent], _)) => Alignment::decode(exponent)?,
+                    // The first release does not say. Only a buffer has a header, though, and
+                    // most buffers have this alignment.
+                    None if header_len > 0 => Alignment::LINE,
+                    None => Alignment::WORD,
+                };
                 (
-                    Head::Start { header_len: header_len as usize },
+                    Head::Start { header_len: header_len as usize, alignment },
                     header_len.saturating_add(body_len) as usize,
                 )
             }
             kind::RENDEZVOUS => {
-                let ([address, len, engine], _) = split_words(payload).ok_or_else(nonsense)?;
+                let ([address, len, engine], rest) = split_words(payload).ok_or_else(nonsense)?;
                 let only = *FORCED_ENGINES.get(engine as usize).ok_or_else(nonsense)?;
-                (Head::Rendezvous { address, only }, len as usize)
+                let (alignment, is_private) = match split_words(rest) {
+                    Some(([exponent, private], _)) => (Alignment::decode(exponent)?, private == 1),
+                    None => (Alignment::WORD, false),
+                };
+                (Head::Rendezvous(Offer { address, only, alignment, is_private }), len as usize)
             }
             _ => return Err(nonsense()),
         };
@@ -283,19 +313,22 @@ impl Inbox {
             let Some((record, head, len)) = self.head()? else { return Ok(None) };
             let assembly = match head {
                 Head::Data => return Ok(Some(Arrival::InPlace(record))),
+                Head::Aligned(alignment) => {
+                    return Ok(Some(Arrival::Owned(self.own_long(record, alignment)?)));
+                }
                 Head::Loan(terms) => {
                     return self
                         .borrow(record, &terms)
                         .map(|message| Some(Arrival::Owned(message)));
                 }
-                Head::Start { header_len } => {
-                    let assembly = Assembly::new(header_len, len - header_len)?;
+                Head::Start { header_len, alignment } => {
+                    let assembly = Assembly::new(header_len, len - header_len, alignment)?;
                     self.queue.pass(record);
                     assembly
                 }
-                Head::Rendezvous { address, only } => {
-                    let mut assembly = Assembly::new(0, len)?;
-                    if !self.pull(record, address, only, assembly.unfilled()) {
+                Head::Rendezvous(offer) => {
+                    let mut assembly = Assembly::new(0, len, offer.alignment)?;
+                    if !self.pull(record, offer, assembly.unfilled()) {
                         return Ok(None);
                     }
                     // SAFETY: the pull wrote all of it.
@@ -357,14 +390,15 @@ impl Inbox {
                     self.queue.pass(record);
                     direct.begun.insert((0, len))
                 }
-                Some((record, Head::Rendezvous { address, only }, len)) => {
+                Some((record, Head::Rendezvous(offer), len)) => {
                     // SAFETY: the pull writes only initialised bytes.
                     let room = unsafe { &mut *(&raw mut buffer[..len] as *mut [MaybeUninit<u8>]) };
-                    if !self.pull(record, address, only, room) {
+                    if !self.pull(record, offer, room) {
                         return Ok(None);
                     }
                     direct.begun.insert((len, len))
                 }
+                Some((record, Head::Aligned(_), _)) => return self.copy(record, buffer).map(Some),
                 _ => return self.arrive_into(buffer),
             },
         };
@@ -384,18 +418,19 @@ impl Inbox {
 
     fn borrow(&mut self, record: Record, terms: &Terms) -> Result<Message> {
         let (payload, tag) = (self.queue.payload(record), record.header.tag());
-        let may_hold = self.borrowing.may_hold(terms.len);
+        let may_hold = self.borrowing.may_hold(terms);
         let (header, body) = self.borrowing.look(terms, payload, &mut self.mailbox)?;
         let len = header.len() + body.len();
         let message = if may_hold {
-            let header = (!header.is_empty()).then(|| Heap::copy_of(header, &[])).transpose()?;
+            let copy = || Heap::copy_of(header, &[], Alignment::WORD);
+            let header = (!header.is_empty()).then(copy).transpose()?;
             Message::lent(tag, self.borrowing.take(terms), header)
         } else {
-            let copy = Heap::copy_of(header, body)?;
+            let copy = Heap::copy_of(header, body, terms.alignment)?;
             drop(self.borrowing.take(terms));
             Message::on_heap(tag, copy)
         };
-        self.stats.loans_received += u64::from(may_hold);
+        self.stats.loans_received += u64::from(may_hold && terms.origin == Origin::Buffer);
         self.count(len);
         self.queue.step(record);
         self.queue.report(word::LOANS_RECEIVED, self.borrowing.received);
@@ -403,16 +438,11 @@ impl Inbox {
     }
 
     /// Copies a message out of the sender's memory, and answers. If that fails, fragments follow.
-    fn pull(
-        &mut self,
-        record: Record,
-        address: u64,
-        only: Option<Engine>,
-        into: &mut [MaybeUninit<u8>],
-    ) -> bool {
+    fn pull(&mut self, record: Record, offer: Offer, into: &mut [MaybeUninit<u8>]) -> bool {
+        let read = if offer.is_private { RemoteMemory::read } else { RemoteMemory::read_uncached };
+        let (start, len) = (into.as_mut_ptr().cast(), into.len());
         // SAFETY: `into` is exclusive, and has that length.
-        let engine =
-            unsafe { self.remote.read(address, into.as_mut_ptr().cast(), into.len(), only) };
+        let engine = unsafe { read(&mut self.remote, offer.address, start, len, offer.only) };
         // A sender that has left may have freed the bytes, or another process may have its pid.
         fence(Ordering::Acquire); // SYNC: pull
         let is_pulled = engine.is_some()

@@ -8,7 +8,9 @@ use crate::memory::{Borrower, Buf, Chunk, Ticket, WeakPool};
 use crate::queue::Producer;
 use crate::sys::Sent;
 use crate::wire::notice::Notice;
-use crate::wire::segment::{CHUNK_SLOTS, LOAN_SLOTS, MOST_UNRECEIVED_LOANS, word};
+use crate::wire::segment::{
+    CHUNK_SLOTS, LOAN_SLOTS, MOST_HELD_COPIES, MOST_UNRECEIVED_LOANS, word,
+};
 
 struct Known {
     serial: u64,
@@ -70,13 +72,13 @@ impl Lending {
                 return Ok(None);
             }
         }
-        self.free_slot().map(Some)
+        self.free_slot()
     }
 
     /// Slots are used in turn, so that one look at the peer's line serves eight loans.
-    fn free_slot(&mut self) -> Result<usize> {
+    fn free_slot(&mut self) -> Result<Option<usize>> {
         if self.slots.len() < LOAN_SLOTS {
-            return Ok(self.slots.len());
+            return Ok(Some(self.slots.len()));
         }
         let is_free = |&slot: &usize| {
             self.borrower
@@ -84,9 +86,24 @@ impl Lending {
                 .is_some_and(|peer| peer.has_returned(Ticket { slot, serial: self.slots[slot] }))
         };
         let mut in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
-        in_turn
-            .find(is_free)
-            .ok_or_else(|| Error::corrupt("no return for more loans than it may hold"))
+        let slot = in_turn.find(is_free);
+        // Copies that the peer holds take the slots of as many loans that could be on their way.
+        if slot.is_none() && self.unreceived.len() + MOST_HELD_COPIES < MOST_UNRECEIVED_LOANS {
+            return Err(Error::corrupt("no return for more loans than it may hold"));
+        }
+        Ok(slot)
+    }
+
+    /// A name for the next `FILE`, which no chunk has.
+    pub(super) fn file_serial(&self) -> u64 {
+        1 << 63 | self.serial
+    }
+
+    /// Counts a record that the peer will report as a loan received.
+    pub(super) fn count_unreceived(&mut self, len: usize) {
+        self.serial += 1;
+        self.unreceived.push_back(len);
+        self.unreceived_bytes += len;
     }
 
     /// Makes sure that the peer gets the buffer's chunk, and says into which slot it is to go.
@@ -121,13 +138,11 @@ impl Lending {
 
     /// Books a loan whose record has been committed.
     pub(super) fn record(&mut self, buffer: &Buf, chunk_slot: usize, slot: usize) {
-        self.serial += 1;
+        self.count_unreceived(buffer.size());
         self.slots.resize(self.slots.len().max(slot + 1), 0);
         self.slots[slot] = self.serial;
         self.next_slot = slot + 1;
         self.chunks[chunk_slot].last_loan = self.serial;
-        self.unreceived.push_back(buffer.size());
-        self.unreceived_bytes += buffer.size();
         if let Some(borrower) = &self.borrower {
             buffer.record_loan(borrower, Ticket { slot, serial: self.serial });
         }

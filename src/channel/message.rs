@@ -6,18 +6,24 @@ use std::ops::Deref;
 use super::assembly::Heap;
 use super::borrowing::Loan;
 use super::{Body, Parts};
+use crate::wire::alignment::Alignment;
 use crate::wire::record::INLINE;
 
-/// A received message, which derefs to its bytes. They are aligned to 8.
+/// A received message, which derefs to its bytes. They are aligned to 8. Those of a
+/// [`Buf`](crate::Buf) keep its alignment, up to the page size, whether it was lent or copied,
+/// and when the message is sent on.
 ///
 /// Any number of messages can be kept, for any time, without holding up the sender. Dropping one
 /// that was lent returns the buffer to its pool. To share one, put it in an `Arc`.
 ///
 /// It compares with bytes and text, as in `message == "hello"`. The tag and the header do not count.
 ///
-/// A forked child does not inherit the memory of a message that [is lent](Self::is_lent). It may
-/// drop one, and sending one fails with [`Forked`](crate::ErrorKind::Forked). It must not touch the
-/// bytes: that faults, or reaches whatever the child has mapped there since.
+/// A forked child does not inherit the memory of a message that [is lent](Self::is_lent). Nor does
+/// it inherit a copy that the sender made in shared memory: that of a reservation, or of a send that
+/// may give up, which was too long for the ring. It may drop either, and sending one fails with
+/// [`Forked`](crate::ErrorKind::Forked). It must not touch the bytes: that faults, or reaches
+/// whatever the child has mapped there since. With [`max_held_loans`](crate::Config::max_held_loans)
+/// at 0, a child inherits every message.
 pub struct Message {
     /// The tag, and above it the length of an inline message.
     head: u64,
@@ -74,12 +80,17 @@ impl Message {
 
     /// Whether the bytes are the sender's own buffer, and not a copy.
     pub fn is_lent(&self) -> bool {
-        matches!(self.storage, Storage::Lent { .. })
+        matches!(&self.storage, Storage::Lent { loan, .. } if !loan.is_copy())
     }
 
     #[inline]
     pub(crate) fn as_message_ref(&self) -> MessageRef<'_> {
-        MessageRef { tag: self.tag(), header: self.header(), body: self }
+        let alignment = match &self.storage {
+            Storage::Inline(_) => Alignment::WORD,
+            Storage::Heap(heap) => heap.alignment,
+            Storage::Lent { loan, .. } => loan.alignment,
+        };
+        MessageRef { tag: self.tag(), alignment, header: self.header(), body: self }
     }
 
     #[inline]
@@ -109,13 +120,15 @@ impl Deref for Message {
     }
 }
 
-/// A message that is read where it arrived. It derefs to its bytes, which are aligned to 8.
+/// A message that is read where it arrived. It derefs to its bytes, which are aligned as
+/// those of a [`Message`].
 ///
 /// A child that is forked inside the closure that is given one does not inherit that memory. It must
 /// neither touch the bytes nor return from the closure.
 #[derive(Clone, Copy)]
 pub struct MessageRef<'a> {
     tag: u8,
+    alignment: Alignment,
     header: &'a [u8],
     body: &'a [u8],
 }
@@ -123,7 +136,7 @@ pub struct MessageRef<'a> {
 impl<'a> MessageRef<'a> {
     #[inline(always)]
     pub(super) fn new(tag: u8, body: &'a [u8]) -> Self {
-        Self { tag, header: &[], body }
+        Self { tag, alignment: Alignment::WORD, header: &[], body }
     }
 
     /// The tag that it was sent with, or 0.
@@ -140,7 +153,12 @@ impl<'a> MessageRef<'a> {
 
     #[inline(always)]
     pub(crate) fn into_parts(self) -> Parts<'a> {
-        Parts { tag: self.tag, header: self.header, body: Body::Bytes(self.body) }
+        Parts {
+            tag: self.tag,
+            alignment: self.alignment,
+            header: self.header,
+            body: Body::Bytes(self.body),
+        }
     }
 }
 

@@ -3,10 +3,13 @@
 //! | message | travels as |
 //! |---|---|
 //! | up to one fragment | one `DATA` record |
+//! | the same, with an alignment to keep | one `ALIGNED` record |
 //! | longer | `START` and `FRAGMENT`s, which both sides copy at once |
 //! | a pool's buffer | a `LOAN` |
-//! | longer than the FIFO, from a call that must not wait | a copy in a pool, and a `LOAN` |
+//! | longer than the FIFO, from a call that must not wait | a `COPY` in a pool, or a `FILE` of its own |
 //! | for a single-copy engine | a `RENDEZVOUS`, and fragments after all if the receiver declines |
+//!
+//! A peer of the first release gets `DATA` in place of `ALIGNED`, and a `LOAN` for a `COPY` or `FILE`.
 //!
 //! All of them go through the one queue, and a sender finishes one before it starts the next. That
 //! is the order. No send is cancelled halfway: one that may fail makes sure of its room first.
@@ -20,12 +23,14 @@
 mod assembly;
 mod borrowing;
 mod comparing;
+mod foreign;
 mod inbox;
 mod lending;
 mod mailbox;
 mod message;
 mod outbox;
 mod payload;
+mod spill;
 mod stats;
 mod transfer;
 
@@ -36,6 +41,7 @@ pub use outbox::Limits;
 pub(crate) use outbox::{Outbox, Place};
 pub use payload::Payload;
 pub(crate) use payload::{Body, Parts};
+pub(crate) use spill::SpillBuffer;
 pub use stats::Stats;
 pub(crate) use transfer::{Style, Transfer};
 

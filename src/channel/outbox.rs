@@ -1,15 +1,17 @@
 //! The sending end of a channel.
 
 use super::lending::Lending;
+use super::spill::{Spill, SpillBuffer};
 use super::transfer::COPIED_BUFFER;
 use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
 use crate::copy::{EngineChoice, Verdicts};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{BufMut, Pool};
 use crate::queue::{Producer, Watch};
 use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
+use crate::wire::alignment::Alignment;
+use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::Hello;
 use crate::wire::record::{INLINE, Span, kind};
 use crate::wire::segment;
@@ -17,7 +19,7 @@ use crate::wire::segment;
 /// Where a reserved message is written.
 pub(crate) enum Place {
     Ring(Span),
-    Pool(BufMut),
+    Spill(SpillBuffer),
 }
 
 pub(crate) struct Outbox {
@@ -32,9 +34,9 @@ pub(crate) struct Outbox {
     pub(super) engine: Option<Engine>,
     pub(super) single_copy_from: Option<usize>,
     pub(super) lending: Lending,
-    /// For messages that must be taken whole and are longer than the FIFO. Only this peer sees it.
-    spill: Option<Pool>,
-    pub(super) has_spilled: bool,
+    pub(super) spill: Spill,
+    /// What the peer understands.
+    pub(super) capabilities: Capabilities,
     pub(super) answers: u64,
     /// The consumer's progress when the last send found no room.
     stalled_at: Option<u64>,
@@ -60,8 +62,8 @@ impl Outbox {
             engine: options.engine,
             single_copy_from: options.single_copy_from,
             lending: Lending::new(&queue),
-            spill: None,
-            has_spilled: false,
+            spill: Spill::new(peer.capabilities),
+            capabilities: peer.capabilities,
             answers: 0,
             stalled_at: None,
             must_retry: false,
@@ -84,7 +86,11 @@ impl Outbox {
         let span = self.claim_at_once(len)?;
         match parts.body {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
-            Body::Lent(buffer) => self.queue.write(span, 0, buffer),
+            Body::Lent(buffer) => {
+                self.queue.write(span, 0, buffer);
+                let kind = self.whole_kind(buffer.alignment());
+                return Some(self.commit_as(span, kind, parts.tag));
+            }
             Body::Pieces(pieces) => {
                 let mut at = 0;
                 for piece in pieces {
@@ -94,7 +100,7 @@ impl Outbox {
             }
             Body::Inherited => unreachable!("it is too long to be claimed"),
         }
-        Some(self.commit(span, parts.tag))
+        Some(self.commit_as(span, self.whole_kind(parts.alignment), parts.tag))
     }
 
     #[inline(always)]
@@ -108,7 +114,24 @@ impl Outbox {
     /// Commits a whole message.
     #[inline(always)]
     pub(crate) fn commit(&mut self, span: Span, tag: u8) -> Result<()> {
-        if let Err(end) = self.queue.commit(span, kind::DATA, tag) {
+        self.commit_as(span, kind::DATA, tag)
+    }
+
+    /// The kind of record for a whole message that is to keep this alignment.
+    #[inline(always)]
+    pub(super) fn whole_kind(&self, alignment: Alignment) -> u8 {
+        if self.announces(alignment) { kind::ALIGNED + alignment.exponent() } else { kind::DATA }
+    }
+
+    /// Whether the peer needs to be told of this alignment, and can be.
+    #[inline(always)]
+    pub(super) fn announces(&self, alignment: Alignment) -> bool {
+        alignment != Alignment::WORD && self.capabilities.contains(Capabilities::COPIES)
+    }
+
+    #[inline(always)]
+    fn commit_as(&mut self, span: Span, kind: u8, tag: u8) -> Result<()> {
+        if let Err(end) = self.queue.commit(span, kind, tag) {
             return Err(self.finish(end));
         }
         self.count(span.len);
@@ -180,7 +203,7 @@ impl Outbox {
             // The bytes of a rendezvous may be freed next.
             fence(Ordering::Release); // SYNC: pull
             self.lending.close();
-            self.spill = None;
+            self.spill.release();
         }
         self.end.get_or_insert(end).clone()
     }
@@ -239,7 +262,7 @@ impl Outbox {
             if len <= this.queue.fastbox_record() || len <= this.queue.largest_record() {
                 return Ok(this.queue.claim(len)?.map(Place::Ring));
             }
-            Ok(this.spill(len)?.map(Place::Pool))
+            Ok(this.spill(len, Alignment::LINE)?.map(Place::Spill))
         })
     }
 
@@ -260,29 +283,31 @@ impl Outbox {
 
     /// A buffer for a copy of a message, if it could be lent now. It stands in for the FIFO, so
     /// not many more bytes may be on their way than that holds.
-    pub(super) fn spill(&mut self, len: usize) -> Result<Option<BufMut>> {
+    pub(super) fn spill(
+        &mut self,
+        len: usize,
+        alignment: Alignment,
+    ) -> Result<Option<SpillBuffer>> {
         let limit = self.max_lent_bytes.min(2 * self.queue.capacity());
         if self.lending.admit(&self.queue, len, limit)?.is_none()
             || self.queue.claim(INLINE)?.is_none()
         {
             return Ok(None);
         }
-        let pool = self.spill.take().map_or_else(Pool::plain, Ok)?;
-        self.has_spilled = true;
-        self.spill.insert(pool).alloc(len).map(Some)
+        self.spill.alloc(len, alignment).map(Some)
     }
 
     /// Gives back memory that a burst left behind.
     pub(crate) fn tidy(&mut self, now: u64) -> Result<()> {
         self.queue.tidy(now)?;
-        if !std::mem::take(&mut self.has_spilled) && !self.queue.is_untidy() {
-            self.spill.take_if(|pool| pool.stats().buffers() == 0);
+        if !self.spill.take_busy() && !self.queue.is_untidy() {
+            self.spill.release_if_unused();
         }
         Ok(())
     }
 
     pub(crate) fn is_untidy(&self) -> bool {
-        self.end.is_none() && (self.queue.is_untidy() || self.spill.is_some())
+        self.end.is_none() && (self.queue.is_untidy() || self.spill.has_pool())
     }
 
     /// What the receiver has found out about reading this process's memory.

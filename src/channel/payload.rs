@@ -5,6 +5,7 @@ use std::io::IoSlice;
 use super::{Message, MessageRef};
 use crate::error::{ErrorKind, Result};
 use crate::memory::Buf;
+use crate::wire::alignment::Alignment;
 
 /// Something that can be sent. It is borrowed, so it is still there if the send fails.
 ///
@@ -12,7 +13,7 @@ use crate::memory::Buf;
 /// |---|---|
 /// | `&[u8]`, `&[u8; N]`, `&Vec<u8>`, `&str`, `&String` | a copy |
 /// | `&[IoSlice]`, `&[IoSlice; N]` | a copy of all the pieces, as one message |
-/// | [`&Message`](Message), [`MessageRef`] | a copy, with its tag and its header |
+/// | [`&Message`](Message), [`MessageRef`] | a copy, with its tag, its header and its alignment |
 /// | [`&Buf`](Buf) | the buffer itself, on loan |
 /// | `(header, &Buf)`, with a header from the first row | the buffer, and a copy of the header as [`Message::header`] |
 /// | `(u8, payload)` | the payload, with this [`Message::tag`] in place of 0 |
@@ -42,6 +43,8 @@ pub enum Body<'a> {
 #[derive(Clone, Copy)]
 pub struct Parts<'a> {
     pub(crate) tag: u8,
+    /// What a message that is sent on had when it arrived. A `Buf` knows its own.
+    pub(crate) alignment: Alignment,
     pub(crate) header: &'a [u8],
     pub(crate) body: Body<'a>,
 }
@@ -54,7 +57,12 @@ impl<'a> Parts<'a> {
 
     #[inline(always)]
     pub(crate) fn plain(body: Body<'a>) -> Self {
-        Self { tag: 0, header: &[], body }
+        Self { tag: 0, alignment: Alignment::WORD, header: &[], body }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lent(header: &'a [u8], buffer: &'a Buf) -> Self {
+        Self { header, ..Self::plain(Body::Lent(buffer)) }
     }
 
     /// The length of header and body together.
@@ -165,11 +173,11 @@ payloads! {
     [const N: usize] &[IoSlice<'_>; N], |pieces| Parts::plain(Body::Pieces(pieces));
     [] &Vec<IoSlice<'_>>, |pieces| Parts::plain(Body::Pieces(pieces));
     [] &Buf, |buffer| Parts::plain(Body::Lent(buffer));
-    [] (&[u8], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
-    [const N: usize] (&[u8; N], &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
-    [] (&Vec<u8>, &Buf), |both| Parts { tag: 0, header: both.0, body: Body::Lent(both.1) };
-    [] (&str, &Buf), |both| Parts { tag: 0, header: both.0.as_bytes(), body: Body::Lent(both.1) };
-    [] (&String, &Buf), |both| Parts { tag: 0, header: both.0.as_bytes(), body: Body::Lent(both.1) };
+    [] (&[u8], &Buf), |both| Parts::lent(both.0, both.1);
+    [const N: usize] (&[u8; N], &Buf), |both| Parts::lent(both.0, both.1);
+    [] (&Vec<u8>, &Buf), |both| Parts::lent(both.0, both.1);
+    [] (&str, &Buf), |both| Parts::lent(both.0.as_bytes(), both.1);
+    [] (&String, &Buf), |both| Parts::lent(both.0.as_bytes(), both.1);
     [] &Message, |message| Message::parts(message);
     [] MessageRef<'_>, |message| message.into_parts();
 }

@@ -29,7 +29,7 @@ counters! {
     messages_received,
     /// Bytes of messages received.
     bytes_received,
-    /// Messages sent as a loan.
+    /// Buffers sent as a loan. The copy that a send makes of a long message is none.
     loans_sent,
     /// Loans received and read in place. The rest were copied, past a limit on loans held.
     loans_received,

@@ -1,15 +1,20 @@
 //! One message on its way out: the choice of its path, and its steps along it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::borrowing::LOAN_WORDS;
 use super::payload::Gather;
-use super::{Body, FORCED_ENGINES, Outbox, Parts, answer};
+use super::spill::{MessageFile, SpillBuffer};
+use super::{Body, FORCED_ENGINES, Outbox, Parts, answer, foreign};
 use crate::config::Engine;
 use crate::error::Result;
 use crate::memory::Buf;
 use crate::queue::Room;
 use crate::sys::Sent;
+use crate::wire::alignment::Alignment;
+use crate::wire::capabilities::Capabilities;
+use crate::wire::notice::Notice;
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::word;
 
@@ -64,6 +69,14 @@ fn fragment_for(len: usize) -> usize {
     (len / 4).clamp(SHORTEST_FRAGMENT, LONGEST_FRAGMENT) & !63
 }
 
+/// The alignment that a copy of the body is to keep.
+fn alignment_of(parts: &Parts<'_>) -> Alignment {
+    match parts.body {
+        Body::Lent(buffer) => buffer.alignment(),
+        _ => parts.alignment,
+    }
+}
+
 impl Outbox {
     /// Takes the transfer as far as it can go now, and returns whether it is done. Every call for
     /// one transfer has the same parts.
@@ -95,13 +108,20 @@ impl Outbox {
         if parts.header.is_empty() && len <= self.whole && self.is_one_record(len) {
             let Some(span) = self.queue.claim(len)? else { return Ok(false) };
             transfer.gather.next(parts, len, |at, bytes| self.queue.write(span, at, bytes));
-            return self.queue.commit(span, kind::DATA, parts.tag).map(|()| true);
+            let kind = self.whole_kind(alignment_of(parts));
+            return self.queue.commit(span, kind, parts.tag).map(|()| true);
+        }
+        if let Body::Bytes(bytes) = parts.body
+            && let Some(file) = self.spill.file_at(bytes)
+        {
+            return self.give(&file, parts, 0..len);
         }
         if let (Body::Bytes(bytes), [], None) =
             (parts.body, parts.header, self.plain_because(len, transfer.style))
             && (self.engine.is_some() || self.verdicts().candidate(None).is_some())
+            && self.can_pull(bytes)
         {
-            return self.offer(bytes, parts.tag, transfer);
+            return self.offer(bytes, alignment_of(parts), parts.tag, transfer);
         }
         if transfer.style != Style::AllOrNothing {
             return self.stream(parts, len, transfer);
@@ -117,6 +137,14 @@ impl Outbox {
             Room::Later => Ok(false),
             Room::Never => self.copy_and_lend(parts, len),
         }
+    }
+
+    /// Whether the peer may pull these bytes. One of the first release would read a third
+    /// process's memory through a cached attachment, which may be stale.
+    fn can_pull(&self, bytes: &[u8]) -> bool {
+        self.capabilities.contains(Capabilities::LONG_RENDEZVOUS)
+            || self.verdicts().candidate(self.engine) != Some(Engine::Xpmem)
+            || !foreign::contains(bytes)
     }
 
     fn is_one_record(&mut self, len: usize) -> bool {
@@ -168,14 +196,7 @@ impl Outbox {
     ) -> Result<bool> {
         let mut sent = match transfer.stage {
             Stage::Streaming { sent } => sent,
-            _ if self.put_words(
-                kind::START,
-                parts.tag,
-                [parts.header.len(), len - parts.header.len()],
-            )? =>
-            {
-                0
-            }
+            _ if self.start(parts, len)? => 0,
             _ => return Ok(false),
         };
         while sent < len {
@@ -188,20 +209,32 @@ impl Outbox {
         Ok(true)
     }
 
-    fn put_words<const N: usize>(&mut self, kind: u8, tag: u8, words: [usize; N]) -> Result<bool> {
-        let Some(span) = self.queue.claim(N * 8)? else { return Ok(false) };
-        self.queue.write(span, 0, bytemuck::cast_slice(&words));
+    fn start(&mut self, parts: &Parts<'_>, len: usize) -> Result<bool> {
+        let alignment = alignment_of(parts);
+        let words = [parts.header.len(), len - parts.header.len(), alignment.exponent().into()];
+        let count = if self.announces(alignment) { 3 } else { 2 };
+        self.put_words(kind::START, parts.tag, &words[..count])
+    }
+
+    fn put_words(&mut self, kind: u8, tag: u8, words: &[usize]) -> Result<bool> {
+        let Some(span) = self.queue.claim(words.len() * 8)? else { return Ok(false) };
+        self.queue.write(span, 0, bytemuck::cast_slice(words));
         self.queue.commit(span, kind, tag).map(|()| true)
     }
 
-    fn offer(&mut self, bytes: &[u8], tag: u8, transfer: &mut Transfer) -> Result<bool> {
+    fn offer(
+        &mut self,
+        bytes: &[u8],
+        alignment: Alignment,
+        tag: u8,
+        transfer: &mut Transfer,
+    ) -> Result<bool> {
         let engine = FORCED_ENGINES.iter().position(|&engine| engine == self.engine).unwrap_or(0);
+        let (address, is_private) = (bytes.as_ptr().expose_provenance(), !foreign::contains(bytes));
+        let words = [address, bytes.len(), engine, alignment.exponent().into(), is_private.into()];
+        let count = if self.capabilities.contains(Capabilities::LONG_RENDEZVOUS) { 5 } else { 3 };
         // The answer, and not the ring, tells whether a rendezvous arrived.
-        if self.put_words(
-            kind::RENDEZVOUS,
-            tag,
-            [bytes.as_ptr().expose_provenance(), bytes.len(), engine],
-        )? {
+        if self.put_words(kind::RENDEZVOUS, tag, &words[..count])? {
             self.answers += answer::NEXT;
             transfer.stage = Stage::Offered;
         }
@@ -232,15 +265,50 @@ impl Outbox {
 
     fn copy_and_lend(&mut self, parts: &Parts<'_>, len: usize) -> Result<bool> {
         let header_len = parts.header.len();
-        let padded = header_len.next_multiple_of(8);
-        let Some(mut copy) = self.spill(len - header_len + padded)? else { return Ok(false) };
+        let alignment = Some(alignment_of(parts)).filter(|&alignment| self.announces(alignment));
+        let alignment = alignment.unwrap_or(Alignment::WORD);
+        let start = header_len.next_multiple_of(alignment.bytes());
+        let body = start..start + (len - header_len);
+        let Some(mut copy) = self.spill(body.end, alignment)? else { return Ok(false) };
         let mut gather = Gather::default();
-        for (start, len) in [(0, header_len), (padded, len - header_len)] {
+        let header_start = body.start - header_len.next_multiple_of(8);
+        for (start, len) in [(header_start, header_len), (body.start, body.len())] {
             gather.next(parts, len, |at, bytes| {
                 copy[start + at..][..bytes.len()].copy_from_slice(bytes)
             });
         }
-        self.lend(&copy.freeze().slice(padded..), parts.tag, &[], header_len)
+        match copy {
+            SpillBuffer::Pooled(copy) => {
+                self.lend(&copy.freeze().slice(body), parts.tag, &[], header_len)
+            }
+            SpillBuffer::File(file) => self.give(&file, parts, body),
+        }
+    }
+
+    /// Sends a message that has a file of its own. [`spill`](Self::spill) has admitted it.
+    fn give(&mut self, file: &MessageFile, parts: &Parts<'_>, body: Range<usize>) -> Result<bool> {
+        let Some(span) = self.queue.claim(LOAN_WORDS * 8)? else { return Ok(false) };
+        let serial = self.lending.file_serial();
+        let notice = Notice::Chunk(serial).encode();
+        match self.queue.wires.socket.send(&notice, &[file.file.descriptor()])? {
+            Sent::Done => {}
+            refusal => return Ok(self.put_off(refusal)),
+        }
+        let exponent = usize::from(alignment_of(parts).exponent());
+        let words: [usize; LOAN_WORDS] =
+            [serial as usize, exponent << 56, body.start, body.len(), parts.header.len()];
+        self.queue.write(span, 0, bytemuck::cast_slice(&words));
+        self.lending.count_unreceived(body.len());
+        self.queue.commit(span, kind::FILE, parts.tag).map(|()| true)
+    }
+
+    /// Notes why the socket took no descriptor. The send is not done, so this returns false.
+    fn put_off(&mut self, refusal: Sent) -> bool {
+        match refusal {
+            Sent::HungUp => self.hang_up(),
+            _ => self.must_retry = true,
+        }
+        false
     }
 
     fn lend(
@@ -258,26 +326,24 @@ impl Outbox {
         // The descriptor goes out once the record is sure to follow.
         let chunk_slot = match self.lending.introduce(&self.queue, buffer)? {
             Ok(chunk_slot) => chunk_slot,
-            Err(Sent::HungUp) => {
-                self.hang_up();
-                return Ok(false);
-            }
-            Err(_) => {
-                self.must_retry = true;
-                return Ok(false);
-            }
+            Err(refusal) => return Ok(self.put_off(refusal)),
         };
         let serial = buffer.chunk().serial as usize;
+        let knows_copies = self.capabilities.contains(Capabilities::COPIES);
+        let exponent = if knows_copies { buffer.alignment().exponent() } else { 0 };
+        let slots = usize::from(exponent) << 56 | chunk_slot << 32 | slot;
         let words: [usize; LOAN_WORDS] =
-            [serial, chunk_slot << 32 | slot, buffer.offset(), buffer.size(), header_in_chunk];
+            [serial, slots, buffer.offset(), buffer.size(), header_in_chunk];
         self.queue.write(span, 0, bytemuck::cast_slice(&words));
         self.queue.write(span, LOAN_WORDS * 8, header);
         // `buffer` keeps the memory until the ledger does. The ledger also ends a loan that the
         // receiver closed before, so it is booked whatever the commit says.
-        let committed = self.queue.commit(span, kind::LOAN, tag);
+        let is_copy = self.spill.owns(buffer.chunk());
+        let kind = if is_copy && knows_copies { kind::COPY } else { kind::LOAN };
+        let committed = self.queue.commit(span, kind, tag);
         self.lending.record(buffer, chunk_slot, slot);
         buffer.prepare_next();
-        self.stats.loans_sent += u64::from(committed.is_ok());
+        self.stats.loans_sent += u64::from(committed.is_ok() && !is_copy);
         committed.map(|()| true)
     }
 }

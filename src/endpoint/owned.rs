@@ -46,7 +46,7 @@ impl Owned {
     pub(crate) fn parts(&self) -> Parts<'_> {
         let parts = match &self.content {
             Content::Bytes(bytes) => Parts::plain(Body::Bytes(bytes)),
-            Content::Lent(header, buffer) => Parts { tag: 0, header, body: Body::Lent(buffer) },
+            Content::Lent(header, buffer) => Parts::lent(header, buffer),
             Content::Message(message) => message.parts(),
             Content::Raw(bytes, len) => {
                 // SAFETY: the contract of `raw`.

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::Sender;
-use crate::channel::Place;
+use crate::channel::{Place, SpillBuffer};
 use crate::error::Result;
 
 /// Room for one message, from [`Sender::reserve`]. It derefs to the bytes, which are not cleared.
@@ -25,7 +25,7 @@ impl<'a> Reservation<'a> {
     pub(crate) fn new(sender: &'a mut Sender, place: Place, timeout: Duration) -> Self {
         let len = match &place {
             Place::Ring(span) => span.len,
-            Place::Pool(buffer) => buffer.len(),
+            Place::Spill(buffer) => buffer.len(),
         };
         Self { sender, place, len, tag: 0, timeout }
     }
@@ -45,8 +45,8 @@ impl<'a> Reservation<'a> {
     /// Sends the message.
     ///
     /// # Errors
-    /// As for [`Sender::send`]. A message that is too long for the ring is lent, and the kernel puts
-    /// that off while the user has more descriptors in flight than `RLIMIT_NOFILE`. This then waits
+    /// As for [`Sender::send`]. A message that is too long for the ring may need a descriptor,
+    /// which the kernel puts off while the user has more in flight than `RLIMIT_NOFILE`. This then waits
     /// as long as the reserving call might, and fails with `TimedOut` or `WouldBlock`. After an async
     /// `reserve` it does not wait.
     #[inline(always)]
@@ -58,7 +58,11 @@ impl<'a> Reservation<'a> {
                 let span = outbox.shorten(span, self.len);
                 outbox.commit(span, self.tag)
             }
-            Place::Pool(buffer) => self
+            // The outbox knows these bytes by their address, and sends the file.
+            Place::Spill(file @ SpillBuffer::File(_)) => {
+                self.sender.send_timeout((self.tag, &file[..self.len]), self.timeout)
+            }
+            Place::Spill(SpillBuffer::Pooled(buffer)) => self
                 .sender
                 .send_timeout((self.tag, &buffer.freeze().slice(..self.len)), self.timeout),
         }
@@ -72,7 +76,7 @@ impl Deref for Reservation<'_> {
     fn deref(&self) -> &[u8] {
         match &self.place {
             Place::Ring(span) => &self.sender.half.outbox.reserved(*span)[..self.len],
-            Place::Pool(buffer) => &buffer[..self.len],
+            Place::Spill(buffer) => &buffer[..self.len],
         }
     }
 }
@@ -82,7 +86,7 @@ impl DerefMut for Reservation<'_> {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.place {
             Place::Ring(span) => &mut self.sender.half.outbox.reserved_mut(*span)[..self.len],
-            Place::Pool(buffer) => &mut buffer[..self.len],
+            Place::Spill(buffer) => &mut buffer[..self.len],
         }
     }
 }

@@ -98,6 +98,29 @@ impl RemoteMemory {
         unsafe { self.transfer(address, Local::Into(into), len, only, &|| true) }
     }
 
+    /// Like [`read`](Self::read), of pages that a third process may have replaced by punching a
+    /// hole in its file. The XPMEM driver ignores that, so they are attached anew.
+    ///
+    /// # Safety
+    /// As for `read`.
+    pub(crate) unsafe fn read_uncached(
+        &mut self,
+        address: u64,
+        into: *mut u8,
+        len: usize,
+        only: Option<Engine>,
+    ) -> Option<Engine> {
+        // The probe comes first, so that the cache that is set aside is the one that it has made.
+        if only.is_none_or(|only| only == Engine::Xpmem) {
+            self.works(Engine::Xpmem);
+        }
+        let cached = self.attachments.take();
+        // SAFETY: the caller vouches for `into`.
+        let engine = unsafe { self.read(address, into, len, only) };
+        self.attachments = cached.filter(|_| self.verdicts.of(Engine::Xpmem) == Verdict::Works);
+        engine
+    }
+
     /// Writes to the peer's memory. After `None`, a part may have been written. A dead peer's pid
     /// can name another process, so `alive` is asked before each write that goes by pid.
     pub(crate) fn write(

@@ -9,8 +9,18 @@
 pub(crate) struct Capabilities([u64; 2]);
 
 impl Capabilities {
+    /// Copies say that they are copies and which alignment they keep: the records `COPY`, `FILE`
+    /// and `ALIGNED`, the third word of `START`, and the top byte of a `LOAN`'s second word.
+    pub(crate) const COPIES: Self = Self([1, 0]);
+    /// The fourth and fifth word of `RENDEZVOUS`.
+    pub(crate) const LONG_RENDEZVOUS: Self = Self([2, 0]);
     /// All that this build understands.
-    pub(crate) const OURS: Self = Self([0, 0]);
+    pub(crate) const OURS: Self = Self([Self::COPIES.0[0] | Self::LONG_RENDEZVOUS.0[0], 0]);
+
+    #[inline]
+    pub(crate) fn contains(self, other: Self) -> bool {
+        self.0[0] & other.0[0] == other.0[0] && self.0[1] & other.0[1] == other.0[1]
+    }
 
     pub(super) fn from_words(words: [u64; 2]) -> Self {
         Self(words)

@@ -2,6 +2,7 @@
 //!
 //! Numbers are fixed-width and in the machine's byte order, since both sides run on one machine.
 
+pub(crate) mod alignment;
 pub(crate) mod board;
 pub(crate) mod capabilities;
 pub(crate) mod hello;

@@ -74,6 +74,9 @@ fn record_headers() {
     use kind::*;
     let kinds = [DATA, WRAP, MOVE, START, FRAGMENT, LOAN, RENDEZVOUS, REQUEST, REPLY];
     pin!(kinds, [1, 2, 3, 4, 5, 6, 7, 8, 9]);
+    pin!([COPY, FILE, ALIGNED], [10, 11, 32]);
+    pin!(Capabilities::COPIES, Capabilities::from_words([1, 0]));
+    pin!(Capabilities::LONG_RENDEZVOUS, Capabilities::from_words([2, 0]));
     let header = Header(0x0001_2345_0000_ab06);
     pin!(Header::new(6, 0xab, 0x12345), header);
     pin!((header.kind(), header.tag(), header.len()), (6, 0xab, 0x12345));

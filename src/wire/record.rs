@@ -29,19 +29,28 @@ pub(crate) mod kind {
     pub(crate) const WRAP: u8 = 2;
     /// Go on in the other ring.
     pub(crate) const MOVE: u8 = 3;
-    /// Words: length of the header, length of the body. Fragments of both follow.
+    /// Words: length of the header, length of the body, and perhaps the body's alignment.
+    /// Fragments of both follow.
     pub(crate) const START: u8 = 4;
     /// The next bytes of the message that was started.
     pub(crate) const FRAGMENT: u8 = 5;
-    /// Words: serial of the chunk, its slot and the loan's, offset, length, and the length of a
-    /// header that lies before the body in the chunk. Then the header, if it does not.
+    /// Words: serial of the chunk; perhaps the alignment, with the chunk's slot and the loan's;
+    /// offset; length; and the length of a header that lies before the body in the chunk. Then the
+    /// header, if it does not.
     pub(crate) const LOAN: u8 = 6;
-    /// Words: address, length, whether the engine is forced and which.
+    /// Words: address, length, whether the engine is forced and which. Then perhaps the alignment,
+    /// and 1 if no other process can replace the pages.
     pub(crate) const RENDEZVOUS: u8 = 7;
     /// On the service lane. The tag says what is asked.
     pub(crate) const REQUEST: u8 = 8;
     /// On the service lane. The tag says how it went.
     pub(crate) const REPLY: u8 = 9;
+    /// Like `LOAN`, of a copy that the sender has made.
+    pub(crate) const COPY: u8 = 10;
+    /// Like `COPY`, in a file that holds nothing else. It has no slots, and is never returned.
+    pub(crate) const FILE: u8 = 11;
+    /// This plus the exponent of an alignment: a whole message that is to have that alignment.
+    pub(crate) const ALIGNED: u8 = 32;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

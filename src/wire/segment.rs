@@ -47,6 +47,8 @@ pub(crate) const INSIDE: usize = VERDICTS + SPACING;
 /// Loans that are sent and not yet received.
 pub(crate) const MOST_UNRECEIVED_LOANS: usize = MOST_HELD_LOANS;
 pub(crate) const LOAN_SLOTS: usize = MOST_HELD_LOANS + MOST_UNRECEIVED_LOANS;
+/// Copies that one side holds in the peer's memory, besides its loans. They take loan slots too.
+pub(crate) const MOST_HELD_COPIES: usize = MOST_UNRECEIVED_LOANS / 8;
 /// Chunks of the peer's pools that one side keeps mapped.
 pub(crate) const CHUNK_SLOTS: usize = 64;
 /// For each slot, the serial of the last loan that this side returned.

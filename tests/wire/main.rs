@@ -30,6 +30,11 @@ const END: usize = FIFO + 2048;
 /// The length of the board, which opens a directory.
 const BOARD: usize = 448;
 
+/// The capability bits that the mirror declares.
+const FIRST_RELEASE: u64 = 0;
+const COPIES: u64 = 1;
+const LONG_RENDEZVOUS: u64 = 2;
+
 /// All that shapes the bytes is set, so that neither the machine nor the environment does.
 fn config(engine: Engine) -> Config {
     let sizes = Config::new().fastbox_size(1024).fifo_size(2048).max_message(1 << 20);
@@ -41,10 +46,12 @@ fn listen(name: &str) -> UnixListener {
     UnixListener::bind_addr(&address).unwrap()
 }
 
-fn mirrored_link(engine: Engine) -> (fastbox::Result<Link>, Packet) {
+fn mirrored_link(engine: Engine, capabilities: u64) -> (fastbox::Result<Link>, Packet) {
     let (one, other) = UnixStream::pair().unwrap();
-    let link = thread::spawn(move || Link::from_socket_with(one, &config(engine)));
-    let hello = mirror::reflect_hello(&other);
+    let longest = if capabilities == COPIES { 16 << 20 } else { 1 << 20 };
+    let config = config(engine).max_message(longest);
+    let link = thread::spawn(move || Link::from_socket_with(one, &config));
+    let hello = mirror::reflect_hello(&other, capabilities);
     (link.join().unwrap(), hello)
 }
 
@@ -64,7 +71,7 @@ fn name_key(transcript: &mut Transcript, key: &[u64], name: &str) {
 
 #[test]
 fn a_link() {
-    let (link, hello) = mirrored_link(Engine::Plain);
+    let (link, hello) = mirrored_link(Engine::Plain, FIRST_RELEASE);
     let (mut link, mut transcript) = (link.unwrap(), begin(&hello));
     let [segment, doorbell] = &hello.files[..] else { panic!("{RAISE}") };
     transcript.memory("at the start", segment, 0..END);
@@ -96,8 +103,47 @@ fn a_link() {
 }
 
 #[test]
+fn copies() {
+    // The serials of chunks count those of the whole process.
+    alone(record_copies);
+}
+
+fn record_copies() {
+    let (link, hello) = mirrored_link(Engine::Plain, COPIES);
+    let (mut link, mut transcript) = (link.unwrap(), begin(&hello));
+    let mut frame = Pool::new().unwrap().alloc_aligned(600, 256).unwrap();
+    frame.fill(0x77);
+    let frame = frame.freeze();
+
+    // In turn: an aligned record, a loan, and that loan sent on in fragments.
+    link.send((1, &frame.slice(128..136))).unwrap();
+    assert_eq!(*link.recv().unwrap(), [0x77; 8]);
+    link.send((2, &frame)).unwrap();
+    let loan = link.recv().unwrap();
+    link.send(&loan).unwrap();
+    assert_eq!(*link.recv().unwrap(), *frame);
+
+    // A copy in the sender's pool, and one in a file of its own.
+    for len in [5000, 13 << 20] {
+        link.try_send((3, &vec![5; len])).unwrap();
+        assert_eq!(link.recv().unwrap().len(), len);
+    }
+    transcript.memory("rings", &hello.files[0], FASTBOX..END);
+    transcript.compare("copies");
+}
+
+#[test]
 fn a_rendezvous() {
-    let (link, hello) = mirrored_link(Engine::Cma);
+    record_rendezvous(FIRST_RELEASE, "rendezvous");
+}
+
+#[test]
+fn a_long_rendezvous() {
+    record_rendezvous(LONG_RENDEZVOUS, "long-rendezvous");
+}
+
+fn record_rendezvous(capabilities: u64, recording: &str) {
+    let (link, hello) = mirrored_link(Engine::Cma, capabilities);
     let (mut sender, mut receiver) = match link {
         Err(error) if error.kind() == ErrorKind::Unavailable => {
             return not_tried(&error.to_string());
@@ -113,7 +159,7 @@ fn a_rendezvous() {
     transcript.memory("rings", &hello.files[0], FASTBOX..END);
     transcript.memory("answer", &hello.files[0], 288..296);
     transcript.memory("verdicts", &hello.files[0], 768..776);
-    transcript.compare("rendezvous");
+    transcript.compare(recording);
 }
 
 #[test]
@@ -122,7 +168,7 @@ fn one_sided_operations() {
     let listener = listen(&name);
     let mirror = thread::spawn(move || {
         let socket = listener.accept().unwrap().0;
-        (mirror::reflect_hello(&socket), mirror::reflect_notices(&socket))
+        (mirror::reflect_hello(&socket, FIRST_RELEASE), mirror::reflect_notices(&socket))
     });
     let mut endpoint = Endpoint::new_with(&config(Engine::Plain)).unwrap();
     let peer = endpoint.connect(&name).expect(RAISE);

@@ -39,9 +39,12 @@ fn send(socket: &UnixStream, packet: &Packet) -> nix::Result<usize> {
     sendmsg::<()>(socket.as_raw_fd(), &bytes, &rights, MsgFlags::MSG_NOSIGNAL, None)
 }
 
-/// Answers a hello with itself. An endpoint gets another address, or it would know itself.
-pub fn reflect_hello(socket: &UnixStream) -> Packet {
+/// Answers a hello with itself, but with no capabilities beyond these bits. An endpoint gets
+/// another address, or it would know itself.
+pub fn reflect_hello(socket: &UnixStream, capabilities: u64) -> Packet {
     let mut hello = receive(socket, 16, MsgFlags::empty()).expect("a hello");
+    hello.words[14] &= capabilities;
+    hello.words[15] = 0;
     let change = u64::from(hello.words[10] != 0);
     hello.words[10] ^= change;
     send(socket, &hello).unwrap();

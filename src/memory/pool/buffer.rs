@@ -8,6 +8,7 @@ use super::{Block, Borrower, Chunk, Pool, Ticket};
 use crate::error::Result;
 use crate::sys::{Descriptor, sync};
 use crate::wire::LINE;
+use crate::wire::alignment::Alignment;
 
 /// The most bytes of the next buffer that are taken ahead of time.
 const PREPARED: usize = 4096;
@@ -30,7 +31,8 @@ impl BufMut {
     /// Ends the writing, so that the buffer can be lent.
     pub fn freeze(self) -> Buf {
         let start = self.block.extent.range.start;
-        Buf { block: sync::Arc::new(self.block), pool: self.pool, range: start..start + self.len }
+        let (range, align) = (start..start + self.len, self.align);
+        Buf { block: sync::Arc::new(self.block), pool: self.pool, range, align }
     }
 
     /// Changes the length, and keeps the contents and the alignment. New bytes are not cleared.
@@ -95,6 +97,8 @@ pub struct Buf {
     pool: Pool,
     /// Within the chunk.
     range: Range<usize>,
+    /// What the whole buffer was allocated with.
+    align: usize,
 }
 
 impl Buf {
@@ -120,6 +124,13 @@ impl Buf {
 
     pub(crate) fn offset(&self) -> usize {
         self.range.start
+    }
+
+    /// The alignment that a copy is to keep. What the offset has beyond it by chance does not
+    /// count, since each copy would pay for that with padding.
+    #[inline]
+    pub(crate) fn alignment(&self) -> Alignment {
+        Alignment::of_offset(self.range.start | self.align)
     }
 
     #[inline]
