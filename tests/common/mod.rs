@@ -204,6 +204,19 @@ pub fn frozen(pool: &Pool, bytes: &[u8]) -> Buf {
     buffer.freeze()
 }
 
+/// A frame that holds the [`pattern`] of its length.
+pub fn aligned_frame(pool: &Pool, len: usize, align: usize) -> Buf {
+    let mut buffer = pool.alloc_aligned(len, align).unwrap();
+    buffer.copy_from_slice(&pattern(len as u64, len));
+    buffer.freeze()
+}
+
+#[track_caller]
+pub fn assert_aligned_frame(bytes: &[u8], len: usize, align: usize) {
+    assert_eq!(bytes.as_ptr().addr() % align, 0, "{len} bytes are not aligned to {align}");
+    assert!(bytes == pattern(len as u64, len), "{len} bytes, aligned to {align}, differ");
+}
+
 /// The program of an example. `cargo test` builds those, unless it is given a single target.
 pub fn example(name: &str) -> Option<Command> {
     let tests = std::env::current_exe().unwrap();

@@ -11,6 +11,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{CStr, CString, c_char, c_int, c_ulong, c_void};
+use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
@@ -141,6 +142,7 @@ unsafe fn serve(heap: c_int, request: u32, argument: *mut c_void) -> c_int {
                 if start == MAP_FAILED {
                     return -1;
                 }
+                pin_shown_pages(start, *offset as usize, *size as usize);
                 *vaddr = start.expose_provenance() as u64;
                 attached.push((*vaddr, *size));
                 0
@@ -153,6 +155,38 @@ unsafe fn serve(heap: c_int, request: u32, argument: *mut c_void) -> c_int {
             abi::CMD_RELEASE => libc::close((*argument.cast::<abi::Release>()).apid as c_int),
             _ => panic!("the double does not know request {request:#x}"),
         }
+    }
+}
+
+/// The owner's pid, and the whole pages at which it shows another process's file.
+static SHOWN: std::sync::Mutex<Option<(i32, Range<usize>)>> = std::sync::Mutex::new(None);
+
+/// Lets this process attach these addresses of `owner`, which has another process's file there.
+///
+/// The driver pins the pages that an attachment has touched, and ignores a hole that is punched by
+/// anybody but their owner. So here an attachment keeps the bytes that were there when it was made.
+pub fn show(owner: i32, addresses: Range<usize>) {
+    // SAFETY: this takes no pointer.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let pages = addresses.start / page * page..addresses.end.next_multiple_of(page);
+    *SHOWN.lock().unwrap() = Some((owner, pages));
+}
+
+/// `attachment` must be a new one, of `len` bytes from the owner's `address`.
+unsafe fn pin_shown_pages(attachment: *mut c_void, address: usize, len: usize) {
+    let Some((owner, pages)) = SHOWN.lock().unwrap().clone() else { return };
+    let shown = pages.start.max(address)..pages.end.min(address + len);
+    if shown.is_empty() {
+        return;
+    }
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    // SAFETY: this replaces and fills a part of the attachment, which nobody uses yet.
+    unsafe {
+        let place = attachment.add(shown.start - address);
+        assert_eq!(libc::mmap(place, shown.len(), PROT_READ | PROT_WRITE, flags, -1, 0), place);
+        let local = libc::iovec { iov_base: place, iov_len: shown.len() };
+        let remote = libc::iovec { iov_base: shown.start as *mut c_void, iov_len: shown.len() };
+        assert_eq!(libc::process_vm_readv(owner, &local, 1, &remote, 1, 0), shown.len() as isize);
     }
 }
 

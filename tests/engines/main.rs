@@ -40,6 +40,7 @@ mod double;
 mod dying;
 mod endpoints;
 mod fallback;
+mod forwarding;
 mod links;
 mod namespaces;
 mod pair;
