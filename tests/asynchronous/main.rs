@@ -4,6 +4,7 @@
 mod bytes;
 #[path = "../common/mod.rs"]
 mod common;
+mod copies;
 mod endpoints;
 mod executor;
 mod links;

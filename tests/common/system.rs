@@ -289,6 +289,22 @@ pub fn resident() -> usize {
     memory("RssAnon") + memory("RssShmem")
 }
 
+/// The bytes that are committed in those of the library's files that this process has open or
+/// mapped, whichever process touched them. Only root can measure a file that is merely mapped.
+pub fn shared_bytes() -> usize {
+    use std::os::unix::fs::MetadataExt;
+    let paths = ["/proc/self/fd", "/proc/self/map_files"]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten())
+        .map(|entry| entry.path())
+        .filter(|path| {
+            fs::read_link(path).is_ok_and(|to| to.to_string_lossy().contains("memfd:fastbox"))
+        });
+    let files: std::collections::HashMap<_, _> =
+        paths.flat_map(fs::metadata).map(|file| (file.ino(), file.blocks() * 512)).collect();
+    (files.values().sum::<u64>() as usize).max(memory("RssShmem"))
+}
+
 /// Overwrites the segments that this process writes with random bytes, as a wild pointer would.
 pub fn scribble(random: &mut Random) {
     let segments = library_mappings();

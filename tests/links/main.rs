@@ -8,6 +8,7 @@ mod cases;
 #[path = "../common/mod.rs"]
 mod common;
 
+mod copies;
 mod costs;
 mod death;
 mod examples;
