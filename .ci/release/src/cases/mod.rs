@@ -1,5 +1,6 @@
 //! The cases, by the part of the library that they use.
 
+mod copies;
 mod endpoints;
 mod groups;
 pub mod links;
@@ -9,7 +10,7 @@ mod regions;
 use crate::case::Case;
 
 pub fn all() -> impl Iterator<Item = &'static Case> {
-    [links::CASES, loans::CASES, endpoints::CASES, regions::CASES, groups::CASES]
+    [links::CASES, loans::CASES, copies::CASES, endpoints::CASES, regions::CASES, groups::CASES]
         .into_iter()
         .flatten()
 }
