@@ -67,9 +67,36 @@ typedef struct mca_btl_base_endpoint_t {
     opal_process_name_t name;
     fastbox_address address;
     fastbox_peer_id id;
-    bool is_connected;
+    /* A wanted peer is called at the next progress, because something waits to go to it. */
+    enum { PEER_UNUSED, PEER_WANTED, PEER_CONNECTED } state;
     queue_t unsent;
 } peer_t;
+
+/* Peers get a copy of this, and name the memory by its address in its owner's process. */
+typedef struct mca_btl_base_registration_handle_t {
+    fastbox_key key;
+} registration_t;
+
+/* A put, a get or an atomic, from Open MPI's call until its callback. */
+typedef struct {
+    link_t link;
+    enum { PUT, GET, ATOMIC_64, ATOMIC_32 } kind;
+    mca_btl_base_module_t *btl;
+    peer_t *peer;
+    fastbox_key key;
+    size_t offset;
+    /* For an atomic, where its old value goes, or null. */
+    void *local;
+    registration_t *local_registration;
+    size_t len;
+    fastbox_op op;
+    mca_btl_base_rdma_completion_fn_t callback;
+    void *context, *data;
+} operation_t;
+
+/* For a window, osc/rdma takes the transport with the lowest latency, and vader declares 1. In a
+ * tie, each rank would take the one that it came across first, and they would not agree. */
+enum { AHEAD_OF_VADER = 0, BEHIND_VADER = 2 };
 
 typedef struct {
     mca_btl_base_module_t for_messages, for_windows;
@@ -81,7 +108,7 @@ typedef struct {
     unsigned handler_waiters;
 
     peer_t *peers;
-    bool has_unconnected_peers;
+    bool has_wanted_peers;
     queue_t stalled;
 
     /* A one-sided operation is in each of these in turn. */
@@ -89,8 +116,6 @@ typedef struct {
     opal_hash_table_t started;
     queue_t ended;
     size_t operations;
-
-    mca_btl_base_module_error_cb_fn_t on_error;
 
     /* Parameters. */
     size_t get_from;
@@ -114,13 +139,18 @@ static inline void unlock(void)
 extern const mca_base_component_t *const component_version;
 /* Prints this thread's last fastbox error. `peer` may be null. */
 void complain(const char *action, const peer_t *peer);
+/* Complains, and aborts all ranks. Returning an error would not do: osc/rdma takes an operation
+ * that failed for one that worked, and ob1 retries some sends for ever. */
+_Noreturn void end_job(const char *action, const peer_t *peer);
 
 /* peers.c */
 int publish_address(void);
 int add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, peer_t **peers,
               opal_bitmap_t *reachable);
 int del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, peer_t **peers);
-void connect_peers(void);
+/* With the lock held. Has the next progress connect to a peer that is not connected. */
+void want_peer(peer_t *peer);
+void connect_wanted_peers(void);
 peer_t *find_peer(fastbox_peer_id id);
 void free_peers(void);
 
@@ -140,20 +170,28 @@ int send_immediately(mca_btl_base_module_t *btl, peer_t *peer, opal_convertor_t 
 int send_stalled(void);
 void drop_unsent(peer_t *peer);
 
+/* registration.c */
+/* The address at which every region starts, since fastbox refuses a null pointer. */
+enum { REGION_START = 8 };
+fastbox_status expose_for_pulls(void);
+registration_t *register_message(mca_btl_base_module_t *btl, peer_t *peer, void *start, size_t len,
+                                 uint32_t flags);
+registration_t *register_window(mca_btl_base_module_t *btl, peer_t *peer, void *start, size_t len,
+                                uint32_t flags);
+int deregister_memory(mca_btl_base_module_t *btl, registration_t *registration);
+void free_regions(void);
+
 /* one_sided.c */
 void offer_copies(mca_btl_base_module_t *module);
-void offer_atomics(mca_btl_base_module_t *module);
+int submit_operation(operation_t wanted, uint64_t address, const registration_t *remote);
 void start_operations(void);
 void end_operation(const fastbox_event *event);
 int report_operations(void);
 
 /* atomics.c */
-/* What fastbox lacks becomes a compare-and-swap, which works if the word is `guess`. The code is 0
- * for an unknown operation. */
-fastbox_op translate_atomic(mca_btl_base_atomic_op_t op, uint64_t operand, uint64_t guess,
-                            bool is_short);
-/* A compare-and-swap on this process's memory. */
-void swap_here(fastbox_op op, bool is_short, uintptr_t address, void *old);
+void offer_atomics(mca_btl_base_module_t *module);
+/* Runs a compare-and-swap on this process's memory. */
+void swap_here(const operation_t *operation, uintptr_t address);
 
 /* progress.c */
 int progress(void);

@@ -2,9 +2,11 @@
 
 #include "btl_fastbox.h"
 
+#include "opal/mca/pmix/pmix.h"
 #include "opal/util/output.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 enum {
     /* Room for the headers that Open MPI puts before its payload. */
@@ -22,6 +24,14 @@ void complain(const char *action, const peer_t *peer)
     opal_output(0, "btl/fastbox: %s could not %s%s%s: %s", OPAL_NAME_PRINT(OPAL_PROC_MY_NAME),
                 action, peer ? " " : "", peer ? OPAL_NAME_PRINT(peer->name) : "",
                 fastbox_error_text());
+}
+
+void end_job(const char *action, const peer_t *peer)
+{
+    complain(action, peer);
+    /* Open MPI gives transports an error callback only under ob1, so this asks the launcher. */
+    opal_pmix.abort(EXIT_FAILURE, "btl/fastbox cannot go on", NULL);
+    _exit(EXIT_FAILURE);
 }
 
 static uint64_t counter(fastbox_stat stat)
@@ -48,6 +58,7 @@ static void stop(void)
     if (transport.endpoint) {
         fastbox_endpoint_free(transport.endpoint);
         transport.endpoint = NULL;
+        free_regions();
         free_peers();
         OBJ_DESTRUCT(&transport.started);
     }
@@ -59,13 +70,6 @@ static int finalize(mca_btl_base_module_t *btl UNUSED)
         print_stats();
     }
     stop();
-    return OPAL_SUCCESS;
-}
-
-static int register_error(mca_btl_base_module_t *btl UNUSED,
-                          mca_btl_base_module_error_cb_fn_t on_error)
-{
-    transport.on_error = on_error;
     return OPAL_SUCCESS;
 }
 
@@ -99,17 +103,18 @@ static int register_parameters(void)
         .btl_send = send_fragment,
         .btl_sendi = send_immediately,
         .btl_dump = mca_btl_base_dump,
-        .btl_register_error = register_error,
+        .btl_register_mem = register_message,
     };
     offer_copies(&transport.for_messages);
     transport.for_windows = (mca_btl_base_module_t){
         .btl_component = &mca_btl_fastbox_component,
-        .btl_latency = 1,
+        .btl_latency = BEHIND_VADER,
         .btl_bandwidth = 1,
         .btl_add_procs = add_procs,
         .btl_del_procs = del_procs,
         .btl_finalize = finalize,
         .btl_dump = mca_btl_base_dump,
+        .btl_register_mem = register_window,
     };
     offer_copies(&transport.for_windows);
     offer_atomics(&transport.for_windows);
@@ -146,6 +151,11 @@ static mca_btl_base_module_t **start(int *count, bool progress_threads UNUSED,
         return NULL;
     }
     OBJ_CONSTRUCT(&transport.started, opal_hash_table_t);
+    if (transport.get_from > 0 && expose_for_pulls()) {
+        complain("expose memory", NULL);
+        stop();
+        return NULL;
+    }
     mca_btl_base_module_t **modules = calloc(2, sizeof *modules);
     if (!modules || opal_hash_table_init(&transport.started, 64) != OPAL_SUCCESS ||
         publish_address() != OPAL_SUCCESS) {

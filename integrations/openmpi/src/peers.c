@@ -1,44 +1,69 @@
-/* Finding the other processes of this node, and connecting to them. */
+/* Finding the other processes of this node, and connecting to them.
+ *
+ * A connection is made only once the other process answers, which it does while it connects or
+ * polls this transport. Open MPI adds processes in two ways. The PML adds a whole list in a
+ * collective call, such as MPI_Init. Everyone on that list is about to answer, so they are
+ * connected at once, and a first send never waits for its receiver. Other code adds one process at
+ * a time: osc/rdma adds every process of the node, also those outside its window, which under
+ * another PML may never poll. Such a process is connected only when something has to go to it. */
 
 #include "btl_fastbox.h"
 
 #include "opal/mca/pmix/pmix.h"
 
-static fastbox_address own_address;
+#include <sys/stat.h>
+
+/* What each process publishes. An address is valid only within one network namespace. */
+typedef struct {
+    fastbox_address address;
+    /* The namespace's inode, or 0 if /proc does not tell. */
+    uint64_t network_namespace;
+} contact_t;
+
+static contact_t own_contact;
 
 int publish_address(void)
 {
-    if (fastbox_endpoint_address(transport.endpoint, &own_address)) {
+    if (fastbox_endpoint_address(transport.endpoint, &own_contact.address)) {
         return OPAL_ERROR;
     }
+    struct stat file;
+    own_contact.network_namespace = stat("/proc/self/ns/net", &file) == 0 ? file.st_ino : 0;
     int result;
-    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, component_version, &own_address, sizeof own_address);
+    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, component_version, &own_contact, sizeof own_contact);
     return result;
 }
 
 /* False for a process that runs without this component. */
-static bool look_up_address(opal_proc_t *proc, fastbox_address *address)
+static bool look_up_contact(opal_proc_t *proc, contact_t *contact)
 {
     uint8_t *bytes = NULL;
     size_t len = 0;
     int result;
     OPAL_MODEX_RECV(result, component_version, &proc->proc_name, &bytes, &len);
-    bool is_found = result == OPAL_SUCCESS && len == sizeof *address;
+    bool is_found = result == OPAL_SUCCESS && len == sizeof *contact;
     if (is_found) {
-        memcpy(address, bytes, len);
+        memcpy(contact, bytes, len);
     }
     free(bytes);
     return is_found;
 }
 
-/* Both sides of a pair call each other. So whoever waits here waits for a process that is on its
- * way here too, or that answers from its progress. */
-static fastbox_status connect_peer(peer_t *peer)
+/* False for a process that this module leaves to another transport. */
+static bool find_address(const mca_btl_base_module_t *btl, opal_proc_t *proc,
+                         fastbox_address *address)
 {
-    fastbox_status status =
-        fastbox_endpoint_connect_address(transport.endpoint, &peer->address, &peer->id);
-    peer->is_connected = status == FASTBOX_OK;
-    return status;
+    if (proc == opal_proc_local_get()) {
+        *address = own_contact.address;
+        return btl == &transport.for_windows;
+    }
+    contact_t contact;
+    if (!OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) || !look_up_contact(proc, &contact)) {
+        return false;
+    }
+    *address = contact.address;
+    uint64_t own = own_contact.network_namespace, other = contact.network_namespace;
+    return own == other || own == 0 || other == 0;
 }
 
 /* With the lock held. */
@@ -50,44 +75,65 @@ static peer_t *add_peer(const mca_btl_base_module_t *btl, opal_process_name_t na
             return peer;
         }
     }
-    peer_t *peer = calloc(1, sizeof *peer);
-    if (!peer) {
-        return NULL;
+    peer_t *peer = malloc(sizeof *peer);
+    if (peer) {
+        *peer = (peer_t){.next = transport.peers, .btl = btl, .name = name, .address = *address};
+        transport.peers = peer;
     }
-    peer->btl = btl;
-    peer->name = name;
-    peer->address = *address;
+    return peer;
+}
 
-    /* A process connects to itself with its first operation on its own window, if ever. */
-    fastbox_status status = FASTBOX_OK;
-    if (transport.is_in_handler) {
-        transport.has_unconnected_peers = true;
-    } else if (opal_compare_proc(name, OPAL_PROC_MY_NAME) != OPAL_EQUAL) {
-        status = connect_peer(peer);
-    }
+/* With the lock held and no handler running. It waits until the peer answers. */
+static fastbox_status connect_peer(peer_t *peer)
+{
+    fastbox_status status =
+        fastbox_endpoint_connect_address(transport.endpoint, &peer->address, &peer->id);
     if (status == FASTBOX_OK) {
-        peer->next = transport.peers;
-        return transport.peers = peer;
+        peer->state = PEER_CONNECTED;
     }
+    return status;
+}
+
+/* With the lock held. False if the peer turns out to be unreachable. */
+static bool connect_early(peer_t *peer)
+{
+    /* A process connects to itself with its first operation on its own window, if ever. */
+    if (peer->state == PEER_CONNECTED ||
+        opal_compare_proc(peer->name, OPAL_PROC_MY_NAME) == OPAL_EQUAL) {
+        return true;
+    }
+    if (transport.is_in_handler) {
+        want_peer(peer);
+        return true;
+    }
+    fastbox_status status = connect_peer(peer);
     /* Not found means another network namespace, which is for another transport to reach. */
-    if (status != FASTBOX_NOT_FOUND) {
+    if (status != FASTBOX_OK && status != FASTBOX_NOT_FOUND) {
         complain("connect to", peer);
     }
-    free(peer);
-    return NULL;
+    return status == FASTBOX_OK;
 }
 
 int add_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, peer_t **peers,
               opal_bitmap_t *reachable)
 {
+    /* Open MPI passes the bitmap with a PML's list, and none with a single process. */
+    bool is_collective = reachable != NULL;
+    /* Without early connections a window's first put waits for its target, and vader's does not. */
+    if (is_collective) {
+        transport.for_windows.btl_latency = AHEAD_OF_VADER;
+    }
     for (size_t i = 0; i < count; i++) {
-        fastbox_address address = own_address;
-        bool is_candidate = procs[i] == opal_proc_local_get()
-                                ? btl == &transport.for_windows
-                                : OPAL_PROC_ON_LOCAL_NODE(procs[i]->proc_flags) &&
-                                      look_up_address(procs[i], &address);
+        fastbox_address address;
+        peers[i] = NULL;
+        if (!find_address(btl, procs[i], &address)) {
+            continue;
+        }
         lock();
-        peers[i] = is_candidate ? add_peer(btl, procs[i]->proc_name, &address) : NULL;
+        peer_t *peer = add_peer(btl, procs[i]->proc_name, &address);
+        if (peer && (!is_collective || connect_early(peer))) {
+            peers[i] = peer;
+        }
         unlock();
         if (peers[i] && reachable) {
             int result = opal_bitmap_set_bit(reachable, (int)i);
@@ -107,16 +153,19 @@ int del_procs(mca_btl_base_module_t *btl UNUSED, size_t count UNUSED, opal_proc_
     return OPAL_SUCCESS;
 }
 
-void connect_peers(void)
+void want_peer(peer_t *peer)
 {
-    transport.has_unconnected_peers = false;
+    peer->state = PEER_WANTED;
+    transport.has_wanted_peers = true;
+}
+
+void connect_wanted_peers(void)
+{
+    transport.has_wanted_peers = false;
     for (peer_t *peer = transport.peers; peer; peer = peer->next) {
-        if (!peer->is_connected && connect_peer(peer)) {
-            complain("connect to", peer);
-            /* Open MPI has been told that it is reachable. With this id, all that goes to it fails.
-             */
-            peer->id = UINT64_MAX;
-            peer->is_connected = true;
+        /* Open MPI has been told that the peer is reachable, so it has no other way there. */
+        if (peer->state == PEER_WANTED && connect_peer(peer)) {
+            end_job("connect to", peer);
         }
     }
 }
@@ -124,7 +173,7 @@ void connect_peers(void)
 peer_t *find_peer(fastbox_peer_id id)
 {
     peer_t *peer = transport.peers;
-    while (peer && !(peer->is_connected && peer->id == id)) {
+    while (peer && !(peer->state == PEER_CONNECTED && peer->id == id)) {
         peer = peer->next;
     }
     return peer;

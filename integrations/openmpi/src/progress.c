@@ -28,16 +28,6 @@ static void deliver(const fastbox_message_ref *message)
     }
 }
 
-/* MPI cannot go on without a rank, so nobody is left waiting for one that has died. */
-static void report_loss(const peer_t *peer)
-{
-    complain("go on without", peer);
-    if (transport.on_error) {
-        transport.on_error(&transport.for_messages, MCA_BTL_ERROR_FLAGS_FATAL,
-                           opal_proc_for_name(peer->name), "btl/fastbox lost a peer");
-    }
-}
-
 static void leave_for_callback(void)
 {
     transport.is_in_handler = true;
@@ -65,10 +55,9 @@ static void handle(void *argument UNUSED, const fastbox_event *event)
         complain("accept a caller", NULL);
     } else if (event->kind == FASTBOX_EVENT_LEFT && event->status != FASTBOX_CLOSED) {
         const peer_t *peer = find_peer(event->peer);
+        /* MPI cannot go on without a rank, so nobody is left waiting for one that has died. */
         if (peer) {
-            leave_for_callback();
-            report_loss(peer);
-            return_from_callback();
+            end_job("go on without", peer);
         }
     }
 }
@@ -96,14 +85,14 @@ int progress(void)
     }
     size_t count = 0;
     if (transport.endpoint && !transport.is_in_handler && !transport.handler_waiters) {
-        if (OPAL_UNLIKELY(transport.has_unconnected_peers)) {
-            connect_peers();
+        if (OPAL_UNLIKELY(transport.has_wanted_peers)) {
+            connect_wanted_peers();
         }
         if (OPAL_UNLIKELY(transport.unstarted.first != NULL)) {
             start_operations();
         }
         if (fastbox_endpoint_progress(transport.endpoint, handle, NULL, &count)) {
-            complain("receive", NULL);
+            end_job("receive", NULL);
         }
     }
     if (transport.stalled.first) {

@@ -10,7 +10,6 @@ typedef struct {
     /* `bytes`, and then perhaps a piece of the user's buffer. */
     mca_btl_base_segment_t segments[2];
     peer_t *peer;
-    int result;
     mca_btl_base_tag_t tag;
     _Alignas(16) unsigned char bytes[];
 } fragment_t;
@@ -72,10 +71,11 @@ mca_btl_base_descriptor_t *prepare_fragment(mca_btl_base_module_t *btl, peer_t *
     return descriptor;
 }
 
-/* With the lock held. OPAL_ERR_RESOURCE_BUSY means later. */
+/* With the lock held. The result is OPAL_SUCCESS, or OPAL_ERR_RESOURCE_BUSY for later. */
 static int try_send(peer_t *peer, mca_btl_base_tag_t tag, const struct iovec pieces[2])
 {
-    if (!peer->is_connected) {
+    if (OPAL_UNLIKELY(peer->state != PEER_CONNECTED)) {
+        want_peer(peer);
         return OPAL_ERR_RESOURCE_BUSY;
     }
     size_t len = pieces[0].iov_len + pieces[1].iov_len;
@@ -92,8 +92,7 @@ static int try_send(peer_t *peer, mca_btl_base_tag_t tag, const struct iovec pie
     if (status == FASTBOX_WOULD_BLOCK) {
         return OPAL_ERR_RESOURCE_BUSY;
     }
-    complain("send to", peer);
-    return OPAL_ERR_UNREACH;
+    end_job("send to", peer);
 }
 
 static int try_send_fragment(const fragment_t *fragment)
@@ -106,13 +105,13 @@ static int try_send_fragment(const fragment_t *fragment)
     return try_send(fragment->peer, fragment->tag, pieces);
 }
 
-static void complete(fragment_t *fragment, int result)
+static void complete(fragment_t *fragment)
 {
     mca_btl_base_descriptor_t *descriptor = &fragment->descriptor;
     /* The callback may free a fragment that is not ours. */
     uint32_t flags = descriptor->des_flags;
     if ((flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) && descriptor->des_cbfunc) {
-        descriptor->des_cbfunc(&transport.for_messages, fragment->peer, descriptor, result);
+        descriptor->des_cbfunc(&transport.for_messages, fragment->peer, descriptor, OPAL_SUCCESS);
     }
     if (flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
         free(fragment);
@@ -138,9 +137,9 @@ int send_fragment(mca_btl_base_module_t *btl UNUSED, peer_t *peer,
     unlock();
 
     if (result != OPAL_SUCCESS) {
-        return result == OPAL_ERR_RESOURCE_BUSY ? OPAL_SUCCESS : result;
+        return OPAL_SUCCESS; /* queued */
     }
-    complete(fragment, OPAL_SUCCESS);
+    complete(fragment);
     return 1; /* gone already */
 }
 
@@ -162,9 +161,7 @@ int send_immediately(mca_btl_base_module_t *btl, peer_t *peer, opal_convertor_t 
         unlock();
     }
     if (result != OPAL_SUCCESS && descriptor) {
-        *descriptor = result == OPAL_ERR_RESOURCE_BUSY
-                          ? alloc_fragment(btl, peer, order, header_size + payload_size, flags)
-                          : NULL;
+        *descriptor = alloc_fragment(btl, peer, order, header_size + payload_size, flags);
     }
     return result;
 }
@@ -176,8 +173,7 @@ int send_stalled(void)
     transport.stalled.first = NULL;
     for (peer_t *peer; (peer = queue_pop(&stalled));) {
         for (fragment_t *fragment; (fragment = (fragment_t *)peer->unsent.first);) {
-            fragment->result = try_send_fragment(fragment);
-            if (fragment->result == OPAL_ERR_RESOURCE_BUSY) {
+            if (try_send_fragment(fragment) == OPAL_ERR_RESOURCE_BUSY) {
                 queue_push(&transport.stalled, &peer->link);
                 break;
             }
@@ -188,7 +184,7 @@ int send_stalled(void)
     if (sent.first) {
         unlock();
         for (fragment_t *fragment; (fragment = queue_pop(&sent)); count++) {
-            complete(fragment, fragment->result);
+            complete(fragment);
         }
         lock();
     }
