@@ -101,6 +101,7 @@ struct Detail {
     text: Option<String>,
     peer: Option<PeerId>,
     needed: Option<usize>,
+    is_local: bool,
 }
 
 impl Error {
@@ -144,7 +145,7 @@ impl Error {
             "the next message has {needed} bytes and the buffer only {given}; \
              the message stays, so receive it again with a larger buffer"
         );
-        let detail = Detail { text: Some(text), needed: Some(needed), peer: None };
+        let detail = Detail { text: Some(text), needed: Some(needed), ..Detail::default() };
         Self { kind: ErrorKind::BufferTooSmall, detail: Some(Box::new(detail)) }
     }
 
@@ -170,7 +171,19 @@ impl Error {
             libc::ENOENT | libc::ENOTDIR => (NotFound, "; check the path"),
             _ => (System, ""),
         };
-        Self::new(kind, format_args!("could not {action}: {cause}{cure}"))
+        Self::new(kind, format_args!("could not {action}: {cause}{cure}")).local()
+    }
+
+    /// Marks the cause as a limit or a policy of this process.
+    #[cold]
+    pub(crate) fn local(mut self) -> Self {
+        self.detail.get_or_insert_default().is_local = true;
+        self
+    }
+
+    /// Whether the cause is a limit or a policy of this process, which no other peer would escape.
+    pub(crate) fn is_local(&self) -> bool {
+        self.kind == ErrorKind::LimitReached || self.detail.as_ref().is_some_and(|it| it.is_local)
     }
 
     #[cold]

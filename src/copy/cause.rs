@@ -47,6 +47,7 @@ causes! {
     17 Yama: "Yama (kernel.yama.ptrace_scope = 1) lets only ancestors in; set Config::allow_ptrace in the owner, or the sysctl to 0",
     18 YamaStrict: "Yama (kernel.yama.ptrace_scope = 2 or 3) keeps other processes out; at 2, grant CAP_SYS_PTRACE or lower the sysctl; 3 holds until a reboot",
     19 PtraceDenied: "the owner is another user, is not dumpable, or is shielded by a user namespace or a security module; run both alike, or grant CAP_SYS_PTRACE",
+    20 FalseCredentials: "the kernel reports no true SO_PEERCRED, as older releases of gVisor do, so the owner's pid is unknown; upgrade gVisor",
 }
 
 #[cfg(test)]
@@ -55,12 +56,12 @@ mod tests {
 
     #[test]
     fn the_codes_are_those_of_the_protocol() {
-        let names: Vec<_> = (2..20).map(|code| format!("{:?}", Cause::from_code(code))).collect();
+        let names: Vec<_> = (2..21).map(|code| format!("{:?}", Cause::from_code(code))).collect();
         assert_eq!(
             names.join(" "),
             "Other Forced WrongSecret Fault Gone NoRoom NoDevice DeviceDenied NoSegment \
              SegmentDenied GuardReplaced NoGuard PidNamespace Seccomp NoSystemCall Yama \
-             YamaStrict PtraceDenied",
+             YamaStrict PtraceDenied FalseCredentials",
             "give a new cause a new code, or raise the protocol version; see docs/wire-format.md"
         );
     }

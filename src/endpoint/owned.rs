@@ -10,7 +10,8 @@ use crate::sys::Volatile;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be owned by a started send",
     label = "expected a `Vec<u8>`, a `Buf` or a `Message`, by value",
-    note = "`Vec::from` takes text and slices; a tag is a `u8`"
+    note = "`Vec::from` takes text and slices; a tag is a `u8`",
+    note = "a pair is `(tag, payload)` with a `u8`, or `(header, buf)` with a `Vec<u8>` and a `Buf`"
 )]
 pub trait OwnedPayload: sealed::Sealed {}
 

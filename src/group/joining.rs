@@ -134,7 +134,7 @@ fn meet(
         })
     });
     // A rank that this one had no room for seems to be missing, or to have left.
-    let met = met.map_err(|error| own_limit(endpoint).unwrap_or(error));
+    let met = met.map_err(|error| local_refusal(endpoint).unwrap_or(error));
     let member = |rank| Some(Member { board: endpoint.board(rank)?.clone(), rung: 0 });
     let members: Vec<Member> = (0..seat.size).map_while(member).collect();
     match met.map_err(|error| (error.kind(), error.peer().and_then(PeerId::as_rank), error)) {
@@ -150,10 +150,9 @@ fn meet(
     }
 }
 
-/// The limit of this process that has kept another rank out, if any has.
-fn own_limit(endpoint: &mut Endpoint) -> Option<Error> {
-    let is_limit = |refusal: &Error| refusal.kind() == ErrorKind::LimitReached;
-    endpoint.take_refusals().into_iter().find(is_limit)
+/// The limit or policy of this process that has kept another rank out, if any has.
+fn local_refusal(endpoint: &mut Endpoint) -> Option<Error> {
+    endpoint.take_refusals().into_iter().find(Error::is_local)
 }
 
 fn call_all(endpoint: &mut Endpoint, name: &str, seat: Seat, deadline: Deadline) -> Result<()> {
@@ -170,6 +169,7 @@ fn call_all(endpoint: &mut Endpoint, name: &str, seat: Seat, deadline: Deadline)
             _ if is_timeout(&error) => {
                 return Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank }));
             }
+            _ if error.is_local() => return Err(error),
             ErrorKind::PermissionDenied | ErrorKind::VersionMismatch | ErrorKind::Corrupt => {
                 return Err(error.about(PeerId::rank(rank)));
             }
@@ -181,8 +181,7 @@ fn call_all(endpoint: &mut Endpoint, name: &str, seat: Seat, deadline: Deadline)
 
 /// Fails if a rank has gone, or has been turned away.
 fn check_others(endpoint: &mut Endpoint) -> Result<()> {
-    let is_fatal =
-        |refusal: &Error| refusal.peer().is_some() || refusal.kind() == ErrorKind::LimitReached;
+    let is_fatal = |refusal: &Error| refusal.peer().is_some() || refusal.is_local();
     if let Some(refusal) = endpoint.take_refusals().into_iter().find(is_fatal) {
         return Err(refusal);
     }

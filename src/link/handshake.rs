@@ -314,7 +314,7 @@ impl Connection {
                 && !inbox.sender_is_gone()
                 && !self.incoming.socket.has_hung_up()
             {
-                return Err(self.explain_own_pid(verdicts.unavailable(forced)));
+                return Err(verdicts.unavailable(forced));
             }
         }
         crate::trace::trace!(
@@ -325,20 +325,6 @@ impl Connection {
             endpoint = self.hello.role == Role::Endpoint
         );
         Ok((outbox, inbox))
-    }
-
-    /// Adds the likely cause to an engine's failure, if the kernel gave this process as the peer.
-    fn explain_own_pid(&self, error: Error) -> Error {
-        let is_another_process =
-            self.hello.identity[1] != own_identity(Some(Engine::Plain), false)[1];
-        if self.credentials.pid != Some(std::process::id()) || !is_another_process {
-            return error;
-        }
-        let text = format_args!(
-            "{error}. The kernel gave this process's own pid as the peer's: older releases of \
-             gVisor report no true SO_PEERCRED; upgrade it, or force no engine"
-        );
-        Error::new(error.kind(), text)
     }
 }
 

@@ -11,6 +11,7 @@ use super::cache::{CacheOptions, Registrar, RegistrationCache, Rights};
 use crate::config::Engine;
 use crate::copy::xpmem::Permit;
 use crate::copy::{Cause, Local, SINGLE_COPY, Verdict, Verdicts, cma, guard};
+use crate::sys::Socket;
 use crate::trace::trace;
 
 /// XPMEM attaches aligned windows of this size. They cost only address space until touched, and
@@ -177,6 +178,12 @@ impl RemoteMemory {
                 Err(Cause::Fault) => self.check_again(engine),
                 outcome => outcome,
             };
+            let has_false_pid =
+                || self.pid() == Some(std::process::id()) && Socket::reports_own_credentials();
+            let outcome = outcome.map_err(|cause| match engine {
+                Engine::Cma if has_false_pid() => Cause::FalseCredentials,
+                _ => cause,
+            });
             self.record(engine, outcome);
         }
         self.verdicts.of(engine) == Verdict::Works

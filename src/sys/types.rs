@@ -6,6 +6,9 @@ use super::{Descriptor, Socket, clock};
 use crate::error::{Error, ErrorKind};
 
 /// Who a peer is, as the kernel reported it when the peers met.
+///
+/// Older releases of gVisor report no true `SO_PEERCRED`, and give this process's own credentials
+/// for every peer. There, any user in the sandbox passes for this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Credentials {
     pub(crate) pid: Option<u32>,

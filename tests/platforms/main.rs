@@ -8,7 +8,9 @@ mod common;
 mod seccomp;
 
 mod calls;
+mod daemons;
 mod pages;
+mod sandboxes;
 
 use fastbox::{
     Access, Config, Endpoint, ErrorKind, Group, Hints, Link, Listener, Memory, Mlock, Op, Pool,

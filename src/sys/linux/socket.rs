@@ -68,6 +68,16 @@ impl Socket {
         Ok(Credentials { pid, uid: found.uid(), gid: found.gid() })
     }
 
+    /// Whether the kernel gives a process its own credentials as every peer's, as older releases of
+    /// gVisor do. Linux gives no pid for a socket that has no peer.
+    #[cold]
+    pub(crate) fn reports_own_credentials() -> bool {
+        let unconnected = Descriptor::open(|| {
+            socket::socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)
+        });
+        unconnected.is_ok_and(|socket| Self(socket).credentials().is_ok_and(|it| it.pid.is_some()))
+    }
+
     /// Whether this came from `socketpair`, and not from `connect` or `accept`.
     pub(crate) fn is_one_of_a_pair(&self) -> bool {
         [socket::getsockname::<UnixAddr>(self.raw()), socket::getpeername(self.raw())]
@@ -138,7 +148,7 @@ impl Socket {
             let text = "the kernel withheld a descriptor that the peer sent, though there is room \
                         for it; have this process's security policy (SELinux, AppArmor) allow it \
                         the peer's descriptors";
-            Err(Error::new(ErrorKind::PermissionDenied, text))
+            Err(Error::new(ErrorKind::PermissionDenied, text).local())
         })?;
         if let Received::Bytes(len, _) = peeked {
             socket::recv(self.raw(), &mut bytes[..len], MsgFlags::MSG_DONTWAIT)

@@ -172,6 +172,10 @@ impl Socket {
         Ok(Credentials { pid: Some(1), uid: 0, gid: 0 })
     }
 
+    pub(crate) fn reports_own_credentials() -> bool {
+        false
+    }
+
     pub(crate) fn is_one_of_a_pair(&self) -> bool {
         self.side().0.origin == Origin::SocketPair
     }
