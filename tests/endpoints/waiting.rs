@@ -1,5 +1,8 @@
 //! Sleeping and waking: in `wait`, in epoll, by a waker and under signals.
 
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -183,4 +186,15 @@ fn signals_cause_no_error_and_stretch_no_timeout() {
         child.kill();
         assert_eq!(kind(endpoint.send(peer, &vec![0; 1 << 20])), ErrorKind::PeerDied);
     });
+}
+
+#[test]
+fn shutting_down_a_copy_of_the_descriptor_reaches_no_peer() {
+    let echoes = role("echoes", echo);
+    let mut endpoint = endpoint();
+    let (peer, _echoes) = admit(&mut endpoint, &echoes);
+    let copy = UnixStream::from(endpoint.as_fd().try_clone_to_owned().unwrap());
+    assert_eq!(copy.shutdown(Shutdown::Both).unwrap_err().raw_os_error(), Some(libc::ENOTSOCK));
+    drop(copy);
+    assert_echoes(&mut endpoint, peer);
 }
