@@ -59,6 +59,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
             Err(error) => {
                 let Some(client) = error.peer() else { return Err(error.into()) };
+                if error.kind() == ErrorKind::LimitReached {
+                    // Its next message finds no memory here, and would be reported again and again.
+                    server.abort(client)?;
+                }
                 sums.remove(&client);
                 *if error.kind() == ErrorKind::Closed { &mut closed } else { &mut died } += 1;
             }

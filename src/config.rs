@@ -105,8 +105,9 @@ impl Config {
         self
     }
 
-    /// Bytes of FIFO that all the peers of an endpoint together may use towards it. The default
-    /// is 64 MiB.
+    /// Bytes of FIFO that all the peers of an endpoint together may use towards it, and that it
+    /// may use towards all of them. The default is 64 MiB. Once that is used up, messages go
+    /// through the fastboxes.
     pub fn fifo_budget(mut self, bytes: usize) -> Self {
         self.fifo_budget = Some(bytes);
         self

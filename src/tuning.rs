@@ -21,3 +21,16 @@ pub(crate) const CALLS_PER_IDLE_LOOK: u32 = if MODEL { 16 } else { 4096 };
 /// pages cost several times as much as the copy into them, so this has room for three messages of
 /// 4 MiB: one that is written, one on its way and one that is read.
 pub(crate) const SPILL_RESERVE: usize = 12 << 20;
+
+/// The most peers that an endpoint retries in one look after they met a limit of the system. Each
+/// retry is a system call, so this bounds what any number of them costs the other peers.
+pub(crate) const RETRIES_AT_ONCE: usize = 16;
+/// An endpoint checks one connection for memory to give back in this many nanoseconds. A stalled
+/// peer is checked again and again, so this bounds what any number of them costs.
+pub(crate) const NANOS_PER_TIDY: u64 = 150_000;
+/// The bytes that an endpoint's empty queue or table may keep, so that steady traffic allocates
+/// nothing.
+pub(crate) const COLLECTION_RESERVE: usize = 16 << 10;
+/// How many departures an endpoint remembers with their text. Of earlier ones it keeps only the
+/// kind, so that peers that have left cost next to no memory.
+pub(crate) const RECENT_ENDS: usize = 256;

@@ -210,7 +210,6 @@ impl Outbox {
 
     /// Like [`finish`](Self::finish), which it may follow, but no pool waits for what the peer has
     /// borrowed. The peer may still be reading that, so it is never reused or punched.
-    #[allow(dead_code, reason = "links and endpoints call it to evict a stalled peer")]
     pub(crate) fn abort(&mut self, end: Error) -> Error {
         self.lending.abandon();
         self.finish(end)

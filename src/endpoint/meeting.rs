@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::peers::Peer;
 use super::region::Reach;
+use super::shrink::Shrink;
 use super::waiting::{CALL, Driver};
 use super::{Address, Endpoint, Event};
 use crate::channel::Mailbox;
@@ -295,7 +296,7 @@ impl Endpoint {
             return Err(Error::new(ErrorKind::NameInUse, text));
         }
         let (outbox, inbox) = connection.channels(&self.host.options, Some(&self.budget))?;
-        let reach = Reach::new(&connection, &self.directory, is_self)?;
+        let reach = Reach::new(&connection, &self.directory, &self.budget, is_self)?;
         let id = seat.map_or_else(|| self.routes.ids.next(), |seat| PeerId::rank(seat.rank));
         if let Err(error) = self.poller.add_edge(inbox.mailbox.socket().descriptor(), id.to_bits())
         {
@@ -303,7 +304,7 @@ impl Endpoint {
             return Err(error);
         }
         self.routes.add(id, outbox);
-        self.peers.table.insert(id, Peer::new(inbox, reach, address, connection.credentials));
+        self.peers.table.insert(id, Peer::new(inbox, reach, &connection));
         self.addresses.insert(address, id);
         self.peers.heat(id);
         self.routes.report(Event::Joined(id));
@@ -313,7 +314,8 @@ impl Endpoint {
     /// Closes the connection to a peer, and drops its unread messages. No departure is reported.
     ///
     /// The peer still gets all that was sent. Started sends go on, and the peer sees the end after
-    /// them. Started puts and gets end with an error.
+    /// them. Started puts and gets end with an error. For a peer that may never read again, call
+    /// [`abort`](Self::abort) instead.
     ///
     /// # Errors
     /// `Closed` or `PeerDied` for a peer that has left, and `NotFound` for an id that names none.
@@ -324,13 +326,39 @@ impl Endpoint {
             ErrorKind::Closed,
             "this side has disconnected it; connect again to talk to it",
         );
-        self.forget_join(peer);
+        self.routes.events.withdraw_join(peer);
         self.dismiss(peer, &end);
         self.routes.ids.note_end(peer, end.clone());
         match self.routes.table.get_mut(peer) {
             Some(route) if !is_idle => route.is_closing = true,
             _ => self.remove(peer, &end),
         }
+        Ok(())
+    }
+
+    /// Ends the connection to a peer at once, even if that is stalled, or has been
+    /// [disconnected](Self::disconnect) with sends still to go. No departure is reported.
+    ///
+    /// Its started operations complete with `Closed`, and this side frees all that it kept for it.
+    /// Buffers that it has borrowed are abandoned: they are never reused, since it may still read
+    /// them. If it runs again, it gets all that was sent with `Ok`, and then `Closed`.
+    ///
+    /// # Errors
+    /// `Closed` or `PeerDied` if the connection has ended already, and `NotFound` for an id that
+    /// names no peer.
+    pub fn abort(&mut self, peer: PeerId) -> Result<()> {
+        self.birth.check()?;
+        if !self.routes.table.contains(peer) {
+            return Err(self.routes.ids.absence(peer));
+        }
+        let end = Error::new(
+            ErrorKind::Closed,
+            "this side has aborted the connection; connect again to talk to it",
+        );
+        self.routes.abort(peer, &end);
+        self.routes.events.withdraw_join(peer);
+        self.dismiss(peer, &end);
+        self.remove(peer, &end);
         Ok(())
     }
 
@@ -343,6 +371,8 @@ impl Endpoint {
             self.routes.complete(operation, id, result, buffer)
         });
         self.peers.drop_from_turns(id);
+        // Closing the inbox may have read a bell that was for the route.
+        self.routes.heat(id);
     }
 
     pub(super) fn remove(&mut self, id: PeerId, end: &Error) {
@@ -353,11 +383,20 @@ impl Endpoint {
         self.poller.remove(peer.inbox.mailbox.socket().descriptor());
         if self.addresses.get(&peer.address) == Some(&id) {
             self.addresses.remove(&peer.address);
+            self.addresses.shrink_if_sparse();
         }
+        self.clogged.remove(id);
+        self.retries.remove(id);
+        self.untidy_lanes.remove(id);
         if self.own_id.take_if(|own| *own == id).is_some() {
             self.own_echo.take().inspect(|echo| self.poller.remove(echo.socket().descriptor()));
         }
         let sent = self.routes.remove(id, end).map(|outbox| outbox.stats()).unwrap_or_default();
-        self.past = crate::Stats { fifo_bytes: 0, ..self.past.plus(sent).plus(peer.stats()) };
+        let stats = sent.plus(peer.stats());
+        self.past = crate::Stats { fifo_bytes: 0, ..self.past.plus(stats) };
+        if stats.loans_sent + stats.loans_received > 0 {
+            // SAFETY: the route is gone, and the rest of the peer is dropped next.
+            unsafe { peer.fifo_pages.discard() };
+        }
     }
 }

@@ -2,14 +2,19 @@
 
 mod address;
 mod event;
+mod event_queue;
+mod fifo_pages;
+mod ids;
 mod meeting;
 pub(crate) mod owned;
 mod peers;
 mod ranks;
 pub(crate) mod receiving;
 pub(crate) mod region;
+mod retries;
 mod routes;
 pub(crate) mod sending;
+mod shrink;
 mod table;
 pub(crate) mod waiting;
 mod waker;
@@ -39,7 +44,9 @@ use crate::sys::{Alarm, Credentials, Poller, Ready, Tick};
 use meeting::Call;
 use peers::Peers;
 use region::Directory;
+use retries::Retries;
 use routes::Routes;
+use table::PeerQueue;
 
 /// Messages and one-sided memory with any number of peers, which join and leave at any time.
 ///
@@ -80,8 +87,9 @@ pub struct Endpoint {
     /// Ends such a sleep for a user who sleeps on the descriptor.
     alarm: Alarm,
     /// The peers whose next notice brings a descriptor that finds no room. The bells behind it
-    /// fill the socket, which then has no more events, so each look takes them to have rung.
-    clogged: Vec<PeerId>,
+    /// fill the socket, which then has no more events, so looks take them to have rung.
+    clogged: PeerQueue,
+    retries: Retries,
     /// The last look found news in the poller.
     has_heard: bool,
     /// The user has armed for room, and so may sleep for several things at once.
@@ -105,7 +113,11 @@ pub struct Endpoint {
 
     budget: Arc<Budget>,
     directory: Arc<Directory>,
+    /// Regions wait to be freed until a peer has left them.
     regions_are_untidy: bool,
+    /// The peers whose service lanes may have memory to give back.
+    untidy_lanes: PeerQueue,
+    tidied_at: u64,
     /// The put, get or atomic that a call waits for, and how it has ended.
     awaited: Option<(PeerId, OperationId)>,
     outcome: Option<Result<u64>>,
@@ -146,7 +158,8 @@ impl Endpoint {
             ready: Vec::new(),
             may_have_more: false,
             must_retry: false,
-            clogged: Vec::new(),
+            clogged: PeerQueue::default(),
+            retries: Retries::default(),
             has_heard: false,
             arms_for_room: false,
             spinner,
@@ -165,6 +178,8 @@ impl Endpoint {
             budget,
             directory,
             regions_are_untidy: false,
+            untidy_lanes: PeerQueue::default(),
+            tidied_at: 0,
             awaited: None,
             outcome: None,
             past: Stats::default(),
@@ -197,7 +212,7 @@ impl Endpoint {
 
     /// The peers whose departure has not been reported.
     pub fn peers(&self) -> impl Iterator<Item = PeerId> {
-        self.routes.table.iter().filter(|(_, route)| !route.is_closing).map(|(id, _)| id)
+        self.routes.table.in_slot_order().filter(|(_, route)| !route.is_closing).map(|(id, _)| id)
     }
 
     fn peer(&self, id: PeerId) -> Result<&peers::Peer> {
@@ -274,8 +289,8 @@ impl Endpoint {
 
     /// The counters of all peers together, past ones too.
     pub fn stats(&self) -> Stats {
-        let sent = self.routes.table.iter().map(|(_, route)| route.outbox.stats());
-        let received = self.peers.table.iter().map(|(_, peer)| peer.stats());
+        let sent = self.routes.table.values().map(|route| route.outbox.stats());
+        let received = self.peers.table.values().map(peers::Peer::stats);
         let all = sent.chain(received).fold(self.past, Stats::plus);
         Stats { sleeps: self.sleeps, fifo_bytes_granted: self.budget.granted() as u64, ..all }
     }

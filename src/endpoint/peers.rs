@@ -2,13 +2,17 @@
 //!
 //! A peer is *hot* while the endpoint polls its queue. A *cold* peer has been asked to ring, by the
 //! same protocol as for a sleep, so it costs nothing until its bell makes it hot again. Service
-//! lanes are hot and cold in the same way, on their own.
+//! lanes are hot and cold in the same way, on their own. A peer whose next message cannot be received
+//! is *postponed*: it is not polled, and no bell makes it hot, until its retry is due.
 
 use super::Address;
+use super::fifo_pages::FifoPages;
 use super::region::Reach;
-use super::table::Table;
+use super::retries::Retries;
+use super::table::{PeerSet, Table};
 use crate::channel::{Inbox, Stats};
 use crate::id::PeerId;
+use crate::link::handshake::Connection;
 use crate::queue::Spinner;
 use crate::sys::Credentials;
 use crate::sys::cpu::Line;
@@ -16,7 +20,7 @@ use crate::sys::cpu::Line;
 /// So few peers are polled for next to nothing, and stay hot even when they are quiet.
 const ALWAYS_HOT: usize = 2;
 /// To poll more peers than this takes longer than a bell.
-const MOST_HOT: usize = 128;
+pub(super) const MOST_HOT: usize = 128;
 /// To poll a quiet peer for this many messages of others takes as long as a bell.
 const TURNS_PER_SWEEP: u64 = 4096;
 
@@ -24,31 +28,26 @@ pub(super) struct Peer {
     pub(super) inbox: Inbox,
     /// It will send nothing more, and its departure is still to be reported.
     pub(super) is_leaving: bool,
-    is_hot: bool,
-    is_served: bool,
+    is_postponed: bool,
     /// The messages received by the last sweep.
     swept_at: u64,
     pub(super) reach: Reach,
     pub(super) address: Address,
     pub(super) credentials: Credentials,
+    pub(super) fifo_pages: FifoPages,
 }
 
 impl Peer {
-    pub(super) fn new(
-        inbox: Inbox,
-        reach: Reach,
-        address: Address,
-        credentials: Credentials,
-    ) -> Self {
+    pub(super) fn new(inbox: Inbox, reach: Reach, connection: &Connection) -> Self {
         Self {
             inbox,
             is_leaving: false,
-            is_hot: false,
-            is_served: false,
+            is_postponed: false,
             swept_at: 0,
             reach,
-            address,
-            credentials,
+            address: Address(connection.hello.address),
+            credentials: connection.credentials,
+            fifo_pages: FifoPages::new(connection),
         }
     }
 
@@ -71,7 +70,7 @@ impl Peer {
 #[derive(Default)]
 pub(super) struct Peers {
     pub(super) table: Table<Peer>,
-    hot: Vec<PeerId>,
+    hot: PeerSet,
     /// The place in `hot` whose turn it is.
     turn: usize,
     /// How many peers had news when the others were last cooled for being too many.
@@ -81,7 +80,7 @@ pub(super) struct Peers {
     /// The line that `progress` will look at after the next message of the peer that sent the last.
     pub(super) anticipated: Option<Line>,
     /// The peers whose service lanes are hot.
-    pub(super) served: Vec<PeerId>,
+    pub(super) served: PeerSet,
 }
 
 impl Peers {
@@ -92,7 +91,7 @@ impl Peers {
 
     #[inline(always)]
     pub(super) fn any_has_news(&self) -> bool {
-        self.hot.iter().any(|&id| self.table.get(id).is_some_and(Peer::poll))
+        self.hot.ids().any(|id| self.table.get(id).is_some_and(Peer::poll))
     }
 
     /// Moves the turn on to the first hot peer with news. Returns whether there is one.
@@ -102,7 +101,7 @@ impl Peers {
             if self.turn >= self.hot.len() {
                 self.turn = 0;
             }
-            if self.table.get(self.hot[self.turn]).is_some_and(Peer::poll) {
+            if self.hot.id_at(self.turn).and_then(|id| self.table.get(id)).is_some_and(Peer::poll) {
                 return true;
             }
             self.turn += 1;
@@ -113,7 +112,8 @@ impl Peers {
     /// Like [`turn_to_news`](Self::turn_to_news), again and again for a moment.
     #[inline(always)]
     pub(super) fn spin_for_news(&mut self, spinner: &mut Spinner) -> bool {
-        if let [only] = self.hot[..]
+        if self.hot.len() == 1
+            && let Some(only) = self.hot.id_at(0)
             && let Some(peer) = self.table.get(only)
         {
             self.turn = 0;
@@ -134,7 +134,7 @@ impl Peers {
 
     #[inline(always)]
     pub(super) fn in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
-        let id = *self.hot.get(self.turn)?;
+        let id = self.hot.id_at(self.turn)?;
         Some((id, self.table.get_mut(id)?))
     }
 
@@ -153,8 +153,8 @@ impl Peers {
         }
         peer.inbox.answer_bell();
         peer.is_leaving = peer.inbox.sender_is_gone();
-        if !std::mem::replace(&mut peer.is_hot, true) {
-            self.hot.push(id);
+        if !peer.is_postponed {
+            self.hot.insert(id, ());
         }
         if peer.is_leaving {
             peer.reach.forget_regions();
@@ -164,38 +164,60 @@ impl Peers {
         }
     }
 
+    /// Makes a peer's service lane hot.
     pub(super) fn serve(&mut self, id: PeerId) {
-        if self.table.get_mut(id).is_some_and(|peer| !std::mem::replace(&mut peer.is_served, true))
+        if self.table.get(id).is_some_and(|peer| !peer.reach.is_dismissed()) {
+            self.served.insert(id, ());
+        }
+    }
+
+    /// Stops polling a peer whose next message cannot be received now.
+    pub(super) fn postpone(&mut self, id: PeerId) {
+        if let Some(peer) = self.table.get_mut(id) {
+            peer.is_postponed = true;
+            self.hot.remove(id);
+        }
+    }
+
+    /// Polls a peer again, if it was postponed.
+    pub(super) fn resume(&mut self, id: PeerId) {
+        if let Some(peer) = self.table.get_mut(id)
+            && std::mem::take(&mut peer.is_postponed)
+            && !peer.reach.is_dismissed()
         {
-            self.served.push(id);
+            self.hot.insert(id, ());
         }
     }
 
     /// Makes the chosen peers cold, but for those that have news. Returns whether none is left hot.
     pub(super) fn cool(&mut self, mut is_chosen: impl FnMut(&mut Peer) -> bool) -> bool {
-        self.hot.retain(|&id| {
+        self.hot.retain(|id| {
             let Some(peer) = self.table.get_mut(id) else { return false };
-            if is_chosen(peer) {
-                peer.is_hot = peer.has_news() || !peer.inbox.arm();
-                peer.is_leaving = peer.inbox.sender_is_gone();
+            if !is_chosen(peer) {
+                return true;
             }
-            peer.is_hot
+            let stays_hot = peer.has_news() || !peer.inbox.arm();
+            peer.is_leaving = peer.inbox.sender_is_gone();
+            stays_hot
         });
         self.hot.is_empty()
     }
 
-    /// Asks the hot service lanes to ring, and makes those cold that have no work in hand. Returns
-    /// whether it is safe to sleep.
-    pub(super) fn cool_lanes(&mut self) -> bool {
-        let mut is_safe = true;
-        self.served.retain(|&id| {
-            let Some(peer) = self.table.get_mut(id) else { return false };
-            let is_armed = peer.reach.arm();
-            is_safe &= is_armed;
-            peer.is_served = !is_armed || peer.reach.is_busy();
-            peer.is_served
+    /// Makes the chosen service lanes cold, but for those that can go on. Returns whether none is
+    /// left hot.
+    pub(super) fn cool_lanes(
+        &mut self,
+        retries: &mut Retries,
+        mut is_chosen: impl FnMut(&mut Reach) -> bool,
+    ) -> bool {
+        self.served.retain(|id| {
+            let Some(Peer { reach, inbox, .. }) = self.table.get_mut(id) else { return false };
+            if reach.must_retry() {
+                retries.add(id);
+            }
+            !(is_chosen(reach) && reach.arm(inbox))
         });
-        is_safe
+        self.served.is_empty()
     }
 
     /// Makes the peers cold that have sent nothing since the last sweep.
@@ -222,7 +244,7 @@ impl Peers {
 
     /// Stops polling a peer.
     pub(super) fn drop_from_turns(&mut self, id: PeerId) {
-        self.hot.retain(|&hot| hot != id);
-        self.served.retain(|&served| served != id);
+        self.hot.remove(id);
+        self.served.remove(id);
     }
 }

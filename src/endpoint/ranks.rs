@@ -1,6 +1,8 @@
 //! What an endpoint does for the group that it belongs to.
 
-use super::table::Ids;
+use std::collections::HashSet;
+
+use super::ids::Ids;
 use super::{Endpoint, Event};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
@@ -15,6 +17,7 @@ use crate::wire::hello::Seat;
 #[derive(Default)]
 pub(super) struct Departures {
     list: Vec<Blame>,
+    ranks: HashSet<usize>,
     has_blamed: bool,
 }
 
@@ -38,14 +41,14 @@ impl Endpoint {
     pub(crate) fn take_refusals(&mut self) -> Vec<Error> {
         self.refusals = 0;
         let refusal = |event| if let Event::Refused(error) = event { Some(error) } else { None };
-        self.routes.events.drain(..).filter_map(refusal).collect()
+        std::iter::from_fn(|| self.routes.events.pop()).filter_map(refusal).collect()
     }
 
     /// Whether a peer in this seat has been met before. A rank is never replaced.
     pub(super) fn is_taken(&self, seat: Option<Seat>) -> bool {
         seat.is_some_and(|seat| {
             self.peers.table.get(PeerId::rank(seat.rank)).is_some()
-                || self.departures().iter().any(|gone| gone.rank == seat.rank)
+                || self.departures.ranks.contains(&seat.rank)
         })
     }
 
@@ -78,7 +81,7 @@ impl Endpoint {
     pub(crate) fn note_departure(&mut self, id: PeerId, end: Option<ErrorKind>) {
         let Some(rank) = id.as_rank().filter(|_| self.own_id != Some(id)) else { return };
         let Some(peer) = self.peers.table.get(id) else { return };
-        if self.departures().iter().any(|gone| gone.rank == rank) {
+        if !self.departures.ranks.insert(rank) {
             return;
         }
         let has_closed = match end {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::waiting::Goal;
 use super::{Context, Endpoint, Event};
 use crate::channel::{Arrival, Message};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 
 /// The most messages that `progress` takes from one peer before it goes on to the next.
@@ -47,7 +47,9 @@ impl Endpoint {
     ///
     /// # Errors
     /// A departure, as `Closed`, `PeerDied` or `Corrupt` with a [`peer`](crate::Error::peer).
-    /// `Woken` after a [`Waker`](super::Waker)'s call.
+    /// `Woken` after a [`Waker`](super::Waker)'s call. `LimitReached`, also with a peer, if that
+    /// peer's next message finds no memory or descriptor. The message and the peer stay, the others
+    /// are served, and it is tried again a moment later.
     #[inline(always)]
     pub fn recv(&mut self) -> Result<(PeerId, Message)> {
         self.recv_timeout(Duration::MAX)
@@ -80,7 +82,7 @@ impl Endpoint {
             {
                 let message = peer.inbox.own(record);
                 self.peers.end_turn();
-                return Ok((id, message?));
+                return Ok((id, message.map_err(|error| self.postpone(id, error))?));
             }
         }
         let (id, message) = self.recv_slowly(timeout)?;
@@ -131,7 +133,15 @@ impl Endpoint {
         })
     }
 
-    /// An error with a peer is its departure, and the peer is gone afterwards.
+    /// Leaves a message that cannot be received for later, so that waits can sleep meanwhile.
+    #[cold]
+    fn postpone(&mut self, id: PeerId, error: Error) -> Error {
+        self.peers.postpone(id);
+        self.retries.add(id);
+        error.about(id)
+    }
+
+    /// An error is the peer's departure if the peer is gone afterwards.
     fn arrival_from(&mut self, id: PeerId) -> Result<Option<Arrival>> {
         let Some(peer) = self.peers.table.get_mut(id) else { return Ok(None) };
         let arrival = peer.inbox.next();
@@ -140,26 +150,25 @@ impl Endpoint {
             self.remove(id, &end);
             return Err(end.about(id));
         }
+        self.peers.resume(id);
         self.follow_mailbox(id);
-        arrival
+        arrival.map_err(|error| self.postpone(id, error))
     }
 
     fn take_from(&mut self, id: PeerId) -> Result<Option<Message>> {
         match (self.arrival_from(id), self.peers.table.get_mut(id)) {
             (Ok(Some(Arrival::Owned(message))), _) => Ok(Some(message)),
-            (Ok(Some(Arrival::InPlace(record))), Some(peer)) => peer.inbox.own(record).map(Some),
+            (Ok(Some(Arrival::InPlace(record))), Some(peer)) => {
+                peer.inbox.own(record).map(Some).map_err(|error| self.postpone(id, error))
+            }
             (Ok(_), _) => Ok(None),
             (Err(error), peer) => {
                 if peer.is_none() {
-                    self.forget_join(id);
+                    self.routes.events.withdraw_join(id);
                 }
                 Err(error)
             }
         }
-    }
-
-    pub(super) fn forget_join(&mut self, id: PeerId) {
-        self.routes.events.retain(|event| !matches!(event, Event::Joined(joined) if *joined == id));
     }
 
     /// Does the work that is there, without blocking, and returns how many events it handed to
@@ -191,8 +200,9 @@ impl Endpoint {
     /// ```
     ///
     /// # Errors
-    /// `LimitReached` if a message cannot be received for lack of memory or descriptors. It stays
-    /// for a later call. Departures and refusals are events.
+    /// `LimitReached` if a message cannot be received for lack of memory or descriptors. The error
+    /// names the [`peer`](crate::Error::peer), and the message is tried again a moment later.
+    /// Departures and refusals are events.
     #[inline]
     pub fn progress(
         &mut self,
@@ -213,7 +223,7 @@ impl Endpoint {
             self.peers.end_turn();
             match self.report_messages(id, &mut handler, &mut count) {
                 Ok(()) => {}
-                Err(end) if end.peer().is_some() => {
+                Err(end) if !self.peers.table.contains(id) => {
                     // After the completions that the departure has cut short.
                     self.routes.report(Event::Left(id, end));
                     count += self.report_events(&mut handler);
@@ -229,7 +239,7 @@ impl Endpoint {
         // Those that the handler causes wait for the next call.
         let count = self.routes.events.len();
         for _ in 0..count {
-            if let Some(event) = self.routes.events.pop_front() {
+            if let Some(event) = self.routes.events.pop() {
                 self.refusals -= usize::from(matches!(event, Event::Refused(_)));
                 handler(&mut Context::new(&mut self.routes, self.birth), event);
             }

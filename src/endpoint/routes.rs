@@ -1,10 +1,17 @@
 //! All that goes out of an endpoint. It is apart from what comes in, so that a handler can send
 //! while it reads a message in place.
+//!
+//! A route with started sends is *hot* while the endpoint polls it for room. A *cold* one has asked
+//! its peer to ring, so a peer that is stalled costs nothing until it reads again.
 
 use std::collections::VecDeque;
 
+use super::event_queue::EventQueue;
+use super::ids::Ids;
 use super::owned::Owned;
-use super::table::{Ids, Table};
+use super::retries::Retries;
+use super::shrink::Shrink;
+use super::table::{PeerQueue, PeerSet, Table};
 use super::{Completion, Event, OperationId};
 use crate::channel::{Outbox, Parts, Style, Transfer};
 use crate::error::{Error, Result};
@@ -22,6 +29,8 @@ pub(super) struct Route {
     started: VecDeque<Started>,
     /// The peer has been disconnected, and only the started sends go on.
     pub(super) is_closing: bool,
+    /// The started sends have been attempted since the last sweep.
+    is_active: bool,
 }
 
 impl Route {
@@ -34,20 +43,22 @@ impl Route {
 pub(super) struct Routes {
     pub(super) table: Table<Route>,
     pub(super) ids: Ids,
-    /// The peers with started sends.
-    pub(super) busy: Vec<PeerId>,
-    /// What waits for `progress`, messages aside.
-    pub(super) events: VecDeque<Event<'static>>,
+    /// The routes that are polled for room.
+    pub(super) hot: PeerSet,
+    pub(super) events: EventQueue,
     /// One has been added since the last `arm`.
     pub(super) has_fresh_events: bool,
     last_operation: u64,
-    /// Some route may have memory to give back.
-    pub(super) is_untidy: bool,
+    /// The routes that may have memory to give back.
+    pub(super) untidy: PeerQueue,
 }
 
 impl Routes {
     pub(super) fn add(&mut self, id: PeerId, outbox: Outbox) {
-        self.table.insert(id, Route { outbox, started: VecDeque::new(), is_closing: false });
+        self.table.insert(
+            id,
+            Route { outbox, started: VecDeque::new(), is_closing: false, is_active: false },
+        );
     }
 
     pub(super) fn open(&self, id: PeerId) -> Result<&Route> {
@@ -68,7 +79,7 @@ impl Routes {
         transfer: &mut Transfer,
     ) -> Result<bool> {
         self.open(to)?.outbox.birth.check()?;
-        self.is_untidy = true;
+        self.untidy.push(to);
         if !self.pump_one(to) {
             return Ok(false);
         }
@@ -82,7 +93,7 @@ impl Routes {
     }
 
     pub(super) fn report(&mut self, event: Event<'static>) {
-        self.events.push_back(event);
+        self.events.push(event);
         self.has_fresh_events = true;
     }
 
@@ -106,8 +117,8 @@ impl Routes {
                     payload,
                     transfer: Transfer::new(Style::Started),
                 });
-                if route.started.len() == 1 && !self.pump_one(to) && !self.busy.contains(&to) {
-                    self.busy.push(to);
+                if route.started.len() == 1 {
+                    self.pump_one(to);
                 }
             }
             None => self.complete(id, to, Err(self.ids.absence(to)), payload.into_vec()),
@@ -117,19 +128,56 @@ impl Routes {
 
     /// Goes on with one peer's started sends. Returns whether none is left.
     pub(super) fn pump_one(&mut self, to: PeerId) -> bool {
-        while let Some(Route { outbox, started, .. }) = self.table.get_mut(to)
+        while let Some(Route { outbox, started, is_active, .. }) = self.table.get_mut(to)
             && let Some(first) = started.front_mut()
         {
-            self.is_untidy = true;
+            *is_active = true;
+            self.untidy.push(to);
             let result = match outbox.advance(&first.payload.parts(), &mut first.transfer) {
-                Ok(false) => return false,
+                Ok(false) => {
+                    self.hot.insert(to, ());
+                    return false;
+                }
                 done => done.map(|_| 0),
             };
             if let Some(Started { id, payload, .. }) = started.pop_front() {
+                started.shrink_if_sparse();
                 self.complete(id, to, result, payload.into_vec());
             }
         }
         true
+    }
+
+    /// Polls a route again, if it has started sends. A bell does not say what it is for.
+    pub(super) fn heat(&mut self, id: PeerId) {
+        if self.table.get(id).is_some_and(|route| !route.is_idle()) {
+            self.hot.insert(id, ());
+        }
+    }
+
+    /// Makes the routes cold that wait for room. Returns whether none is left hot.
+    pub(super) fn cool(&mut self, retries: &mut Retries) -> bool {
+        self.cool_chosen(retries, |_| true);
+        self.hot.is_empty()
+    }
+
+    /// Makes the routes cold that have not moved since the last sweep.
+    pub(super) fn sweep(&mut self, retries: &mut Retries) {
+        self.cool_chosen(retries, |route| !std::mem::take(&mut route.is_active));
+    }
+
+    fn cool_chosen(
+        &mut self,
+        retries: &mut Retries,
+        mut is_chosen: impl FnMut(&mut Route) -> bool,
+    ) {
+        self.hot.retain(|id| {
+            let Some(route) = self.table.get_mut(id) else { return false };
+            if route.outbox.must_retry() {
+                retries.add(id);
+            }
+            !(is_chosen(route) && route.outbox.arm())
+        });
     }
 
     /// Whether a send to this peer that found no room may find some now.
@@ -147,6 +195,15 @@ impl Routes {
         self.table.get_mut(to).is_some_and(|route| route.outbox.arm())
     }
 
+    /// Lets nothing more go out on a route, and abandons what its peer has borrowed.
+    pub(super) fn abort(&mut self, id: PeerId, end: &Error) {
+        // A send that the peer has pulled already must complete with `Ok`.
+        self.pump_one(id);
+        if let Some(route) = self.table.get_mut(id) {
+            route.outbox.abort(end.clone());
+        }
+    }
+
     /// Ends a route, and the started sends that have not got through.
     pub(super) fn remove(&mut self, id: PeerId, end: &Error) -> Option<Outbox> {
         self.pump_one(id);
@@ -155,21 +212,26 @@ impl Routes {
         for Started { id: operation, payload, .. } in started {
             self.complete(operation, id, Err(end.clone()), payload.into_vec());
         }
-        self.busy.retain(|&busy| busy != id);
+        self.hot.remove(id);
+        self.untidy.remove(id);
         self.ids.note_end(id, end.clone());
         self.ids.release(id);
         Some(outbox)
     }
 
-    pub(super) fn tidy(&mut self, now: u64) {
-        if std::mem::take(&mut self.is_untidy) {
-            for Route { outbox, .. } in
-                self.table.values_mut().filter(|route| route.outbox.is_untidy())
+    /// Lets at most `most` routes give memory back, in turns.
+    pub(super) fn tidy(&mut self, now: u64, most: usize) {
+        for _ in 0..self.untidy.len().min(most) {
+            let Some(id) = self.untidy.pop() else { break };
+            let Some(Route { outbox, .. }) = self.table.get_mut(id) else { continue };
+            if outbox.is_untidy()
+                && let Err(end) = outbox.tidy(now)
             {
-                if let Err(end) = outbox.tidy(now) {
-                    outbox.finish(end);
-                }
-                self.is_untidy |= outbox.is_untidy();
+                outbox.finish(end);
+                self.heat(id);
+                self.pump_one(id);
+            } else if outbox.is_untidy() {
+                self.untidy.push(id);
             }
         }
     }

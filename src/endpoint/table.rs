@@ -1,99 +1,153 @@
-//! Things by peer, and the ids that name them.
+//! Values by peer, and sets and queues of peers. Each finds, adds and removes in constant time.
 
-use crate::error::{Error, ErrorKind};
+use std::collections::VecDeque;
+
+use super::shrink::Shrink;
 use crate::id::PeerId;
 
+const VACANT: u32 = u32::MAX;
+
 /// At most one value for each slot, which only the id that it came with finds.
-pub(super) struct Table<T>(Vec<Option<(PeerId, T)>>);
+///
+/// The values lie side by side, so a slot whose peer has left costs only its position.
+pub(super) struct Table<T> {
+    /// For each slot, the position of its entry.
+    positions: Vec<u32>,
+    entries: Vec<(PeerId, T)>,
+}
+
+pub(super) type PeerSet = Table<()>;
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { positions: Vec::new(), entries: Vec::new() }
     }
 }
 
 impl<T> Table<T> {
+    /// Replaces whatever the slot has.
     pub(super) fn insert(&mut self, id: PeerId, value: T) {
-        if self.0.len() <= id.index() {
-            self.0.resize_with(id.index() + 1, || None);
+        if self.positions.len() <= id.index() {
+            self.positions.resize(id.index() + 1, VACANT);
         }
-        self.0[id.index()] = Some((id, value));
+        match self.positions[id.index()] {
+            VACANT => {
+                self.positions[id.index()] = self.entries.len() as u32;
+                self.entries.push((id, value));
+            }
+            position => self.entries[position as usize] = (id, value),
+        }
     }
 
     #[inline(always)]
     pub(super) fn get(&self, id: PeerId) -> Option<&T> {
-        self.0.get(id.index())?.as_ref().filter(|(found, _)| *found == id).map(|(_, value)| value)
+        let (found, value) = self.entries.get(*self.positions.get(id.index())? as usize)?;
+        (*found == id).then_some(value)
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, id: PeerId) -> Option<&mut T> {
-        self.0
-            .get_mut(id.index())?
-            .as_mut()
-            .filter(|(found, _)| *found == id)
-            .map(|(_, value)| value)
+        let (found, value) = self.entries.get_mut(*self.positions.get(id.index())? as usize)?;
+        (*found == id).then_some(value)
     }
 
+    pub(super) fn contains(&self, id: PeerId) -> bool {
+        self.get(id).is_some()
+    }
+
+    /// The last entry takes the position of the one that is removed.
     pub(super) fn remove(&mut self, id: PeerId) -> Option<T> {
-        self.0.get_mut(id.index())?.take_if(|(found, _)| *found == id).map(|(_, value)| value)
+        self.get(id)?;
+        let position = std::mem::replace(&mut self.positions[id.index()], VACANT);
+        let (_, value) = self.entries.swap_remove(position as usize);
+        if let Some((moved, _)) = self.entries.get(position as usize) {
+            self.positions[moved.index()] = position;
+        }
+        self.entries.shrink_if_sparse();
+        Some(value)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (PeerId, &T)> {
-        self.0.iter().flatten().map(|(id, value)| (*id, value))
-    }
-
-    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.iter_mut().flatten().map(|(_, value)| value)
-    }
-}
-
-/// Hands out ids, and remembers why the last peer in each slot left.
-#[derive(Default)]
-pub(super) struct Ids {
-    slots: Vec<(u32, Option<Error>)>,
-    free: Vec<u32>,
-}
-
-impl Ids {
-    /// Keeps the first slots for the ranks of a group.
-    pub(super) fn with_ranks(ranks: usize) -> Self {
-        Self { slots: vec![(0, None); ranks], free: Vec::new() }
-    }
-
-    pub(super) fn next(&mut self) -> PeerId {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push((0, None));
-            self.slots.len() as u32 - 1
+    /// The entries that stay keep their order.
+    pub(super) fn retain(&mut self, mut stays: impl FnMut(PeerId) -> bool) {
+        let mut kept = 0;
+        self.entries.retain(|&(id, _)| {
+            let stays = stays(id);
+            self.positions[id.index()] = if stays { kept } else { VACANT };
+            kept += u32::from(stays);
+            stays
         });
-        let (generation, end) = &mut self.slots[slot as usize];
-        (*generation, *end) = (*generation + 1, None);
-        PeerId { slot, generation: *generation }
+        self.entries.shrink_if_sparse();
     }
 
-    pub(super) fn note_end(&mut self, id: PeerId, end: Error) {
-        self.slots[id.index()].1.get_or_insert(end);
+    #[inline(always)]
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
-    /// A slot whose generations are used up is not used again.
-    pub(super) fn release(&mut self, id: PeerId) {
-        if id.as_rank().is_none() && id.generation < u32::MAX {
-            self.free.push(id.slot);
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    #[inline(always)]
+    pub(super) fn id_at(&self, position: usize) -> Option<PeerId> {
+        self.entries.get(position).map(|(id, _)| *id)
+    }
+
+    #[inline(always)]
+    pub(super) fn ids(&self) -> impl Iterator<Item = PeerId> {
+        self.entries.iter().map(|(id, _)| *id)
+    }
+
+    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().map(|(_, value)| value)
+    }
+
+    pub(super) fn in_slot_order(&self) -> impl Iterator<Item = (PeerId, &T)> {
+        let entries = self.positions.iter().filter_map(|&at| self.entries.get(at as usize));
+        entries.map(|(id, value)| (*id, value))
+    }
+}
+
+/// Peers that wait for their turn, each at most once.
+#[derive(Default)]
+pub(super) struct PeerQueue {
+    /// It may also hold peers that have been removed.
+    order: VecDeque<PeerId>,
+    members: PeerSet,
+}
+
+impl PeerQueue {
+    pub(super) fn push(&mut self, id: PeerId) {
+        if !self.members.contains(id) {
+            self.members.insert(id, ());
+            self.order.push_back(id);
         }
     }
 
-    /// Why `id` names no peer.
-    #[cold]
-    pub(super) fn absence(&self, id: PeerId) -> Error {
-        match self.slots.get(id.index()) {
-            Some((generation, Some(end))) if *generation == id.generation => end.clone(),
-            Some((generation, _)) if (1..*generation).contains(&id.generation) => {
-                Error::new(ErrorKind::Closed, "it left some time ago; connect again to talk to it")
-            }
-            _ => Error::new(
-                ErrorKind::NotFound,
-                "this endpoint has no such peer; use an id that it gave out",
-            ),
+    pub(super) fn pop(&mut self) -> Option<PeerId> {
+        let id = std::iter::from_fn(|| self.order.pop_front())
+            .find(|&id| self.members.remove(id).is_some());
+        self.order.shrink_if_sparse();
+        id
+    }
+
+    pub(super) fn remove(&mut self, id: PeerId) {
+        if self.members.remove(id).is_some() && self.order.len() > 2 * self.members.len() {
+            self.order.retain(|&id| self.members.contains(id));
+            self.order.shrink_if_sparse();
         }
-        .about(id)
+    }
+
+    pub(super) fn contains(&self, id: PeerId) -> bool {
+        self.members.contains(id)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.members.is_empty()
     }
 }

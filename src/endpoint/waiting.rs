@@ -4,11 +4,14 @@
 use std::time::Duration;
 
 use super::Endpoint;
+use super::peers::MOST_HOT;
+use super::region::Reach;
+use super::shrink::Shrink;
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::queue::{Spinner, poll_weight};
 use crate::sys::{Deadline, MODEL, Ready, Tick};
-use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK};
+use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK, NANOS_PER_TIDY, RETRIES_AT_ONCE};
 
 /// The poller's tokens that are not peers. No peer has such a slot.
 pub(super) const LOBBY: u64 = u64::MAX;
@@ -76,7 +79,7 @@ impl Endpoint {
     pub(super) fn is_at_ease(&mut self) -> bool {
         self.calls_left = self.calls_left.saturating_sub(1);
         self.calls_left > 0
-            && self.routes.busy.is_empty()
+            && self.routes.hot.is_empty()
             && self.peers.served.is_empty()
             && self.is_up_to_date()
     }
@@ -117,21 +120,51 @@ impl Endpoint {
         if looks {
             self.look()?;
         }
-        let mut index = 0;
-        while let Some(&id) = self.routes.busy.get(index) {
+        self.pump_routes();
+        for position in 0..self.peers.served.len() {
+            if let Some(id) = self.peers.served.id_at(position) {
+                self.pump_lane(id);
+            }
+        }
+        // Routes and lanes become cold only after they have acted on the bells that were read.
+        if looks && self.watch.is_due() {
+            self.maintain();
+        }
+        if self.routes.hot.len() + self.peers.served.len() > MOST_HOT {
+            self.cool_chores();
+        }
+        Ok(looks)
+    }
+
+    fn pump_routes(&mut self) {
+        let mut position = 0;
+        while let Some(id) = self.routes.hot.id_at(position) {
             if self.routes.may_go_on(id) || self.routes.must_retry(id) {
                 self.routes.pump_one(id);
             }
             match self.routes.table.get(id) {
-                Some(route) if !route.is_idle() => index += 1,
+                Some(route) if !route.is_idle() && route.outbox.must_retry() => {
+                    self.retries.add(id);
+                    self.routes.hot.remove(id);
+                }
+                Some(route) if !route.is_idle() => position += 1,
                 Some(route) if route.is_closing => self.remove(id, &ErrorKind::Closed.into()),
-                _ => drop(self.routes.busy.swap_remove(index)),
+                _ => _ = self.routes.hot.remove(id),
             }
         }
-        for index in 0..self.peers.served.len() {
-            self.pump_lane(self.peers.served[index]);
-        }
-        Ok(looks)
+    }
+
+    /// Makes what has been quiet cold, and gives back memory.
+    fn maintain(&mut self) {
+        let now = self.watch.restart();
+        self.peers.sweep();
+        self.routes.sweep(&mut self.retries);
+        self.peers.cool_lanes(&mut self.retries, Reach::has_been_quiet);
+        self.calls_left = self.calls_left.min(CALLS_PER_LOOK);
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.tidied_at, now));
+        let most = usize::try_from(elapsed / NANOS_PER_TIDY).unwrap_or(usize::MAX).max(MOST_HOT);
+        self.routes.tidy(now, most);
+        self.tidy_regions(now, most);
     }
 
     fn look(&mut self) -> Result<()> {
@@ -145,9 +178,14 @@ impl Endpoint {
             }
         }
         (self.may_have_more, self.has_heard) = (false, !self.ready.is_empty());
-        for id in std::mem::take(&mut self.clogged) {
+        for _ in 0..self.clogged.len().min(RETRIES_AT_ONCE) {
+            let Some(id) = self.clogged.pop() else { break };
             self.answer_bell(id, false);
-            self.has_heard |= !self.clogged.contains(&id);
+            self.has_heard |= !self.clogged.contains(id);
+        }
+        for id in self.retries.take_due() {
+            self.peers.resume(id);
+            self.heed(id);
         }
         let mut ready = std::mem::take(&mut self.ready);
         for Ready { token, has_hung_up } in ready.drain(..) {
@@ -158,17 +196,11 @@ impl Endpoint {
                 bits => self.answer_bell(PeerId::from_bits(bits), has_hung_up),
             }
         }
+        ready.shrink_if_sparse();
         self.ready = ready;
         self.peers.thin_out();
         if self.lobby_has_news {
             self.admit_visitors();
-        }
-        if self.watch.is_due() {
-            let now = self.watch.restart();
-            self.peers.sweep();
-            self.peers.cool_lanes();
-            self.routes.tidy(now);
-            self.tidy_regions(now);
         }
         if self.peers.hot_count() >= self.addresses.len() && self.calls_left == CALLS_PER_LOOK {
             self.calls_left = CALLS_PER_IDLE_LOOK;
@@ -179,9 +211,7 @@ impl Endpoint {
     fn answer_bell(&mut self, id: PeerId, has_hung_up: bool) {
         let Some(peer) = self.peers.table.get_mut(id) else { return };
         // Any other error has ended the inbox, which reports it.
-        if peer.inbox.drain().is_err_and(|error| error.kind() == ErrorKind::LimitReached)
-            && !self.clogged.contains(&id)
-        {
+        if peer.inbox.drain().is_err_and(|error| error.kind() == ErrorKind::LimitReached) {
             self.clogged.push(id);
         }
         peer.inbox.mailbox.has_hung_up |= has_hung_up;
@@ -203,6 +233,7 @@ impl Endpoint {
     }
 
     fn heed(&mut self, id: PeerId) {
+        self.routes.heat(id);
         self.peers.heat(id);
         let Some(peer) = self.peers.table.get_mut(id) else { return };
         peer.reach.discard_unwanted(&mut peer.inbox);
@@ -213,22 +244,23 @@ impl Endpoint {
 
     #[inline]
     fn chores_are_ready(&self) -> bool {
-        let lane_is_ready =
-            |&id: &PeerId| self.peers.table.get(id).is_some_and(|peer| peer.reach.is_ready());
-        self.routes.busy.iter().any(|&id| self.routes.may_go_on(id))
-            || self.peers.served.iter().any(lane_is_ready)
+        let lane_is_ready = |id| self.peers.table.get(id).is_some_and(|peer| peer.reach.is_ready());
+        self.routes.hot.ids().any(|id| self.routes.may_go_on(id))
+            || self.peers.served.ids().any(lane_is_ready)
+    }
+
+    /// Makes the routes and the service lanes cold. Returns whether none is left hot.
+    fn cool_chores(&mut self) -> bool {
+        self.calls_left = self.calls_left.min(CALLS_PER_LOOK);
+        self.routes.cool(&mut self.retries) & self.peers.cool_lanes(&mut self.retries, |_| true)
     }
 
     /// Returns whether it is safe to sleep, and notes whether only for a moment.
     fn arm_chores(&mut self) -> bool {
-        let lane_must_retry =
-            |&id: &PeerId| self.peers.table.get(id).is_some_and(|peer| peer.reach.must_retry());
-        self.must_retry |= self.lobby_has_news
-            || !self.clogged.is_empty()
-            || self.routes.busy.iter().any(|&id| self.routes.must_retry(id))
-            || self.peers.served.iter().any(lane_must_retry);
-        (0..self.routes.busy.len()).all(|index| self.routes.arm(self.routes.busy[index]))
-            && self.peers.cool_lanes()
+        let is_safe = self.cool_chores();
+        self.must_retry |=
+            self.lobby_has_news || !self.clogged.is_empty() || !self.retries.is_empty();
+        is_safe
     }
 
     /// Arms after an attempt that has failed, and returns how long it is safe to sleep.
@@ -245,8 +277,10 @@ impl Endpoint {
 
     /// When an idle endpoint should wake to give memory back.
     pub(crate) fn next_tidy(&self) -> Deadline {
-        let is_untidy = (self.routes.is_untidy || self.regions_are_untidy) && !MODEL;
-        Deadline::within(is_untidy.then_some(TIDY_PERIOD))
+        let is_tidy = self.routes.untidy.is_empty()
+            && self.untidy_lanes.is_empty()
+            && !self.regions_are_untidy;
+        Deadline::within((!is_tidy && !MODEL).then_some(TIDY_PERIOD))
     }
 
     /// Like [`arm_until`](Self::arm_until), at any time, for a caller that sleeps on the descriptor.

@@ -298,7 +298,8 @@ impl Connection {
         options: &Options,
         budget: Option<&Arc<Budget>>,
     ) -> Result<(Outbox, Inbox)> {
-        let producer = Producer::new(self.outgoing.clone(), &self.own_layout.messages);
+        let producer =
+            Producer::new(self.outgoing.clone(), &self.own_layout.messages).within(budget);
         let consumer = Consumer::new(self.incoming.clone(), &self.peer_layout.messages, budget);
         let remote = RemoteMemory::new(self.credentials.pid, self.hello.identity, options.engine)
             .owned_by(self.credentials.uid);

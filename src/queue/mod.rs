@@ -19,7 +19,8 @@
 //!
 //! **Grants.** An endpoint bounds the FIFO memory that its peers use towards it. A producer makes
 //! its lease odd to ask for its FIFO, and may use it once the consumer's grant has that value. It
-//! makes the lease even again when it has given the pages back.
+//! makes the lease even again when it has given the pages back. An endpoint bounds its own FIFOs
+//! too, and asks only while its own budget has room. Without a FIFO, all goes through the fastbox.
 //!
 //! **Sleep** and **closing** are argued in [`sleep`].
 

@@ -1,5 +1,8 @@
 //! The writing end of a queue.
 
+use std::sync::Arc;
+
+use super::grant::{Budget, Direction, Share};
 use super::sleep::{Sleep, ring};
 use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
 use crate::error::{Error, ErrorKind, Result};
@@ -97,6 +100,8 @@ pub(crate) struct Producer {
     words: usize,
     lease: u64,
     is_granted: bool,
+    /// What the FIFO takes of this side's own budget, if there is one.
+    share: Option<Share>,
     fifo_has_pages: bool,
     /// Whether the FIFO was needed since the last tidy, and when that was last so.
     is_busy: bool,
@@ -116,10 +121,24 @@ impl Producer {
             words,
             lease: 0,
             is_granted: false,
+            share: None,
             fifo_has_pages: false,
             is_busy: false,
             busy_at: 0,
         }
+    }
+
+    /// Makes the FIFO count against a budget, and go unused while that has no room.
+    pub(crate) fn within(mut self, budget: Option<&Arc<Budget>>) -> Self {
+        let bytes = self.fifo_size();
+        self.share = budget.map(|budget| Share::new(budget.clone(), Direction::Outgoing, bytes));
+        self
+    }
+
+    /// Lets the next claim use the FIFO even if this side's budget is used up. It is for a record
+    /// that cannot be split, and must not wait for other peers.
+    pub(crate) fn overdraw(&mut self) {
+        self.share.iter_mut().for_each(Share::take);
     }
 
     fn in_fifo(&self) -> bool {
@@ -233,8 +252,14 @@ impl Producer {
 
     fn ask_for_fifo(&mut self) -> bool {
         if !self.is_granted {
+            if !self.share.as_ref().is_none_or(Share::is_available) {
+                return false;
+            }
             self.is_granted = self.grant() == ALWAYS || self.grant() == self.lease | 1;
             self.set_lease(self.lease | 1);
+            if self.is_granted {
+                self.share.iter_mut().for_each(Share::take);
+            }
         }
         self.is_busy = true;
         self.is_granted
@@ -396,7 +421,9 @@ impl Producer {
         if std::mem::take(&mut self.is_busy) {
             self.busy_at = now;
         }
-        if !self.is_untidy() || now < self.busy_at + IDLE {
+        // While the budget is overdrawn, any pause is long enough.
+        let idle = if self.share.as_ref().is_some_and(Share::is_overdrawn) { 1 } else { IDLE };
+        if !self.is_untidy() || now < self.busy_at + idle {
             return Ok(());
         }
         self.ring.refresh(&self.wires, self.words)?;
@@ -411,6 +438,7 @@ impl Producer {
                 unsafe { self.wires.own.discard(fifo.start, fifo.size()) };
             }
             self.is_granted = false;
+            self.share.iter_mut().for_each(Share::release);
             self.set_lease(self.lease + 1);
         } else if self.ring.used() <= batch(self.ring.cursor.size()) {
             self.change_rings();

@@ -20,6 +20,18 @@ pub(crate) fn ring(socket: &Socket) -> bool {
     socket.send(&Notice::Bell.encode(), &[]).is_ok()
 }
 
+impl Wires {
+    /// Whether the peer has closed the end of a queue that has this sleep word.
+    #[inline]
+    pub(crate) fn peer_has_closed(&self, sleep_word: usize) -> bool {
+        let closed = self.peer.load(sleep_word) == CLOSED;
+        if closed {
+            fence(Ordering::Acquire); // SYNC: goodbye
+        }
+        closed
+    }
+}
+
 /// One side's sleep word, and what it knows of the other's.
 pub(super) struct Sleep {
     own_word: usize,
@@ -63,11 +75,7 @@ impl Sleep {
 
     #[inline]
     pub(super) fn peer_has_closed(&self, wires: &Wires) -> bool {
-        let closed = wires.peer.load(self.peer_word) == CLOSED;
-        if closed {
-            fence(Ordering::Acquire); // SYNC: goodbye
-        }
-        closed
+        wires.peer_has_closed(self.peer_word)
     }
 
     pub(super) fn close(&mut self, wires: &Wires) {

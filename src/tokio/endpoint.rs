@@ -230,6 +230,7 @@ super::forward! {
     }
     unique {
         disconnect(peer: PeerId) -> Result<()>;
+        abort(peer: PeerId) -> Result<()>;
         try_send(to: PeerId, payload: impl Payload) -> Result<()>;
         try_recv() -> Result<(PeerId, Message)>;
         try_recv_from(peer: PeerId) -> Result<Message>;

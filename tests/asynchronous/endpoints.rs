@@ -243,3 +243,27 @@ fn a_call_that_may_not_wait_does_not_wait_for_a_full_backlog() {
         assert_eq!(kind(called.expect("it waits")), ErrorKind::WouldBlock);
     });
 }
+
+#[test]
+fn aborting_a_peer_that_does_not_read_ends_its_started_sends() {
+    let deaf = role("deaf", |name| {
+        let mut endpoint = fastbox::Endpoint::new().unwrap();
+        let server = endpoint.connect(name).unwrap();
+        endpoint.send(server, "ready").unwrap();
+        park();
+    });
+    run(async {
+        let name = unique_name();
+        let mut endpoint = Endpoint::bind(&name).unwrap();
+        let _child = deaf.start(&name);
+        let (peer, _) = endpoint.recv().await.unwrap();
+        endpoint.start_send(peer, vec![0; 32 << 20]).unwrap();
+        endpoint.abort(peer).unwrap();
+        assert!(endpoint.wait(PATIENCE).await.unwrap());
+        let reported = endpoint.progress(|_, event| match event {
+            Event::Done(done) => fails(done.result(), ErrorKind::Closed, &["aborted"]),
+            event => panic!("{event:?}"),
+        });
+        assert_eq!(reported.unwrap(), 1);
+    });
+}

@@ -16,6 +16,7 @@ mod limits;
 mod meeting;
 mod model;
 mod progress;
+mod stalls;
 mod traffic;
 mod waiting;
 

@@ -311,10 +311,14 @@ impl Endpoint {
     }
 
     fn stop_awaiting(&mut self) {
-        if let Some((peer, id)) = self.awaited.take()
-            && let Some(peer) = self.peers.table.get_mut(peer)
+        if let Some((id, operation)) = self.awaited.take()
+            && let Some(peer) = self.peers.table.get_mut(id)
         {
-            peer.reach.abandon(id, &mut peer.inbox);
+            peer.reach.abandon(operation, &mut peer.inbox);
+            // No bell announces that the next job may begin.
+            if peer.reach.is_busy() {
+                self.peers.serve(id);
+            }
         }
         self.outcome = None;
     }
@@ -345,18 +349,24 @@ impl Endpoint {
             }
             outcome => self.outcome = outcome,
         });
-        self.regions_are_untidy |= peer.reach.lane.is_untidy();
+        if peer.reach.lane.is_untidy() {
+            self.untidy_lanes.push(id);
+        }
         if peer.inbox.has_ended() {
+            self.routes.heat(id);
             self.peers.heat(id);
         }
         self.follow_mailbox(id);
     }
 
-    pub(in crate::endpoint) fn tidy_regions(&mut self, now: u64) {
-        let mut is_untidy = self.directory.tidy();
-        if self.regions_are_untidy {
-            self.peers.table.values_mut().for_each(|peer| is_untidy |= peer.reach.lane.tidy(now));
+    /// Frees the regions that peers have left, and lets at most `most` lanes give memory back.
+    pub(in crate::endpoint) fn tidy_regions(&mut self, now: u64, most: usize) {
+        self.regions_are_untidy = self.directory.tidy();
+        for _ in 0..self.untidy_lanes.len().min(most) {
+            let Some(id) = self.untidy_lanes.pop() else { break };
+            if self.peers.table.get_mut(id).is_some_and(|peer| peer.reach.lane.tidy(now)) {
+                self.untidy_lanes.push(id);
+            }
         }
-        self.regions_are_untidy = is_untidy;
     }
 }

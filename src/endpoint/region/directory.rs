@@ -40,7 +40,14 @@ struct State {
     /// Those that were inside when the owner closed on them.
     dismissed: Vec<Wires>,
     /// Memory that was dropped while a peer was inside.
-    deferred: Vec<(usize, Memory)>,
+    deferred: Vec<Deferred>,
+}
+
+struct Deferred {
+    slot: usize,
+    memory: Memory,
+    /// Nobody enters a region that is unlisted, so only these peers need another look.
+    inside: Vec<Wires>,
 }
 
 fn mark(accessor: &Wires) -> u64 {
@@ -49,22 +56,27 @@ fn mark(accessor: &Wires) -> u64 {
     mark
 }
 
+fn is_inside(accessor: &Wires, slot: usize) -> bool {
+    mark(accessor) == slot as u64 + 1 && !accessor.socket.has_hung_up()
+}
+
+fn is_inside_any(accessor: &Wires) -> bool {
+    mark(accessor) != 0 && !accessor.socket.has_hung_up()
+}
+
 impl State {
-    fn is_entered(&self, slot: usize) -> bool {
-        let mut accessors = self.accessors.values().chain(&self.dismissed);
-        accessors
-            .any(|accessor| mark(accessor) == slot as u64 + 1 && !accessor.socket.has_hung_up())
+    fn inside(&self, slot: usize) -> impl Iterator<Item = &Wires> {
+        let accessors = self.accessors.values().chain(&self.dismissed);
+        accessors.filter(move |accessor| is_inside(accessor, slot))
     }
 
     fn sweep(&mut self) {
-        self.dismissed.retain(|accessor| mark(accessor) != 0 && !accessor.socket.has_hung_up());
-        for (slot, memory) in std::mem::take(&mut self.deferred) {
-            if self.is_entered(slot) {
-                self.deferred.push((slot, memory))
-            } else {
-                self.free.push(slot)
-            }
-        }
+        self.dismissed.retain(is_inside_any);
+        self.deferred.retain_mut(|Deferred { slot, inside, .. }| {
+            inside.retain(|accessor| is_inside(accessor, *slot));
+            self.free.extend(inside.is_empty().then_some(*slot));
+            !inside.is_empty()
+        });
     }
 }
 
@@ -108,8 +120,11 @@ impl Directory {
     pub(super) fn dismiss_accessor(&self, number: u64) {
         let mut state = lock(&self.state);
         let accessor = state.accessors.remove(&number);
-        state.dismissed.extend(accessor);
-        state.sweep();
+        state.dismissed.extend(accessor.filter(is_inside_any));
+        // The endpoint may be going, and would then not sweep again.
+        if state.accessors.is_empty() {
+            state.sweep();
+        }
     }
 
     pub(super) fn list(&self, memory: &Memory, access: Access) -> Result<Key> {
@@ -154,7 +169,7 @@ impl Directory {
     /// Frees the slot of a region that is unlisted, unless a peer is still inside.
     pub(super) fn try_free(&self, slot: usize) -> bool {
         let mut state = lock(&self.state);
-        let is_empty = !state.is_entered(slot);
+        let is_empty = state.inside(slot).next().is_none();
         state.free.extend(is_empty.then_some(slot));
         is_empty
     }
@@ -162,7 +177,8 @@ impl Directory {
     /// Frees the slot and the memory of a region that is unlisted, once no peer is inside.
     pub(super) fn free_later(&self, slot: usize, memory: Memory) {
         let mut state = lock(&self.state);
-        state.deferred.push((slot, memory));
+        let inside = state.inside(slot).cloned().collect();
+        state.deferred.push(Deferred { slot, memory, inside });
         state.sweep();
     }
 
@@ -214,7 +230,7 @@ impl Drop for Directory {
             let mut state = lock(&self.state);
             state.sweep();
             // A peer is stopped inside, and may write there at any later time.
-            std::mem::forget(std::mem::take(&mut state.deferred));
+            state.deferred.drain(..).for_each(|deferred| std::mem::forget(deferred.memory));
         }
     }
 }

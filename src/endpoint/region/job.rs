@@ -35,6 +35,8 @@ pub(super) struct Job {
     /// It ends in an event. Otherwise a blocking call waits for it.
     pub(super) is_started: bool,
     stage: Stage,
+    /// The most bytes in one request or reply.
+    piece: usize,
     pub(super) outcome: Option<Result<u64>>,
 }
 
@@ -52,7 +54,17 @@ pub(super) struct Tools<'a> {
 impl Job {
     pub(super) fn new(id: OperationId, key: &Key, offset: usize, action: Action) -> Self {
         let (key, stage) = (*key, Stage::Fresh);
-        Self { id, key, offset, action, buffer: None, is_started: false, stage, outcome: None }
+        Self {
+            id,
+            key,
+            offset,
+            action,
+            buffer: None,
+            is_started: false,
+            stage,
+            piece: PIECE,
+            outcome: None,
+        }
     }
 
     pub(super) fn started(self, buffer: Option<Vec<u8>>) -> Self {
@@ -93,6 +105,9 @@ impl Job {
         }
         if self.action.len() == 0 || self.copy_directly(tools)? {
             return Ok(Some(0));
+        }
+        if let Action::Put { len, .. } = self.action {
+            self.piece = tools.lane.piece_for_put(len);
         }
         self.stage = Stage::Asking { asked: 0, answered: 0 };
         self.ask(tools.lane).map(|()| None)
@@ -161,7 +176,7 @@ impl Job {
         while let Stage::Asking { asked, answered } = self.stage
             && asked < self.action.len()
         {
-            let len = PIECE.min(self.action.len() - asked);
+            let len = self.piece.min(self.action.len() - asked);
             let is_out = match self.action {
                 Action::Put { from, .. } => {
                     // SAFETY: the job's maker keeps the local side valid, and this is a part of it.
@@ -192,7 +207,7 @@ impl Job {
             _ if reply.is_revoked => self.outcome = Some(Err(revoked())),
             Stage::Opening => self.stage = Stage::Opened,
             Stage::Asking { asked, answered } if answered < asked => {
-                let len = PIECE.min(asked - answered);
+                let len = self.piece.min(asked - answered);
                 if let Action::Get { into, .. } = self.action {
                     if reply.bytes.len() != len {
                         return Err(Error::corrupt("a reply of the wrong length"));

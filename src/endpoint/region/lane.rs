@@ -5,12 +5,13 @@
 //! at most a window's worth. So two sides that ask each other never wait for each other.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::Directory;
 use super::action::Action;
 use crate::error::{Error, Result};
 use crate::link::handshake::Connection;
-use crate::queue::{Consumer, Producer};
+use crate::queue::{Budget, Consumer, Producer};
 use crate::sys::Sent;
 use crate::wire::key::{PIECE, REPLY_WORDS, REQUEST_WORDS, WINDOW, ask, status};
 use crate::wire::notice::Notice;
@@ -41,12 +42,15 @@ pub(super) struct Lane {
     /// The consumer's progress when there last was no room.
     stalled_at: Option<u64>,
     pub(super) must_retry: bool,
+    /// A record has come since this was last cleared.
+    pub(super) has_received: bool,
 }
 
 impl Lane {
-    pub(super) fn new(connection: &Connection) -> Self {
+    pub(super) fn new(connection: &Connection, budget: &Arc<Budget>) -> Self {
         Self {
-            outgoing: Producer::new(connection.outgoing.clone(), &connection.own_layout.service),
+            outgoing: Producer::new(connection.outgoing.clone(), &connection.own_layout.service)
+                .within(Some(budget)),
             incoming: Consumer::new(
                 connection.incoming.clone(),
                 &connection.peer_layout.service,
@@ -57,6 +61,7 @@ impl Lane {
             is_announced: false,
             stalled_at: None,
             must_retry: false,
+            has_received: false,
         }
     }
 
@@ -89,6 +94,7 @@ impl Lane {
                 _ => return Err(nonsense()),
             }
             self.incoming.pass(record);
+            self.has_received = true;
         }
         while let Some(&(id, owed)) = self.owed.front()
             && self.reply(directory, id, owed)?
@@ -98,7 +104,19 @@ impl Lane {
         Ok(())
     }
 
+    /// The length of the pieces for a put of `len` bytes. They are short if the budget is used up.
+    pub(super) fn piece_for_put(&mut self, len: usize) -> usize {
+        if REQUEST_WORDS * 8 + len.min(PIECE) <= self.outgoing.fastbox_record() {
+            return PIECE;
+        }
+        PIECE.min(self.outgoing.largest_record() - REQUEST_WORDS * 8)
+    }
+
     fn claim(&mut self, len: usize) -> Result<Option<Span>> {
+        // The peer has chosen the length of a reply, and must not wait for stalled peers' FIFOs.
+        if len > self.outgoing.fastbox_record() {
+            self.outgoing.overdraw();
+        }
         if let span @ Some(_) = self.outgoing.claim(len)? {
             return Ok(span);
         }
@@ -185,6 +203,10 @@ impl Lane {
     pub(super) fn forget_debts(&mut self) {
         self.owed.clear();
         (self.stalled_at, self.must_retry) = (None, false);
+    }
+
+    pub(super) fn fifo_in_use(&self) -> usize {
+        self.outgoing.fifo_in_use()
     }
 
     pub(super) fn is_untidy(&self) -> bool {

@@ -10,8 +10,10 @@ use super::lane::Lane;
 use crate::channel::{Inbox, Stats};
 use crate::config::Engine;
 use crate::endpoint::OperationId;
+use crate::endpoint::shrink::Shrink;
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::handshake::Connection;
+use crate::queue::Budget;
 use crate::sys::Mapping;
 
 pub(crate) struct Reach {
@@ -32,12 +34,13 @@ impl Reach {
     pub(crate) fn new(
         connection: &Connection,
         own: &Arc<Directory>,
+        budget: &Arc<Budget>,
         is_self: bool,
     ) -> Result<Self> {
         Ok(Self {
             gate: Gate::new(connection.incoming.clone(), connection.directory.as_ref())?,
             stats: Stats::default(),
-            lane: Lane::new(connection),
+            lane: Lane::new(connection, budget),
             jobs: VecDeque::new(),
             own: own.clone(),
             accessor: Some(own.add_accessor(connection.incoming.clone())),
@@ -91,11 +94,14 @@ impl Reach {
             self.discard_unwanted(inbox);
             finish(job);
         }
+        self.jobs.shrink_if_sparse();
     }
 
     /// Forgets a job whose caller has stopped waiting. Replies to it are passed over.
     pub(super) fn abandon(&mut self, id: OperationId, inbox: &mut Inbox) {
-        self.jobs.retain(|job| job.id != id);
+        if let Ok(position) = self.jobs.binary_search_by_key(&id, |job| job.id) {
+            self.jobs.remove(position);
+        }
         self.discard_unwanted(inbox);
     }
 
@@ -149,8 +155,14 @@ impl Reach {
     }
 
     /// Asks to be rung for requests, replies and room. Returns whether it is safe to sleep.
-    pub(crate) fn arm(&mut self) -> bool {
-        self.is_over || self.lane.arm()
+    pub(crate) fn arm(&mut self, inbox: &mut Inbox) -> bool {
+        // The bell for the peer's end may have been read already, and jobs must still hear of it.
+        (self.is_over || self.lane.arm()) && (self.jobs.is_empty() || self.end(inbox).is_none())
+    }
+
+    /// Whether the lane has no work in hand, or has received nothing since this was last asked.
+    pub(crate) fn has_been_quiet(&mut self) -> bool {
+        !std::mem::take(&mut self.lane.has_received) || !self.is_busy()
     }
 
     pub(crate) fn forget_regions(&mut self) {
@@ -172,13 +184,14 @@ impl Reach {
         for job in self.jobs.drain(..).filter(|job| job.is_started) {
             complete(job.id, Err(end.clone()), job.buffer);
         }
+        self.jobs.shrink_if_sparse();
         if let Some(accessor) = self.accessor.take() {
             self.own.dismiss_accessor(accessor);
         }
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        self.stats
+        Stats { fifo_bytes: self.lane.fifo_in_use() as u64, ..self.stats }
     }
 }
 

@@ -53,7 +53,6 @@ impl Borrower {
 
     /// Ends its loans in every pool. It may still be reading those buffers, so they are never
     /// reused or punched, and they stop counting against the limit.
-    #[allow(dead_code, reason = "a sender calls it to abort a stalled peer")]
     pub(crate) fn abandon(&self) {
         if self.birth.is_forked() {
             return;

@@ -1,0 +1,64 @@
+//! The events that wait for `progress`. Messages are not among them: they wait in their rings.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::Event;
+use super::shrink::Shrink;
+use crate::id::PeerId;
+
+#[derive(Default)]
+pub(super) struct EventQueue {
+    /// At most half of these are joins that have been withdrawn.
+    events: VecDeque<Event<'static>>,
+    /// The peers whose join is still to be reported.
+    joins: HashSet<PeerId>,
+    withdrawn: usize,
+}
+
+impl EventQueue {
+    pub(super) fn push(&mut self, event: Event<'static>) {
+        if let Event::Joined(id) = event {
+            self.joins.insert(id);
+        }
+        self.events.push_back(event);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Event<'static>> {
+        loop {
+            match self.events.pop_front()? {
+                Event::Joined(id) if !self.joins.remove(&id) => self.withdrawn -= 1,
+                event => {
+                    self.compact();
+                    return Some(event);
+                }
+            }
+        }
+    }
+
+    /// Takes back a peer's join, unless that has been reported.
+    pub(super) fn withdraw_join(&mut self, id: PeerId) {
+        if self.joins.remove(&id) {
+            self.withdrawn += 1;
+            self.compact();
+        }
+    }
+
+    fn compact(&mut self) {
+        if 2 * self.withdrawn > self.events.len() {
+            self.events
+                .retain(|event| !matches!(event, Event::Joined(id) if !self.joins.contains(id)));
+            self.withdrawn = 0;
+        }
+        self.events.shrink_if_sparse();
+        self.joins.shrink_if_sparse();
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.events.len() - self.withdrawn
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+}

@@ -1,0 +1,79 @@
+//! Handing out the ids of peers, and explaining those that name no peer any more.
+
+use std::collections::VecDeque;
+
+use crate::error::{Error, ErrorKind};
+use crate::id::PeerId;
+use crate::tuning::RECENT_ENDS;
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    generation: u32,
+    /// How the peer of this generation left.
+    end: Option<ErrorKind>,
+}
+
+#[derive(Default)]
+pub(super) struct Ids {
+    /// A slot is never forgotten, since its generation tells old ids from new ones.
+    slots: Vec<Slot>,
+    free: Vec<u32>,
+    recent_ends: VecDeque<(PeerId, Error)>,
+}
+
+impl Ids {
+    /// Keeps the first slots for the ranks of a group.
+    pub(super) fn with_ranks(ranks: usize) -> Self {
+        Self { slots: vec![Slot::default(); ranks], ..Self::default() }
+    }
+
+    pub(super) fn next(&mut self) -> PeerId {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() as u32 - 1
+        });
+        let generation = self.slots[slot as usize].generation + 1;
+        self.slots[slot as usize] = Slot { generation, end: None };
+        PeerId { slot, generation }
+    }
+
+    /// Only a peer's first end counts.
+    pub(super) fn note_end(&mut self, id: PeerId, end: Error) {
+        let slot = &mut self.slots[id.index()];
+        if slot.end.is_none() {
+            slot.end = Some(end.kind());
+            if self.recent_ends.len() == RECENT_ENDS {
+                self.recent_ends.pop_front();
+            }
+            self.recent_ends.push_back((id, end));
+        }
+    }
+
+    /// A slot whose generations are used up is not used again.
+    pub(super) fn release(&mut self, id: PeerId) {
+        if id.as_rank().is_none() && id.generation < u32::MAX {
+            self.free.push(id.slot);
+        }
+    }
+
+    /// Why `id` names no peer.
+    #[cold]
+    pub(super) fn absence(&self, id: PeerId) -> Error {
+        let long_gone =
+            |kind| Error::new(kind, "it left some time ago; connect again to talk to it");
+        match self.slots.get(id.index()) {
+            Some(&Slot { generation, end: Some(kind) }) if generation == id.generation => {
+                let recent = self.recent_ends.iter().rfind(|(gone, _)| *gone == id);
+                recent.map_or_else(|| long_gone(kind), |(_, end)| end.clone())
+            }
+            Some(slot) if (1..slot.generation).contains(&id.generation) => {
+                long_gone(ErrorKind::Closed)
+            }
+            _ => Error::new(
+                ErrorKind::NotFound,
+                "this endpoint has no such peer; use an id that it gave out",
+            ),
+        }
+        .about(id)
+    }
+}

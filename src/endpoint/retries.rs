@@ -1,0 +1,40 @@
+//! Peers whose work has met a limit of the system. No event tells when a limit is lifted, so a timer
+//! does.
+
+use super::table::PeerQueue;
+use crate::id::PeerId;
+use crate::sys::{Deadline, MODEL};
+use crate::tuning::RETRIES_AT_ONCE;
+
+#[derive(Default)]
+pub(super) struct Retries {
+    peers: PeerQueue,
+    /// When the next of them are due.
+    due: Option<Deadline>,
+}
+
+impl Retries {
+    pub(super) fn add(&mut self, id: PeerId) {
+        if self.peers.is_empty() {
+            self.due = Some(Deadline::Never.or_retry());
+        }
+        self.peers.push(id);
+    }
+
+    pub(super) fn remove(&mut self, id: PeerId) {
+        self.peers.remove(id);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.peers.is_empty()
+    }
+
+    /// Takes out the peers whose turn has come.
+    pub(super) fn take_due(&mut self) -> Vec<PeerId> {
+        if self.peers.is_empty() || !MODEL && self.due.is_some_and(|due| !due.has_passed()) {
+            return Vec::new();
+        }
+        self.due = Some(Deadline::Never.or_retry());
+        std::iter::from_fn(|| self.peers.pop()).take(RETRIES_AT_ONCE).collect()
+    }
+}

@@ -1,0 +1,33 @@
+//! Giving back the memory of collections that a burst has made grow.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::Hash;
+
+use crate::tuning::COLLECTION_RESERVE;
+
+pub(super) trait Shrink {
+    /// Shrinks a collection that is less than a quarter full. Over many calls, that takes constant
+    /// time for each element that was removed.
+    fn shrink_if_sparse(&mut self);
+}
+
+macro_rules! shrink {
+    ($([$($generics:tt)*] $collection:ty, $element:ty;)*) => {$(
+        impl<$($generics)*> Shrink for $collection {
+            #[inline]
+            fn shrink_if_sparse(&mut self) {
+                let reserve = COLLECTION_RESERVE / size_of::<$element>();
+                if self.capacity() > reserve.max(4 * self.len()) {
+                    self.shrink_to(reserve.max(2 * self.len()));
+                }
+            }
+        }
+    )*};
+}
+
+shrink! {
+    [T] Vec<T>, T;
+    [T] VecDeque<T>, T;
+    [T: Eq + Hash] HashSet<T>, T;
+    [K: Eq + Hash, V] HashMap<K, V>, (K, V);
+}
