@@ -191,5 +191,34 @@ pub fn growth(side: &mut Side, options: &Options) -> Result<String> {
         let footprint = [format!("{:.1} KiB", bytes / 1024.0), format!("{descriptors:.1}")];
         table.row(PEERS[index].to_string(), costs.chain(footprint));
     }
-    Ok(table.to_string())
+    Ok(format!("{table}\n{}", stalls(side)?))
+}
+
+/// What peers that do not read cost a call that has nothing to do.
+fn stalls(side: &mut Side) -> Result<Table> {
+    const CALLS: u32 = 100_000;
+    let title = "Stalls: a call of progress while sends wait for every peer, and an abort";
+    let mut table = Table::new(title, &["peers", "progress", "abort"]);
+    for peers in [1, 100, 2000] {
+        let mut star = Star::new(side, peers)?;
+        if side.is_first {
+            let hub = &mut star.endpoints[0];
+            for &id in &star.ids {
+                while hub.try_send(id, &[0; 256]).is_ok() {}
+                hub.start_send(id, vec![0; 256])?;
+            }
+            let mut time_calls = || -> Result<f64> {
+                let start = Instant::now();
+                (0..CALLS).try_for_each(|_| hub.progress(|_, _| {}).map(drop))?;
+                Ok(start.elapsed().as_nanos() as f64 / f64::from(CALLS))
+            };
+            let call = median((0..21).map(|_| time_calls()).collect::<Result<_>>()?);
+            let start = Instant::now();
+            star.ids.iter().try_for_each(|&id| hub.abort(id))?;
+            let abort = start.elapsed().as_nanos() as f64 / peers as f64;
+            table.row(peers.to_string(), [call, abort].map(units::time));
+        }
+        side.barrier()?;
+    }
+    Ok(table)
 }
