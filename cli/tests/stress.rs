@@ -1,4 +1,4 @@
-//! `fastbox stress` passes on the library, and catches a planted bug of each kind.
+//! `fastbox stress` passes on the library, and catches an injected bug of each kind.
 
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};

@@ -1,143 +1,84 @@
-//! A run of messages that aims at one of the library's paths.
+//! A series of messages whose lengths are chosen so that they take one of the library's paths.
 
 use std::ops::RangeInclusive;
 
-use fastbox::{Buf, Limits, Result};
+use fastbox::{Limits, Result};
 use fastrand::Rng;
 
+use super::catalog::Path;
+use super::draft::{Draft, MAX_LEN, Sent};
 use super::flow::Outflow;
-use super::pattern::Pattern;
 use super::worker::Worker;
 
-/// The longest message, and so the room that a receiver needs.
-pub const LONGEST: usize = 17 << 20;
-/// Messages between two looks at whether the storm is over.
-const STRETCH: usize = 1024;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Path {
-    Fastbox,
-    Fifo,
-    Fragments,
-    Loans,
-    /// Those of the fragments' length that the receiver pulled instead.
-    Rendezvous,
-    Puts,
-    Gets,
-    Atomics,
-}
-
-impl Path {
-    pub const ALL: [(Self, &str); 8] = [
-        (Self::Fastbox, "fastbox"),
-        (Self::Fifo, "fifo"),
-        (Self::Fragments, "fragments"),
-        (Self::Loans, "loans"),
-        (Self::Rendezvous, "rendezvous"),
-        (Self::Puts, "puts"),
-        (Self::Gets, "gets"),
-        (Self::Atomics, "atomics"),
-    ];
-}
-
-/// A message that is still to be written.
-#[derive(Clone, Copy)]
-pub struct Draft {
-    pub pattern: Pattern,
-    pub len: usize,
-    /// Only by a planted bug.
-    pub is_torn: bool,
-}
-
-impl Draft {
-    #[inline]
-    pub fn write(self, bytes: &mut [u8]) {
-        self.pattern.write(bytes);
-        if self.is_torn {
-            bytes[self.len - 1] ^= 1;
-        }
-    }
-
-    /// At an odd address as often as not.
-    #[inline]
-    pub fn staged(self, scratch: &mut [u8]) -> (u8, &[u8]) {
-        let bytes = &mut scratch[self.pattern.number as usize % 8..][..self.len];
-        self.write(bytes);
-        (self.pattern.tag(), bytes)
-    }
-
-    pub fn owned(self) -> (u8, Vec<u8>) {
-        let mut bytes = vec![0; self.len];
-        self.write(&mut bytes);
-        (self.pattern.tag(), bytes)
-    }
-
-    pub fn lent(self, worker: &Worker) -> Result<Buf> {
-        let mut buffer = worker.pool.alloc(self.len)?;
-        self.write(&mut buffer);
-        Ok(buffer.freeze())
-    }
-}
-
-/// Room to stage or receive any message. Only what is touched becomes resident.
-pub fn scratch() -> Vec<u8> {
-    vec![0; LONGEST + 8]
-}
+/// After each so many messages, a burst ends early if the phase of faults is over.
+const PHASE_CHECK_INTERVAL: usize = 1024;
 
 pub struct Burst {
-    pub path: Path,
-    pub count: usize,
+    path: Path,
+    count: usize,
     lengths: RangeInclusive<usize>,
 }
 
 impl Burst {
     pub fn pick(rng: &mut Rng, limits: Limits) -> Self {
-        let (fastbox, whole) = (limits.fastbox(), limits.in_place().min(LONGEST / 2));
+        let (fastbox, in_place) = (limits.fastbox(), limits.in_place().min(MAX_LEN / 2));
         let around = |limit: usize| limit.saturating_sub(9)..=limit + 9;
-        let past_fifo = (limits.fifo() + (64 << 10)).min(LONGEST);
-        let words = 8 * rng.usize(1..=4);
-        let (path, most, lengths) = match rng.u8(..32) {
+        let past_fifo = (limits.fifo() + (64 << 10)).min(MAX_LEN);
+        let fixed_len = 8 * rng.usize(1..=4);
+        let (path, max_count, lengths) = match rng.u8(..32) {
             0..4 => (Path::Fastbox, 3, 0..=fastbox),
             4..6 => (Path::Fastbox, 3, 0..=limits.inline() + 9),
             6..9 => (Path::Fifo, 50_000, 8..=limits.inline()),
-            // One length is several times as fast, so these make up most of the messages.
-            9..16 => (Path::Fifo, 500_000, words..=words),
+            // Messages of one length are the fastest, so these bursts raise the total the most.
+            9..16 => (Path::Fifo, 500_000, fixed_len..=fixed_len),
             16..18 => (Path::Fifo, 4000, 0..=512),
-            18..20 => (Path::Fifo, 100, 0..=whole),
-            20 => (Path::Fifo, 100, around(fastbox.min(whole))),
-            21 => (Path::Fifo, 20, around(whole)),
-            22..25 => (Path::Fragments, 6, whole + 1..=(8 * whole).min(LONGEST)),
+            18..20 => (Path::Fifo, 100, 0..=in_place),
+            20 => (Path::Fifo, 100, around(fastbox.min(in_place))),
+            21 => (Path::Fifo, 20, around(in_place)),
+            22..25 => (Path::Fragments, 6, in_place + 1..=(8 * in_place).min(MAX_LEN)),
             25 => (Path::Fragments, 2, past_fifo.saturating_sub(128 << 10)..=past_fifo),
             26..30 => (Path::Loans, 400, 0..=8 << 10),
             _ => (Path::Loans, 4, 0..=1 << 20),
         };
-        Self { path, count: rng.usize(1..=most), lengths }
+        Self { path, count: rng.usize(1..=max_count), lengths }
     }
 
-    /// `transmit` says whether the message is now certain to arrive.
+    pub fn path(&self) -> Path {
+        self.path
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Sends each message by `transmit`, and records in `outflow` which of them must arrive.
     #[inline]
     pub fn send(
         &self,
         worker: &Worker,
         rng: &mut Rng,
         outflow: Outflow,
-        mut transmit: impl FnMut(Draft) -> Result<bool>,
+        mut transmit: impl FnMut(Draft) -> Result<Sent>,
     ) -> Result<()> {
-        let plant = worker.plant.filter(|_| self.count > STRETCH && *self.lengths.start() > 0);
+        // A bug needs a long burst, with no empty message that it could not damage.
+        let bug =
+            worker.bug().filter(|_| self.count > PHASE_CHECK_INTERVAL && *self.lengths.start() > 0);
         let mut sent = 0;
         let mut outcome = Ok(());
-        while sent < self.count && (sent % STRETCH != 0 || sent == 0 || worker.is_in_storm()) {
+        while sent < self.count
+            && (sent % PHASE_CHECK_INTERVAL != 0 || sent == 0 || worker.is_in_fault_phase())
+        {
             let len = rng.usize(self.lengths.clone());
-            let draft = Draft { pattern: outflow.begin(), len, is_torn: false };
-            let is_certain = match plant {
+            let draft = Draft::new(outflow.begin(), len);
+            let result = match bug {
                 None => transmit(draft),
-                Some(plant) => plant.missend(sent, draft, &mut transmit),
+                Some(bug) => bug.send(sent, draft, &mut transmit),
             };
-            match is_certain {
-                Ok(true) => outflow.confirm(draft.pattern.number + 1),
-                Ok(false) => {}
+            match result {
+                Ok(Sent::Completed) => outflow.confirm(draft.number() + 1),
+                Ok(Sent::Started) => {}
                 Err(error) => {
-                    outflow.withdraw();
+                    outflow.cancel_last();
                     outcome = Err(error);
                     break;
                 }

@@ -1,4 +1,4 @@
-//! What the test looks for, and how a worker tells the supervisor that it has found one.
+//! The kinds of failure, and how a worker reports one to the supervisor.
 
 use std::fmt::Display;
 use std::io::{self, Read, Write};
@@ -16,7 +16,7 @@ pub enum Kind {
     Doubled,
     Hang,
     Leak,
-    /// A call failed in a way that nothing explains.
+    /// A call returned an error that no peer's close or death explains.
     Error,
     Crash,
 }
@@ -29,35 +29,35 @@ pub struct Failure {
 
 static REPORTER: OnceLock<(usize, Mutex<UnixStream>)> = OnceLock::new();
 
-/// Makes this process the worker in `slot`, whose failures and panics go to `socket`.
-pub fn report_to(socket: UnixStream, slot: usize) {
-    REPORTER.get_or_init(|| (slot, Mutex::new(socket)));
+/// Sends this process's failures and panics to `socket`, as those of the worker `index`.
+pub fn report_to(socket: UnixStream, index: usize) {
+    REPORTER.get_or_init(|| (index, Mutex::new(socket)));
     std::panic::set_hook(Box::new(|panic| fail(Kind::Crash, panic)));
 }
 
-/// Reports, and ends the worker.
+/// Reports a failure to the supervisor, and ends the worker.
 #[cold]
 pub fn fail(kind: Kind, detail: impl Display) -> ! {
-    if let Some((slot, socket)) = REPORTER.get()
+    if let Some((index, socket)) = REPORTER.get()
         && let Ok(mut socket) = socket.lock()
         && let Ok(line) =
-            serde_json::to_vec(&Failure { kind, detail: format!("worker {slot}: {detail}") })
+            serde_json::to_vec(&Failure { kind, detail: format!("worker {index}: {detail}") })
     {
-        // Only a supervisor that is gone cannot be told.
+        // The write fails only if the supervisor is gone, and then nobody is left to tell.
         let _ = socket.write_all(&line);
     }
     // SAFETY: it only ends the process, without flushing the supervisor's output a second time.
     unsafe { libc::_exit(1) }
 }
 
-/// The first failure that waits in the supervisor's end, which does not block.
+/// Returns the first failure that a worker has reported. The socket must be non-blocking.
 pub fn reported(socket: &mut UnixStream) -> Option<Failure> {
     let mut bytes = Vec::new();
     let _: io::Result<usize> = socket.read_to_end(&mut bytes);
     serde_json::Deserializer::from_slice(&bytes).into_iter().next()?.ok()
 }
 
-/// Passes the errors by which a peer's end shows, and fails on any other.
+/// Fails unless `error` is one of those that a peer's close or death causes.
 pub fn expect_departure(doing: &str, error: &fastbox::Error) {
     use fastbox::ErrorKind::{Closed, NotFound, PeerDied, Revoked};
     if !matches!(error.kind(), Closed | PeerDied | NotFound | Revoked) {

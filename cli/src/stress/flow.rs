@@ -1,21 +1,25 @@
-//! One direction of a connection: what its sender vouches for, and what its receiver checks.
+//! Checks that the messages of a flow arrive once, in order and whole. A flow is one direction of one
+//! connection, with an [`Outflow`] at its sender and an [`Inflow`] at its receiver.
 //!
-//! A flow opens with a hello, which names the sender and its [`Tally`]. Numbered messages follow,
-//! and now and then a mark with their count so far. At the end the receiver holds what it got
-//! against the tally: all that was confirmed, and nothing that was not begun.
+//! The first message is a hello, which names the sender and the shared counters in which it records
+//! its sends. Numbered data messages follow, and now and then a mark, which says how many have been
+//! sent so far. When the connection ends, the receiver compares its count with the sender's counters:
+//! every send that succeeded must have arrived, and none that was not begun.
 
 use fastbox::{Error, ErrorKind, Message};
 
-use super::board::{TALLIES, Tally};
+use super::contents::{Contents, DATA_TAGS};
 use super::failure::{Kind, fail};
-use super::pattern::{DATA_TAGS, Pattern};
+use super::shared::FlowCounters;
 use super::worker::Worker;
 
+/// The tag of a flow's first message.
 pub const HELLO: u8 = DATA_TAGS as u8;
-/// Its first word is the count. The receiver is to answer.
+/// The tag of a mark. Its first word is the number of data messages sent before it.
 pub const MARK: u8 = HELLO + 1;
+/// The tag of the reply to a mark that carried a request.
 pub const ANSWER: u8 = HELLO + 2;
-/// Messages after which a receiver adds its count to the board.
+/// A receiver updates the shared totals once in so many messages, to keep the check cheap.
 const BATCH: u64 = 1024;
 
 pub fn encode(words: &[u64]) -> Vec<u8> {
@@ -31,111 +35,127 @@ pub fn decode<const N: usize>(bytes: &[u8]) -> [u64; N] {
 
 #[derive(Clone, Copy)]
 pub struct Outflow {
-    tally: &'static Tally,
+    counters: &'static FlowCounters,
     salt: u64,
 }
 
 impl Outflow {
-    /// With the hello that has to go first.
+    /// Opens a flow. Returns it with its hello, which the caller must send first.
     pub fn open(worker: &Worker, salt: u64) -> (Self, Vec<u8>) {
-        let index = worker.board.tallies_used.add(1);
-        let tally = &worker.board.tallies[index as usize % TALLIES];
-        [&tally.begun, &tally.confirmed, &tally.is_closed].iter().for_each(|word| word.set(0));
-        (Self { tally, salt }, encode(&[worker.index as u64, worker.life, index, salt]))
+        let index = worker.shared().open_flow();
+        let hello = encode(&[worker.index() as u64, worker.generation(), index, salt]);
+        (Self { counters: worker.shared().flow(index), salt }, hello)
     }
 
+    /// The number of messages whose send has begun.
     pub fn count(self) -> u64 {
-        self.tally.begun.get()
+        self.counters.begun.get()
     }
 
-    /// The next message, which may arrive from now on.
+    /// Records that the next send begins, and returns the contents of its message.
     #[inline]
-    pub fn begin(self) -> Pattern {
-        let number = self.tally.begun.get();
-        self.tally.begun.set(number + 1);
-        Pattern { salt: self.salt, number }
+    pub fn begin(self) -> Contents {
+        let number = self.counters.begun.get();
+        self.counters.begun.set(number + 1);
+        Contents { salt: self.salt, number }
     }
 
-    /// The first `count` messages have to arrive, whatever becomes of this process.
+    /// Records that the first `count` messages must arrive, even if this process is killed.
     #[inline]
     pub fn confirm(self, count: u64) {
-        self.tally.confirmed.set(count.max(self.tally.confirmed.get()));
+        self.counters.confirmed.set(count.max(self.counters.confirmed.get()));
     }
 
-    /// The last message must not arrive after all.
-    pub fn withdraw(self) {
-        self.tally.begun.set(self.count() - 1);
+    /// Records that the last send failed, so that its message must not arrive.
+    pub fn cancel_last(self) {
+        self.counters.begun.set(self.count() - 1);
     }
 
+    /// Records that the connection is about to be closed, so that the receiver may see `Closed`.
     pub fn close(self) {
-        self.tally.is_closed.set(1);
+        self.counters.is_closed.set(1);
     }
 }
 
+/// The sender of a flow, as its hello describes it.
 struct Sender {
     index: usize,
-    life: u64,
-    tally: &'static Tally,
+    generation: u64,
+    counters: &'static FlowCounters,
 }
 
 pub struct Inflow {
     worker: &'static Worker,
     /// The kind of connection, for reports.
-    over: &'static str,
+    connection: &'static str,
     sender: Option<Sender>,
-    next: Pattern,
-    /// A message that was skipped. It is lost, unless it comes late.
+    /// The data message that should come next.
+    next: Contents,
+    /// The first message that was skipped. It counts as reordered if it comes later, or else as lost.
     missing: Option<u64>,
-    /// A lent buffer, which must not change for as long as it is held.
-    held: Option<(Pattern, Message)>,
+    /// The last lent message. It is checked again before it is dropped, since it must not change.
+    held: Option<(Contents, Message)>,
+    /// The bytes that have not been added to the shared total yet.
     uncounted_bytes: u64,
 }
 
 impl Inflow {
-    pub fn new(worker: &'static Worker, over: &'static str) -> Self {
-        let next = Pattern { salt: 0, number: 0 };
-        Self { worker, over, sender: None, next, missing: None, held: None, uncounted_bytes: 0 }
+    pub fn new(worker: &'static Worker, connection: &'static str) -> Self {
+        let next = Contents { salt: 0, number: 0 };
+        Self {
+            worker,
+            connection,
+            sender: None,
+            next,
+            missing: None,
+            held: None,
+            uncounted_bytes: 0,
+        }
     }
 
     #[cold]
     fn fail(&self, kind: Kind, detail: impl std::fmt::Display) -> ! {
-        let from =
-            self.sender.as_ref().map_or("a peer".into(), |own| format!("worker {}", own.index));
-        fail(kind, format_args!("on {} from {from}, {detail}", self.over))
+        let from = self
+            .sender
+            .as_ref()
+            .map_or("a peer".into(), |sender| format!("worker {}", sender.index));
+        fail(kind, format_args!("on {} from {from}, {detail}", self.connection))
     }
 
-    /// Checks a message. Returns whether it is one to act on: a mark or an answer.
+    /// Checks a message. Returns whether it is a mark or an answer, which the caller must handle.
     #[inline]
     pub fn check(&mut self, tag: u8, bytes: &[u8]) -> bool {
-        if tag != self.next.tag() || self.sender.is_none() || !self.next.is_in(bytes) {
+        if tag != self.next.tag() || self.sender.is_none() || !self.next.matches(bytes) {
             return self.check_other(tag, bytes);
         }
         self.next.number += 1;
         self.uncounted_bytes += bytes.len() as u64;
         if self.next.number.is_multiple_of(BATCH) {
-            self.worker.slot.messages.add(BATCH);
-            self.worker.slot.bytes.add(std::mem::take(&mut self.uncounted_bytes));
+            self.worker.counters().messages.add(BATCH);
+            self.worker.counters().bytes.add(std::mem::take(&mut self.uncounted_bytes));
         }
         false
     }
 
-    /// Like [`check`](Self::check), and keeps a loan for a second look.
+    /// Like [`check`](Self::check), but returns the mark or answer itself. It keeps a lent message,
+    /// in order to check it again later.
     #[inline]
     pub fn check_owned(&mut self, message: Message) -> Option<Message> {
-        let pattern = self.next;
+        let contents = self.next;
         if self.check(message.tag(), &message) {
             return Some(message);
         }
-        if message.is_lent() && self.missing.is_none() && self.next.number > pattern.number {
+        if message.is_lent() && self.missing.is_none() && self.next.number > contents.number {
             self.check_held();
-            self.held = Some((pattern, message));
+            self.held = Some((contents, message));
         }
         None
     }
 
     fn check_held(&mut self) {
-        if let Some((pattern, message)) = self.held.take().filter(|held| !held.0.is_in(&held.1)) {
-            let (number, damage) = (pattern.number, pattern.describe_damage(&message));
+        if let Some((contents, message)) = self.held.take().filter(|held| !held.0.matches(&held.1))
+        {
+            let (number, damage) = (contents.number, contents.describe_damage(&message));
             self.fail(
                 Kind::Torn,
                 format_args!("lent message {number} changed while held: {damage}"),
@@ -143,13 +163,14 @@ impl Inflow {
         }
     }
 
+    /// Checks a message that is not the expected data message.
     fn check_other(&mut self, tag: u8, bytes: &[u8]) -> bool {
         match (tag, self.sender.is_some()) {
             (HELLO, false) => {
-                let [index, life, tally, salt] = decode(bytes);
-                let tally = &self.worker.board.tallies[tally as usize % TALLIES];
+                let [index, generation, flow, salt] = decode(bytes);
+                let counters = self.worker.shared().flow(flow);
                 (self.sender, self.next.salt) =
-                    (Some(Sender { index: index as usize, life, tally }), salt);
+                    (Some(Sender { index: index as usize, generation, counters }), salt);
             }
             (HELLO, true) => self.fail(Kind::Doubled, "the hello came again"),
             (_, false) => self.fail(Kind::Lost, "the hello never came"),
@@ -163,6 +184,7 @@ impl Inflow {
         matches!(tag, MARK | ANSWER)
     }
 
+    /// Finds out whether an unexpected data message is damaged, early, late or a duplicate.
     fn diagnose(&mut self, tag: u8, bytes: &[u8]) {
         let due = self.next.number;
         match self.next.recognize(tag, bytes) {
@@ -198,23 +220,24 @@ impl Inflow {
     }
 
     pub fn sender_was_killed(&self) -> bool {
-        (self.sender.as_ref())
-            .is_some_and(|own| self.worker.board.slots[own.index].life.get() != own.life)
+        (self.sender.as_ref()).is_some_and(|sender| {
+            self.worker.shared().workers()[sender.index].generation.get() != sender.generation
+        })
     }
 
-    /// Checks that `error` is the true end of the flow.
-    pub fn end(&self, error: &Error) {
-        let tally = self.sender.as_ref().map(|sender| sender.tally);
-        let is_true = match error.kind() {
-            ErrorKind::PeerDied => tally.is_none() || self.sender_was_killed(),
-            ErrorKind::Closed => tally.is_none_or(|tally| tally.is_closed.get() == 1),
+    /// Checks that the sender's close or death explains `error`, and that no message is missing.
+    pub fn check_end(&self, error: &Error) {
+        let counters = self.sender.as_ref().map(|sender| sender.counters);
+        let is_explained = match error.kind() {
+            ErrorKind::PeerDied => counters.is_none() || self.sender_was_killed(),
+            ErrorKind::Closed => counters.is_none_or(|counters| counters.is_closed.get() == 1),
             _ => false,
         };
-        if !is_true {
+        if !is_explained {
             self.fail(Kind::Error, format_args!("{:?} came without cause: {error}", error.kind()));
         }
-        if let Some(tally) = tally {
-            self.check_count(tally.confirmed.get(), tally.begun.get(), "the end");
+        if let Some(counters) = counters {
+            self.check_count(counters.confirmed.get(), counters.begun.get(), "the end");
         }
     }
 }
@@ -222,7 +245,7 @@ impl Inflow {
 impl Drop for Inflow {
     fn drop(&mut self) {
         self.check_held();
-        self.worker.slot.messages.add(self.next.number % BATCH);
-        self.worker.slot.bytes.add(self.uncounted_bytes);
+        self.worker.counters().messages.add(self.next.number % BATCH);
+        self.worker.counters().bytes.add(self.uncounted_bytes);
     }
 }

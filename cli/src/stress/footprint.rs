@@ -7,11 +7,11 @@ use std::{fs, io};
 
 use serde::Serialize;
 
-/// Tables and queues keep the capacity that their busiest moment needed.
+/// The heap may grow by this much without a leak, since collections keep their largest capacity.
 const HEAP_SLACK: u64 = 128 << 10;
 const HEAP_SLACK_PER_PEER: u64 = 16 << 10;
 
-/// Resident memory is too coarse to show a leak of some bytes a connection.
+/// An allocator that counts live bytes. Resident memory is too coarse to show a small leak.
 struct Counting;
 
 #[global_allocator]
@@ -60,10 +60,10 @@ pub fn start_counting() {
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Footprint {
     pub descriptors: u64,
-    /// Allocated since counting began, and not freed.
+    /// The bytes that were allocated since counting began, and have not been freed.
     pub heap_bytes: u64,
     pub shared_bytes: u64,
-    /// Only reported: it includes what the allocator and the test's own buffers keep.
+    /// This is shown but not checked, since it includes the allocator's and the test's own buffers.
     pub resident_bytes: u64,
 }
 
@@ -86,7 +86,7 @@ impl Footprint {
         })
     }
 
-    /// What has grown since `start`, if anything has.
+    /// Describes the first resource that has grown too much since `start`, if there is one.
     pub fn excess(&self, start: &Self, peers: usize) -> Option<String> {
         let slack = HEAP_SLACK + HEAP_SLACK_PER_PEER * peers as u64;
         let measures = [

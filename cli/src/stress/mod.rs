@@ -1,23 +1,28 @@
 //! `fastbox stress`: processes check every byte that they exchange while they are killed at random.
 //!
-//! Workers form one team for each engine. The first of a team is never killed, so that a leak has
-//! time to grow in it. They go through rounds (see [`board::Phase`]), and keep their accounts on a
-//! board beside the library, where a receiver can look up what a dead sender had sent.
+//! A supervisor forks the workers, and leads them through rounds. In each round they exchange data
+//! while it kills and stops them, and then they finish, disconnect and check for leaks. Each worker
+//! records its sends in memory that all share, so a receiver can look up what a dead sender had sent.
+//!
+//! [`patterns`] holds the code that calls the library, and says how to add a pattern to the test.
 
-mod board;
+mod bug;
 mod burst;
-mod crew;
-mod endpoints;
+mod catalog;
+mod children;
+mod contents;
+mod draft;
+mod driver;
 mod failure;
 mod flow;
 mod footprint;
-mod links;
-mod pattern;
-mod plant;
-mod regions;
+mod patterns;
+mod setup;
+mod shared;
 mod summary;
 mod supervisor;
 mod worker;
+mod worker_main;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -29,13 +34,12 @@ use fastbox::{Config, Engine};
 
 use crate::doctor::trial;
 use crate::units;
-use burst::Path;
-use plant::Plant;
-use summary::{Display, Summary};
+use bug::Bug;
+use setup::{EngineChoice, Goal, Setup};
 use supervisor::Supervisor;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
-const DEFAULT_TEAM: usize = 4;
+const DEFAULT_WORKERS_PER_ENGINE: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -49,7 +53,7 @@ pub struct Arguments {
     #[arg(long, value_name = "COUNT", value_parser = units::parse_count)]
     kills: Option<u64>,
     /// Workers alive at a time [default: 4 for each engine]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=board::MOST_WORKERS as i64))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=shared::MAX_WORKERS as i64))]
     processes: Option<u16>,
     /// Repeat a run's random choices; its timing will differ [default: random]
     #[arg(long)]
@@ -62,82 +66,28 @@ pub struct Arguments {
     json: bool,
     /// Plant a bug above the library, to see the test catch it
     #[arg(long, value_name = "BUG", hide_short_help = true)]
-    plant: Option<Plant>,
-}
-
-/// Workers that force the same engine, or none.
-#[derive(Clone, Copy)]
-struct Team(Option<Engine>);
-
-impl Team {
-    fn config(self) -> Config {
-        self.0.map_or_else(Config::new, |engine| Config::new().engine(engine))
-    }
-
-    fn name(self) -> String {
-        self.0.map_or("auto".to_owned(), |engine| engine.to_string())
-    }
-
-    fn must_take(self, path: Path) -> bool {
-        match path {
-            Path::Rendezvous => matches!(self.0, Some(Engine::Cma | Engine::Xpmem)),
-            Path::Fragments => self.0 == Some(Engine::Plain),
-            _ => true,
-        }
-    }
-}
-
-struct Setup {
-    /// What the names of this run's sockets begin with.
-    name: String,
-    seed: u64,
-    processes: usize,
-    teams: Vec<Team>,
-    patience: Duration,
-    plant: Option<Plant>,
-}
-
-impl Setup {
-    fn team_of(&self, worker: usize) -> usize {
-        worker % self.teams.len()
-    }
-
-    fn is_immortal(&self, worker: usize) -> bool {
-        worker < self.teams.len()
-    }
-}
-
-struct Goal {
-    duration: Option<Duration>,
-    messages: Option<u64>,
-    kills: Option<u64>,
-}
-
-impl Goal {
-    fn is_reached(&self, summary: &Summary) -> bool {
-        self.duration.is_none_or(|duration| summary.start.elapsed() >= duration)
-            && self.messages.is_none_or(|messages| summary.messages >= messages)
-            && self.kills.is_none_or(|kills| summary.kills >= kills)
-    }
+    plant: Option<Bug>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let &Arguments { duration, messages, kills, processes, seed, patience, json, plant } =
         arguments;
     Config::new().settings()?;
-    let mut teams = vec![Team(None)];
+    let mut engines = vec![EngineChoice::Auto];
     for engine in trial::ENGINES {
         let trial = trial::run(engine);
         ensure!(trial.works || engine != Engine::Plain, "no engine works: {}", trial.reason);
         if trial.works {
-            teams.push(Team(Some(engine)));
+            engines.push(EngineChoice::Forced(engine));
         } else {
             eprintln!("Not tried: the engine {engine}, since {}", trial.reason);
         }
     }
-    let (processes, least) =
-        (processes.map_or(DEFAULT_TEAM * teams.len(), usize::from), 2 * teams.len());
-    let names = teams.iter().map(|team| team.name()).collect::<Vec<_>>().join(", ");
+    let (processes, least) = (
+        processes.map_or(DEFAULT_WORKERS_PER_ENGINE * engines.len(), usize::from),
+        2 * engines.len(),
+    );
+    let names = engines.iter().map(|engine| engine.name()).collect::<Vec<_>>().join(", ");
     ensure!(
         processes >= least,
         "two workers for each engine ({names}) need --processes {least} or more"
@@ -145,15 +95,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     eprintln!("Seed {seed}: {processes} processes under the engines {names}");
 
-    let name = format!("fastbox-stress-{:x}", fastrand::u64(..));
-    let setup = Setup { name, seed, processes, teams, patience, plant };
+    let name_prefix = format!("fastbox-stress-{:x}", fastrand::u64(..));
+    let setup = Setup { name_prefix, seed, processes, engines, hang_timeout: patience, bug: plant };
     let duration = duration.or(messages.or(kills).is_none().then_some(DEFAULT_DURATION));
-    let summary = Supervisor::run(&setup, &Goal { duration, messages, kills }, Display::new())?;
+    let summary = Supervisor::run(&setup, &Goal { duration, messages, kills })?;
     let mut out = io::stdout().lock();
     if json {
         writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?;
     } else {
         summary.write(&mut out)?;
     }
-    Ok(if summary.failure.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if summary.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -1,4 +1,4 @@
-//! What has happened so far, and how it is shown.
+//! The totals of a run, and how they are shown during it and at its end.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
@@ -7,34 +7,35 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use super::Setup;
-use super::board::{Board, Slot};
-use super::burst::Path;
+use super::catalog::Path;
 use super::failure::Failure;
 use super::footprint::Footprint;
+use super::setup::{Goal, Setup};
+use super::shared::WorkerCounters;
 use crate::table::Table;
 use crate::units;
 
 #[derive(Serialize)]
 pub struct Summary {
-    pub seed: u64,
-    pub processes: usize,
+    seed: u64,
+    processes: usize,
     #[serde(skip)]
-    pub start: Instant,
-    pub seconds: f64,
-    pub rounds: u64,
-    /// Received and checked.
-    pub messages: u64,
-    pub bytes: u64,
-    pub connections: u64,
-    pub kills: u64,
-    pub stops: u64,
-    /// By engine and path, what was sent or done.
-    pub paths: BTreeMap<String, BTreeMap<&'static str, u64>>,
-    /// The most that a worker which is never killed held: after the first round, and the last.
-    pub first_footprint: Footprint,
-    pub last_footprint: Footprint,
-    pub failure: Option<Failure>,
+    start: Instant,
+    seconds: f64,
+    rounds: u64,
+    /// The messages that were received and checked.
+    messages: u64,
+    bytes: u64,
+    connections: u64,
+    kills: u64,
+    stops: u64,
+    /// For each engine, how often each path was taken.
+    paths: BTreeMap<String, BTreeMap<&'static str, u64>>,
+    /// The largest footprint among the workers that are never killed, after the first round.
+    first_footprint: Footprint,
+    /// The same after the latest round.
+    last_footprint: Footprint,
+    failure: Option<Failure>,
 }
 
 impl Summary {
@@ -57,28 +58,62 @@ impl Summary {
         }
     }
 
-    pub fn update(&mut self, setup: &Setup, board: &Board) {
-        let total = |of: fn(&Slot) -> u64| board.slots[..setup.processes].iter().map(of).sum();
-        self.seconds = self.start.elapsed().as_secs_f64();
-        self.messages = total(|slot| slot.messages.get());
-        self.bytes = total(|slot| slot.bytes.get());
-        self.connections = total(|slot| slot.connections.get());
+    pub fn messages(&self) -> u64 {
+        self.messages
     }
 
-    pub fn end_round(&mut self, setup: &Setup, board: &Board) {
-        for (number, team) in setup.teams.iter().enumerate() {
-            let members = || (0..setup.processes).filter(|&index| setup.team_of(index) == number);
+    pub fn kills(&self) -> u64 {
+        self.kills
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn has_reached(&self, goal: &Goal) -> bool {
+        goal.duration.is_none_or(|duration| self.start.elapsed() >= duration)
+            && goal.messages.is_none_or(|messages| self.messages >= messages)
+            && goal.kills.is_none_or(|kills| self.kills >= kills)
+    }
+
+    pub fn record_kill(&mut self) {
+        self.kills += 1;
+    }
+
+    pub fn record_stop(&mut self) {
+        self.stops += 1;
+    }
+
+    /// Only the first failure is kept, since later ones may follow from it.
+    pub fn record_failure(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+    }
+
+    pub fn update(&mut self, workers: &[WorkerCounters]) {
+        let total = |of: fn(&WorkerCounters) -> u64| workers.iter().map(of).sum();
+        self.seconds = self.start.elapsed().as_secs_f64();
+        self.messages = total(|worker| worker.messages.get());
+        self.bytes = total(|worker| worker.bytes.get());
+        self.connections = total(|worker| worker.connections.get());
+    }
+
+    pub fn end_round(&mut self, setup: &Setup, workers: &[WorkerCounters]) {
+        for &engine in &setup.engines {
             let total = |path: Path| -> u64 {
-                members().map(|index| board.slots[index].paths[path as usize].get()).sum()
+                setup
+                    .workers_with(engine)
+                    .map(|index| workers[index].paths[path as usize].get())
+                    .sum()
             };
             let paths = Path::ALL.map(|(path, name)| match path {
                 Path::Fragments => (name, total(path).saturating_sub(total(Path::Rendezvous))),
                 _ => (name, total(path)),
             });
-            self.paths.insert(team.name(), paths.into());
+            self.paths.insert(engine.name(), paths.into());
         }
-        let immortals = &board.slots[..setup.teams.len()];
-        let most = |field: usize| immortals.iter().map(|slot| slot.footprint[field].get()).max();
+        let never_killed = &workers[..setup.first_killable()];
+        let most =
+            |field: usize| never_killed.iter().map(|worker| worker.footprint[field].get()).max();
         self.last_footprint =
             Footprint::from_words([0, 1, 2, 3].map(|field| most(field).unwrap_or(0)));
         if self.rounds == 0 {
@@ -87,13 +122,13 @@ impl Summary {
         self.rounds += 1;
     }
 
-    /// A path that a team could have taken, and has not.
+    /// Names a path that the workers of some engine must take, and have not taken yet.
     pub fn untaken_path(&self, setup: &Setup) -> Option<String> {
-        setup.teams.iter().find_map(|team| {
-            let counts = self.paths.get(&team.name())?;
-            let mut due = Path::ALL.into_iter().filter(|(path, _)| team.must_take(*path));
+        setup.engines.iter().find_map(|engine| {
+            let counts = self.paths.get(&engine.name())?;
+            let mut due = Path::ALL.into_iter().filter(|(path, _)| engine.must_take(*path));
             let (_, name) = due.find(|(_, name)| counts[name] == 0)?;
-            Some(format!("{name} under the engine {}", team.name()))
+            Some(format!("{name} under the engine {}", engine.name()))
         })
     }
 
@@ -137,22 +172,22 @@ impl Summary {
     }
 }
 
-/// The live summary: one line that changes on a terminal, else a new one now and then.
-pub struct Display {
+/// Shows the totals during a run: in one changing line on a terminal, or else in a line now and then.
+pub struct Progress {
     spinner: Option<ProgressBar>,
-    every: Duration,
+    interval: Duration,
     last: Instant,
 }
 
-impl Display {
+impl Progress {
     pub fn new() -> Self {
         let spinner = io::stderr().is_terminal().then(ProgressBar::new_spinner);
-        let every = Duration::from_millis(if spinner.is_some() { 100 } else { 10_000 });
-        Self { spinner, every, last: Instant::now() }
+        let interval = Duration::from_millis(if spinner.is_some() { 100 } else { 10_000 });
+        Self { spinner, interval, last: Instant::now() }
     }
 
     pub fn show(&mut self, summary: &Summary) -> io::Result<()> {
-        if self.last.elapsed() < self.every {
+        if self.last.elapsed() < self.interval {
             return Ok(());
         }
         self.last = Instant::now();

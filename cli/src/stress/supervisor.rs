@@ -1,4 +1,4 @@
-//! Leads the workers through rounds, and harms them in each storm.
+//! Leads the workers through the rounds, kills and stops them, and notices when they hang.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -6,142 +6,154 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 
-use super::board::{Board, Phase, Slot, TALLIES};
-use super::crew::Crew;
+use super::catalog::Thread;
+use super::children::Children;
 use super::failure::{Failure, Kind};
-use super::summary::{Display, Summary};
-use super::{Goal, Setup};
+use super::setup::{Goal, Setup};
+use super::shared::{Phase, Shared, Step, WorkerCounters};
+use super::summary::{Progress, Summary};
 
-const STORM: Duration = Duration::from_secs(2);
-/// Kills keep pace with the messages, so that a slow machine is tested no less. This is the
-/// longest that they wait for them.
-const LONGEST_PEACE: Duration = Duration::from_millis(200);
+/// How long workers are killed and stopped in each round.
+const FAULT_PHASE: Duration = Duration::from_secs(2);
+/// Kills are paced by messages, so that a fast machine gets as many for each message as a slow one.
 const MESSAGES_PER_KILL: u64 = 100_000;
-const LONGEST_STOP_MICROS: u64 = 20_000;
-/// Rounds past the goal, after which a path that has never been taken is a failure.
-const MOST_EXTRA_ROUNDS: u64 = 60;
+/// A kill comes after this long, even if too few messages have been checked since the last.
+const MAX_KILL_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_STOP_MICROS: u64 = 20_000;
+/// A path that has not been taken this many rounds after the goal was reached is a failure.
+const MAX_EXTRA_ROUNDS: u64 = 60;
 
 pub struct Supervisor<'a> {
     setup: &'a Setup,
     goal: &'a Goal,
-    board: &'static Board,
-    crew: Crew<'a>,
+    shared: &'static Shared,
+    children: Children<'a>,
     rng: Rng,
-    display: Display,
+    progress: Progress,
     summary: Summary,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn run(setup: &'a Setup, goal: &'a Goal, display: Display) -> Result<Summary> {
-        let board = Board::new()?;
-        let (crew, rng) = (Crew::new(setup, board)?, Rng::with_seed(setup.seed));
-        let mut this =
-            Self { setup, goal, board, crew, rng, display, summary: Summary::new(setup) };
+    pub fn run(setup: &'a Setup, goal: &'a Goal) -> Result<Summary> {
+        let shared = Shared::new()?;
+        let mut this = Self {
+            setup,
+            goal,
+            shared,
+            children: Children::new(setup, shared)?,
+            rng: Rng::with_seed(setup.seed),
+            progress: Progress::new(),
+            summary: Summary::new(setup),
+        };
         let mut extra_rounds = 0;
-        while this.summary.failure.is_none() {
+        while !this.summary.has_failed() {
             this.round()?;
-            if !goal.is_reached(&this.summary) {
+            if !this.summary.has_reached(goal) {
                 continue;
             }
             let Some(path) = this.summary.untaken_path(setup) else { break };
             extra_rounds += 1;
-            if extra_rounds > MOST_EXTRA_ROUNDS {
-                this.fail(Kind::Error, format!("nothing ever went by {path}"));
+            if extra_rounds > MAX_EXTRA_ROUNDS {
+                let detail = format!("nothing ever went by {path}");
+                this.summary.record_failure(Failure { kind: Kind::Error, detail });
             }
         }
         Ok(this.summary)
     }
 
-    fn fail(&mut self, kind: Kind, detail: String) {
-        self.summary.failure.get_or_insert(Failure { kind, detail });
-    }
-
-    fn slots(&self) -> &'static [Slot] {
-        &self.board.slots[..self.setup.processes]
+    fn workers(&self) -> &'static [WorkerCounters] {
+        &self.shared.workers()[..self.setup.processes]
     }
 
     fn round(&mut self) -> Result<()> {
-        self.storm()?;
-        while self.summary.failure.is_none() {
-            self.board.step.set(self.board.step.get() + 1);
-            if self.board.step().phase() == Phase::Storm {
+        self.inject_faults()?;
+        while !self.summary.has_failed() {
+            let step = self.shared.advance();
+            if step.phase() == Phase::Faults {
                 break;
             }
-            self.await_workers()?;
-            if self.board.step().phase() == Phase::Audit && self.summary.failure.is_none() {
-                self.summary.end_round(self.setup, self.board);
-                self.board.tallies_used.set(0);
+            self.await_workers(step)?;
+            if step.phase() == Phase::LeakCheck && !self.summary.has_failed() {
+                self.summary.end_round(self.setup, self.workers());
+                self.shared.reset_flows();
             }
         }
         Ok(())
     }
 
-    /// Lets a moment pass. Returns whether all is well.
+    /// Sleeps for a short random time, and then checks the workers. Returns false after a failure.
     fn tick(&mut self) -> Result<bool> {
         sleep(Duration::from_micros(self.rng.u64(200..4000)));
-        self.summary.failure = self.crew.tend()?;
-        self.summary.update(self.setup, self.board);
-        self.display.show(&self.summary)?;
-        Ok(self.summary.failure.is_none())
+        if let Some(failure) = self.children.maintain()? {
+            self.summary.record_failure(failure);
+        }
+        self.summary.update(self.workers());
+        self.progress.show(&self.summary)?;
+        Ok(!self.summary.has_failed())
     }
 
-    fn storm(&mut self) -> Result<()> {
-        let (start, was_reached) = (Instant::now(), self.goal.is_reached(&self.summary));
+    fn inject_faults(&mut self) -> Result<()> {
+        // Reaching the goal cuts this phase short, but a round after the goal runs in full.
+        let (start, is_extra_round) = (Instant::now(), self.summary.has_reached(self.goal));
         let mut last_kill = start;
         let per_kill = match (self.goal.messages, self.goal.kills) {
             (Some(messages), Some(kills)) => messages / kills,
             _ => MESSAGES_PER_KILL,
         };
         while self.tick()?
-            && start.elapsed() < STORM
-            && (was_reached || !self.goal.is_reached(&self.summary))
-            && self.board.tallies_used.get() < TALLIES as u64 / 2
+            && start.elapsed() < FAULT_PHASE
+            && (is_extra_round || !self.summary.has_reached(self.goal))
+            && self.shared.has_flows_to_spare()
         {
-            let is_due = self.summary.messages >= (self.summary.kills + 1).saturating_mul(per_kill);
-            if !is_due && last_kill.elapsed() < LONGEST_PEACE {
+            let due_at = (self.summary.kills() + 1).saturating_mul(per_kill);
+            if self.summary.messages() < due_at && last_kill.elapsed() < MAX_KILL_INTERVAL {
                 continue;
             }
-            if self.crew.kill(self.rng.usize(self.setup.teams.len()..self.setup.processes)) {
-                self.summary.kills += 1;
+            let killable = self.setup.first_killable()..self.setup.processes;
+            if self.children.kill(self.rng.usize(killable)) {
+                self.summary.record_kill();
                 last_kill = Instant::now();
             }
-            let until = Instant::now() + Duration::from_micros(self.rng.u64(..LONGEST_STOP_MICROS));
-            if self.crew.stop(self.rng.usize(..self.setup.processes), until) {
-                self.summary.stops += 1;
+            let until = Instant::now() + Duration::from_micros(self.rng.u64(..MAX_STOP_MICROS));
+            if self.children.stop(self.rng.usize(..self.setup.processes), until) {
+                self.summary.record_stop();
             }
         }
         Ok(())
     }
 
-    /// Until all have finished the present step, or none has got any further for too long.
-    fn await_workers(&mut self) -> Result<()> {
-        let step = self.board.step.get();
-        let is_late = |slot: &Slot| slot.finished.iter().any(|finished| finished.get() != step);
+    /// Waits until all workers have finished `step`. It is a hang if for too long no further worker
+    /// finishes and no message arrives.
+    fn await_workers(&mut self, step: Step) -> Result<()> {
         let (mut last_state, mut idle) = ((0, 0), Duration::ZERO);
         loop {
             let before = Instant::now();
-            let late = self.slots().iter().filter(|slot| is_late(slot)).count();
-            if !self.tick()? || late == 0 && self.crew.is_whole() {
+            let unfinished = self.workers().iter().filter(|own| !own.finished.is(step)).count();
+            if !self.tick()? || unfinished == 0 && self.children.are_all_running() {
                 return Ok(());
             }
-            let state = (late, self.summary.messages);
-            // A long tick means that this process was suspended, and the workers with it.
+            let state = (unfinished, self.summary.messages());
+            // A long tick counts only in part: the whole run was suspended, as by Ctrl-Z.
             idle += before.elapsed().min(Duration::from_millis(100));
             if std::mem::replace(&mut last_state, state) != state {
                 idle = Duration::ZERO;
-            } else if idle > self.setup.patience {
-                self.fail(Kind::Hang, self.describe_hang());
+            } else if idle > self.setup.hang_timeout {
+                let detail = self.describe_hang();
+                self.summary.record_failure(Failure { kind: Kind::Hang, detail });
                 return Ok(());
             }
         }
     }
 
     fn describe_hang(&self) -> String {
-        let lines = self.slots().iter().enumerate().map(|(index, slot)| {
-            let [caller, endpoint, acceptor] = slot.activities.each_ref().map(|own| own.get());
-            let pid = self.crew.pid(index);
-            format!("\n  worker {index} (pid {pid}): caller {caller}, acceptor {acceptor}, endpoint {endpoint}")
-        });
-        format!("nothing has moved for {:?}{}", self.setup.patience, lines.collect::<String>())
+        let mut text = format!("nothing has moved for {:?}", self.setup.hang_timeout);
+        for (index, worker) in self.workers().iter().enumerate() {
+            let threads = Thread::ALL.map(|(thread, name)| {
+                format!("{name} {}", worker.activities[thread as usize].get())
+            });
+            let pid = self.children.pid(index);
+            text += &format!("\n  worker {index} (pid {pid}): {}", threads.join(", "));
+        }
+        text
     }
 }

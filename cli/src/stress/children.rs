@@ -8,23 +8,27 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
-use super::board::Board;
 use super::failure::{self, Failure, Kind};
-use super::{Setup, worker};
+use super::setup::Setup;
+use super::shared::Shared;
+use super::worker_main;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Running,
     StoppedUntil(Instant),
-    Dying,
+    /// It was sent `SIGKILL`, and has not been reaped yet.
+    Killed,
 }
 
-pub struct Crew<'a> {
+pub struct Children<'a> {
     setup: &'a Setup,
-    board: &'static Board,
+    shared: &'static Shared,
     /// A pid stays here until it is reaped, so that no signal can reach another process.
-    members: Vec<Option<(libc::pid_t, State)>>,
+    processes: Vec<Option<(libc::pid_t, State)>>,
+    /// The supervisor's end of the socket on which workers report failures.
     reports: UnixStream,
+    /// The other end, which each worker inherits.
     reporter: UnixStream,
 }
 
@@ -40,13 +44,13 @@ fn reap(pid: libc::pid_t, options: libc::c_int) -> Option<ExitStatus> {
         .then(|| ExitStatus::from_raw(status))
 }
 
-impl<'a> Crew<'a> {
-    pub fn new(setup: &'a Setup, board: &'static Board) -> Result<Self> {
+impl<'a> Children<'a> {
+    pub fn new(setup: &'a Setup, shared: &'static Shared) -> Result<Self> {
         let (reports, reporter) = UnixStream::pair()?;
         reports.set_nonblocking(true)?;
         // SAFETY: the default action needs no handler. An inherited SIG_IGN would hide every exit.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-        Ok(Self { setup, board, members: vec![None; setup.processes], reports, reporter })
+        Ok(Self { setup, shared, processes: vec![None; setup.processes], reports, reporter })
     }
 
     fn start(&self, index: usize) -> Result<libc::pid_t> {
@@ -61,64 +65,65 @@ impl<'a> Crew<'a> {
                 if std::os::unix::process::parent_id() != supervisor {
                     failure::fail(Kind::Error, "the supervisor is gone");
                 }
-                worker::run(self.setup, self.board, index)
+                worker_main::run(self.setup, self.shared, index)
             }
             pid => Ok(pid),
         }
     }
 
-    /// Replaces the killed, continues the stopped in time, and looks for a failure.
-    pub fn tend(&mut self) -> Result<Option<Failure>> {
-        for index in 0..self.members.len() {
-            if let Some((pid, state)) = self.members[index] {
+    /// Starts the workers that are missing, resumes those whose stop is over, and returns a failure
+    /// if a worker has reported one or has ended by itself.
+    pub fn maintain(&mut self) -> Result<Option<Failure>> {
+        for index in 0..self.processes.len() {
+            if let Some((pid, state)) = self.processes[index] {
                 if matches!(state, State::StoppedUntil(end) if end <= Instant::now()) {
                     signal(pid, libc::SIGCONT);
-                    self.members[index] = Some((pid, State::Running));
+                    self.processes[index] = Some((pid, State::Running));
                 }
                 let Some(status) = reap(pid, libc::WNOHANG) else { continue };
-                self.members[index] = None;
-                if state != State::Dying || status.signal() != Some(libc::SIGKILL) {
+                self.processes[index] = None;
+                if state != State::Killed || status.signal() != Some(libc::SIGKILL) {
                     let detail = format!("worker {index} ended with {status}");
                     let crash = Failure { kind: Kind::Crash, detail };
                     return Ok(failure::reported(&mut self.reports).or(Some(crash)));
                 }
             }
-            self.members[index] = Some((self.start(index)?, State::Running));
+            self.processes[index] = Some((self.start(index)?, State::Running));
         }
         Ok(failure::reported(&mut self.reports))
     }
 
-    /// Returns false if it is dying already.
+    /// Kills a worker. Returns false if it has been killed already.
     pub fn kill(&mut self, index: usize) -> bool {
-        let member = self.members[index].as_mut().filter(|(_, state)| *state != State::Dying);
-        let Some((pid, state)) = member else { return false };
-        self.board.slots[index].life.add(1);
+        let process = self.processes[index].as_mut().filter(|(_, state)| *state != State::Killed);
+        let Some((pid, state)) = process else { return false };
+        self.shared.workers()[index].generation.add(1);
         signal(*pid, libc::SIGKILL);
-        *state = State::Dying;
+        *state = State::Killed;
         true
     }
 
-    /// Returns false if it is not running.
+    /// Stops a worker for a while. Returns false if it is not running.
     pub fn stop(&mut self, index: usize, until: Instant) -> bool {
-        let Some((pid, state @ State::Running)) = &mut self.members[index] else { return false };
+        let Some((pid, state @ State::Running)) = &mut self.processes[index] else { return false };
         signal(*pid, libc::SIGSTOP);
         *state = State::StoppedUntil(until);
         true
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.members.iter().all(|member| matches!(member, Some((_, State::Running))))
+    pub fn are_all_running(&self) -> bool {
+        self.processes.iter().all(|process| matches!(process, Some((_, State::Running))))
     }
 
     pub fn pid(&self, index: usize) -> libc::pid_t {
-        self.members[index].map_or(0, |(pid, _)| pid)
+        self.processes[index].map_or(0, |(pid, _)| pid)
     }
 }
 
-impl Drop for Crew<'_> {
+impl Drop for Children<'_> {
     fn drop(&mut self) {
-        self.members.iter().flatten().for_each(|&(pid, _)| signal(pid, libc::SIGKILL));
-        for &(pid, _) in self.members.iter().flatten() {
+        self.processes.iter().flatten().for_each(|&(pid, _)| signal(pid, libc::SIGKILL));
+        for &(pid, _) in self.processes.iter().flatten() {
             reap(pid, 0);
         }
     }

@@ -1,15 +1,14 @@
-//! Bugs to plant between the test and the library, to show that the test would catch them.
+//! Bugs that `--plant` injects between the test and the library, to show that the test finds them.
 
 use std::fs::File;
 
-use super::burst::Draft;
-use super::pattern::Pattern;
+use super::draft::{Draft, Sent};
 
-/// The message of a flood that is hit.
-const VICTIM: usize = 100;
+/// The position in a burst of the message that a bug affects.
+const AFFECTED_INDEX: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Plant {
+pub enum Bug {
     /// A send returns and sends nothing
     Lost,
     /// The last message before a close never arrives
@@ -32,25 +31,25 @@ pub enum Plant {
     MappingLeak,
 }
 
-impl Plant {
-    /// Sends the message that is at `index` in its flood.
-    pub fn missend(
+impl Bug {
+    /// Sends the message at position `index` of its burst, wrongly if this bug affects it.
+    pub fn send(
         self,
         index: usize,
         draft: Draft,
-        transmit: &mut dyn FnMut(Draft) -> fastbox::Result<bool>,
-    ) -> fastbox::Result<bool> {
-        let numbered = |number| Draft { pattern: Pattern { number, ..draft.pattern }, ..draft };
-        match (self, index.checked_sub(VICTIM)) {
-            (Self::Lost, Some(0)) => Ok(true),
-            (Self::Torn, Some(0)) => transmit(Draft { is_torn: true, ..draft }),
+        transmit: &mut dyn FnMut(Draft) -> fastbox::Result<Sent>,
+    ) -> fastbox::Result<Sent> {
+        match (self, index.checked_sub(AFFECTED_INDEX)) {
+            (Self::Lost, Some(0)) => Ok(Sent::Completed),
+            (Self::Torn, Some(0)) => transmit(draft.torn()),
             (Self::Doubled, Some(0)) => transmit(draft).and_then(|_| transmit(draft)),
-            (Self::Reordered, Some(0)) => transmit(numbered(draft.pattern.number + 1)),
-            (Self::Reordered, Some(1)) => transmit(numbered(draft.pattern.number - 1)),
+            (Self::Reordered, Some(0)) => transmit(draft.renumbered(draft.number() + 1)),
+            (Self::Reordered, Some(1)) => transmit(draft.renumbered(draft.number() - 1)),
             _ => transmit(draft),
         }
     }
 
+    /// Leaks a resource, if this bug is a leak.
     pub fn leak(self) {
         match self {
             Self::DescriptorLeak => std::mem::forget(File::open("/dev/null")),

@@ -1,0 +1,47 @@
+//! The paths that a run counts, and the threads of a worker. Each pattern adds its own to both.
+
+/// A way in which the library moves data. A run goes on until each has been taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Path {
+    Fastbox,
+    Fifo,
+    /// Long messages. The count includes those that went by rendezvous, which the summary subtracts.
+    Fragments,
+    Loans,
+    /// Long messages that the receiver copied straight out of the sender's memory.
+    Rendezvous,
+    Puts,
+    Gets,
+    Atomics,
+}
+
+impl Path {
+    /// Every path with its name in the summary.
+    pub const ALL: [(Self, &str); 8] = [
+        (Self::Fastbox, "fastbox"),
+        (Self::Fifo, "fifo"),
+        (Self::Fragments, "fragments"),
+        (Self::Loans, "loans"),
+        (Self::Rendezvous, "rendezvous"),
+        (Self::Puts, "puts"),
+        (Self::Gets, "gets"),
+        (Self::Atomics, "atomics"),
+    ];
+}
+
+/// A thread of a worker that calls the library, and so could hang in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Thread {
+    /// It connects links to other workers.
+    Caller,
+    /// It accepts links from other workers.
+    Acceptor,
+    /// It owns the worker's endpoint.
+    Endpoint,
+}
+
+impl Thread {
+    /// Every thread with its name in the report of a hang.
+    pub const ALL: [(Self, &str); 3] =
+        [(Self::Caller, "caller"), (Self::Acceptor, "acceptor"), (Self::Endpoint, "endpoint")];
+}
