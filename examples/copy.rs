@@ -16,30 +16,31 @@ const BLOCK: usize = 1 << 20;
 /// The reader waits once it is this far ahead of the writer.
 const READ_AHEAD: usize = 16 * BLOCK;
 
-fn about<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> io::Error {
+fn with_path<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> io::Error {
     move |error| io::Error::other(format!("{}: {error}", path.display()))
 }
 
-/// An empty block ends the file. So a reader that dies is not taken for one that is done.
+/// Writes blocks until an empty one comes. That marks the end of the file, because a reader that
+/// fails also closes the link.
 fn write(mut reader: Link, to: &Path) -> io::Result<()> {
-    let mut file = File::create(to).map_err(about(to))?;
+    let mut file = File::create(to).map_err(with_path(to))?;
     loop {
         let block = reader.recv()?;
         if block.is_empty() {
             return Ok(reader.send("written")?);
         }
-        file.write_all(&block).map_err(about(to))?;
+        file.write_all(&block).map_err(with_path(to))?;
     }
 }
 
 fn read(from: &Path, to: &Path) -> io::Result<()> {
-    let mut file = File::open(from).map_err(about(from))?;
+    let mut file = File::open(from).map_err(with_path(from))?;
     let source = file.metadata()?;
     if source.is_dir() {
-        return Err(about(from)("it is a folder"));
+        return Err(with_path(from)("it is a folder"));
     }
     if fs::metadata(to).is_ok_and(|it| (it.dev(), it.ino()) == (source.dev(), source.ino())) {
-        return Err(about(to)("it is the file to be copied"));
+        return Err(with_path(to)("it is the file to be copied"));
     }
     let mut command = Command::new(env::current_exe()?);
     command.arg("--write").arg(to);
@@ -47,15 +48,15 @@ fn read(from: &Path, to: &Path) -> io::Result<()> {
     let (pool, mut total) = (Pool::new_with(&Config::new().pool_limit(READ_AHEAD))?, 0);
     loop {
         let mut block = pool.alloc(BLOCK)?;
-        let len = file.read(&mut block).map_err(about(from))?;
+        let len = file.read(&mut block).map_err(with_path(from))?;
         block.resize(len)?;
-        writer.send(&block.freeze()).map_err(about(to))?;
+        writer.send(&block.freeze()).map_err(with_path(to))?;
         total += len as u64;
         if len == 0 {
             break;
         }
     }
-    writer.recv().map_err(about(to))?;
+    writer.recv().map_err(with_path(to))?;
     child.wait()?;
     println!("copied {total} bytes");
     Ok(())

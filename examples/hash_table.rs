@@ -17,20 +17,20 @@ struct Table {
 }
 
 impl Table {
-    /// A collective.
+    /// All ranks must call this together.
     fn new(group: &mut Group, slots: usize) -> Result<Self> {
         let per_rank = slots.div_ceil(group.size()).max(1);
         Ok(Self { keys: group.alloc(per_rank)?, counts: group.alloc(per_rank)? })
     }
 
-    /// Each slot as a rank and an index, starting from the key's own.
+    /// Yields every slot as a rank and an index, starting with the one that the key hashes to.
     fn probe(&self, ranks: usize, key: NonZeroU64) -> impl Iterator<Item = (usize, usize)> {
         let (per_rank, slots) = (self.keys.len(), self.keys.len() * ranks);
         let home = (key.get().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % slots;
         (home..slots).chain(0..home).map(move |slot| (slot / per_rank, slot % per_rank))
     }
 
-    /// Returns whether the key is new. Of ranks that race to add it, exactly one hears that.
+    /// Returns whether the key is new. Of ranks that race to add it, exactly one gets `true`.
     fn add(&self, group: &mut Group, key: NonZeroU64, count: u64) -> Result<bool> {
         for (rank, index) in self.probe(group.size(), key) {
             let claim = Op::CompareSwap { expected: 0, new: key.get() };
@@ -75,6 +75,6 @@ fn main() -> Result<()> {
         let total: u64 = counts.sum::<Result<_>>()?;
         println!("{} keys, counted {total} times", group.atomic(0, distinct, Op::Load)?);
     }
-    // A rank's part of the table goes when it leaves.
+    // No rank may exit while rank 0 still reads its part of the table.
     Ok(group.barrier()?)
 }

@@ -26,7 +26,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let halo =
         |step: usize, from: usize| halos.slice((step % 2 * 2 + from) * width..).slice(..width);
     let arrived = group.alloc_with::<u64>(2, Hints::new().own_line(true))?;
-    // Each neighbour, where it lies, this band's row next to it, and the row that mirrors its own.
+    // For each neighbour: its rank, its direction, the row that is sent to it, and the border row
+    // that is filled from it.
     let above = rank.checked_sub(1).map(|above| (above, ABOVE, 1, 0));
     let below = (rank + 1 < size).then_some((rank + 1, BELOW, rows, rows + 1));
 
@@ -39,14 +40,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut next = band.clone();
 
     for step in 0..steps {
-        for (neighbour, lies, edge, _) in above.into_iter().chain(below) {
-            let (row, seen_from) = (&band[edge * width..][..width], 1 - lies);
+        for (neighbour, direction, edge, _) in above.into_iter().chain(below) {
+            let (row, seen_from) = (&band[edge * width..][..width], 1 - direction);
             let (to, signal) = (halo(step, seen_from), arrived.at(seen_from));
             group.put_signal(neighbour, to, row, signal, Op::Add(1))?;
         }
-        for (_, lies, _, mirror) in above.into_iter().chain(below) {
-            group.wait_until(arrived.at(lies), |count| count > step as u64)?;
-            group.get(rank, halo(step, lies), &mut band[mirror * width..][..width])?;
+        for (_, direction, _, border) in above.into_iter().chain(below) {
+            group.wait_until(arrived.at(direction), |count| count > step as u64)?;
+            group.get(rank, halo(step, direction), &mut band[border * width..][..width])?;
         }
         for at in (1..=rows).flat_map(|row| row * width + 1..=row * width + side) {
             next[at] = (band[at - width] + band[at + width] + band[at - 1] + band[at + 1]) / 4.0;

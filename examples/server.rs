@@ -16,16 +16,23 @@ fn number(bytes: &[u8]) -> Result<u64, Box<dyn Error>> {
     Ok(u64::from_ne_bytes(bytes.try_into()?))
 }
 
+/// How a client ends.
+#[derive(PartialEq)]
+enum Exit {
+    Close,
+    Crash,
+}
+
 /// Has the server add up 1, 2, 3 and so on.
-fn client(name: &str, crashes: bool) -> Result<(), Box<dyn Error>> {
+fn client(name: &str, exit: Exit) -> Result<(), Box<dyn Error>> {
     let mut endpoint = Endpoint::new()?;
     let server = endpoint.connect(name)?;
     for term in 1..=REQUESTS {
         endpoint.send(server, &term.to_ne_bytes())?;
         assert_eq!(number(&endpoint.recv_from(server)?)?, term * (term + 1) / 2);
     }
-    if crashes {
-        // No destructor runs, so there is no goodbye.
+    if exit == Exit::Crash {
+        // No destructor runs, so the server sees `PeerDied` in place of `Closed`.
         process::exit(1);
     }
     Ok(())
@@ -33,7 +40,7 @@ fn client(name: &str, crashes: bool) -> Result<(), Box<dyn Error>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     if let [name, index] = &env::args().skip(1).collect::<Vec<_>>()[..] {
-        return client(name, index == "0");
+        return client(name, if index == "0" { Exit::Crash } else { Exit::Close });
     }
     let name = format!("adder-{}", process::id());
     let mut server = Endpoint::bind(&name)?;

@@ -8,7 +8,7 @@ use fastbox::{Endpoint, Link, PeerId};
 
 use crate::table::Table;
 use crate::turns::median;
-use crate::work::{Pipe, read_all};
+use crate::work::{Transport, read_all};
 use crate::{Options, ratio, units};
 
 const RANKS: usize = 16;
@@ -27,26 +27,26 @@ struct Rank {
 struct Peers(Endpoint, Vec<PeerId>);
 
 trait Mesh {
-    fn give(&mut self, to: usize, message: &[u8]) -> Result<()>;
-    fn take(&mut self, from: usize, room: &mut [u8]) -> Result<()>;
+    fn send_message(&mut self, to: usize, message: &[u8]) -> Result<()>;
+    fn recv_message(&mut self, from: usize, room: &mut [u8]) -> Result<()>;
 }
 
-impl<P: Pipe> Mesh for Vec<P> {
-    fn give(&mut self, to: usize, message: &[u8]) -> Result<()> {
-        self[to].give(message)
+impl<P: Transport> Mesh for Vec<P> {
+    fn send_message(&mut self, to: usize, message: &[u8]) -> Result<()> {
+        self[to].send_message(message)
     }
 
-    fn take(&mut self, from: usize, room: &mut [u8]) -> Result<()> {
-        self[from].take(room)
+    fn recv_message(&mut self, from: usize, room: &mut [u8]) -> Result<()> {
+        self[from].recv_message(room)
     }
 }
 
 impl Mesh for Peers {
-    fn give(&mut self, to: usize, message: &[u8]) -> Result<()> {
+    fn send_message(&mut self, to: usize, message: &[u8]) -> Result<()> {
         Ok(self.0.send(self.1[to], message)?)
     }
 
-    fn take(&mut self, from: usize, _: &mut [u8]) -> Result<()> {
+    fn recv_message(&mut self, from: usize, _: &mut [u8]) -> Result<()> {
         read_all(&self.0.recv_from(self.1[from])?);
         Ok(())
     }
@@ -56,11 +56,11 @@ impl Mesh for Peers {
 struct FromAnybody<'a>(&'a mut Peers);
 
 impl Mesh for FromAnybody<'_> {
-    fn give(&mut self, to: usize, message: &[u8]) -> Result<()> {
-        self.0.give(to, message)
+    fn send_message(&mut self, to: usize, message: &[u8]) -> Result<()> {
+        self.0.send_message(to, message)
     }
 
-    fn take(&mut self, _: usize, _: &mut [u8]) -> Result<()> {
+    fn recv_message(&mut self, _: usize, _: &mut [u8]) -> Result<()> {
         read_all(&self.0.0.recv()?.1);
         Ok(())
     }
@@ -69,19 +69,19 @@ impl Mesh for FromAnybody<'_> {
 /// One token goes round once.
 fn ring(mesh: &mut dyn Mesh, is_root: bool, buffer: &mut [u8]) -> Result<()> {
     if !is_root {
-        mesh.take(RANKS - 2, buffer)?;
+        mesh.recv_message(RANKS - 2, buffer)?;
     }
     buffer.fill(1);
-    mesh.give(0, buffer)?;
-    if is_root { mesh.take(RANKS - 2, buffer) } else { Ok(()) }
+    mesh.send_message(0, buffer)?;
+    if is_root { mesh.recv_message(RANKS - 2, buffer) } else { Ok(()) }
 }
 
 fn all_to_all(mesh: &mut dyn Mesh, _: bool, buffer: &mut [u8]) -> Result<()> {
     for to in 0..RANKS - 1 {
         buffer.fill(to as u8);
-        mesh.give(to, buffer)?;
+        mesh.send_message(to, buffer)?;
     }
-    (0..RANKS - 1).rev().try_for_each(|from| mesh.take(from, buffer))
+    (0..RANKS - 1).rev().try_for_each(|from| mesh.recv_message(from, buffer))
 }
 
 type Pattern = fn(&mut dyn Mesh, bool, &mut [u8]) -> Result<()>;

@@ -10,20 +10,20 @@ use crate::links::Owned;
 use crate::side::Side;
 use crate::table::Table;
 use crate::turns::{Outcome, in_turns, median};
-use crate::work::{Desk, Pipe, endpoints, read_all};
+use crate::work::{Buffers, Transport, endpoints, read_all};
 use crate::{Options, ratio, units};
 
 /// Receives with `recv`.
 struct Receiving<'a>(&'a mut Endpoint, PeerId);
 
-impl Pipe for Receiving<'_> {
+impl Transport for Receiving<'_> {
     #[inline(always)]
-    fn give(&mut self, message: &[u8]) -> Result<()> {
+    fn send_message(&mut self, message: &[u8]) -> Result<()> {
         Ok(self.0.send(self.1, message)?)
     }
 
     #[inline(always)]
-    fn take(&mut self, _: &mut [u8]) -> Result<()> {
+    fn recv_message(&mut self, _: &mut [u8]) -> Result<()> {
         read_all(&self.0.recv()?.1);
         Ok(())
     }
@@ -32,14 +32,14 @@ impl Pipe for Receiving<'_> {
 /// Receives with `progress` and `wait`.
 struct Progressing<'a>(&'a mut Endpoint, PeerId);
 
-impl Pipe for Progressing<'_> {
+impl Transport for Progressing<'_> {
     #[inline(always)]
-    fn give(&mut self, message: &[u8]) -> Result<()> {
+    fn send_message(&mut self, message: &[u8]) -> Result<()> {
         Ok(self.0.send(self.1, message)?)
     }
 
     #[inline(always)]
-    fn take(&mut self, _: &mut [u8]) -> Result<()> {
+    fn recv_message(&mut self, _: &mut [u8]) -> Result<()> {
         let mut has_come = false;
         while !has_come {
             self.0.wait(Duration::MAX)?;
@@ -69,7 +69,7 @@ struct Star {
 impl Star {
     fn new(side: &mut Side, peers: usize) -> Result<Self> {
         let (name, mut ids) = (side.name()?, Vec::new());
-        let mut endpoints = match side.is_first {
+        let mut endpoints = match side.is_first() {
             true => vec![Endpoint::bind(&name)?],
             false => (0..peers).map(|_| Endpoint::new()).collect::<Result<_, _>>()?,
         };
@@ -78,7 +78,7 @@ impl Star {
         let start = Instant::now();
         // Each peer is answered before the next calls, so both sides list them in one order.
         for peer in 0..peers {
-            if side.is_first {
+            if side.is_first() {
                 let (id, _) = endpoints[0].recv()?;
                 endpoints[0].send(id, "")?;
                 ids.push(id);
@@ -117,8 +117,8 @@ pub fn round_trip(side: &mut Side, options: &Options) -> Result<String> {
     let heads = ["", "link", "endpoint", "/link", "200 idle", "/endpoint", "floor"];
     let mut table = Table::new("An endpoint's round trip, against a link's with recv", &heads);
     for size in options.sizes(&[8, 56, 1 << 10, 64 << 10]) {
-        let mut desk = Desk::new(side, size);
-        let mut work = desk.work(size, 0);
+        let mut buffers = Buffers::new(side, size);
+        let mut work = buffers.work(size, 0);
         let Outcome { nanos, floor, .. } =
             in_turns(side, options.plan(21, 4000), 5, &mut |_, turn| {
                 let count = turn.repetitions;
@@ -150,8 +150,8 @@ pub fn growth(side: &mut Side, options: &Options) -> Result<String> {
     const PEERS: [usize; 3] = [10, 100, 1000];
     let mut stars =
         PEERS.iter().map(|&peers| Star::new(side, peers)).collect::<Result<Vec<_>>>()?;
-    let mut desk = Desk::new(side, 8);
-    let mut work = desk.work(8, 0);
+    let mut buffers = Buffers::new(side, 8);
+    let mut work = buffers.work(8, 0);
     let mut next = [0; PEERS.len()];
     let nanos = in_turns(side, options.plan(11, 8000), 2 * PEERS.len(), &mut |_, turn| {
         let index = turn.contestant / 2;

@@ -8,7 +8,7 @@ use fastbox::{Config, Engine, ErrorKind, Link};
 use crate::side::Side;
 use crate::table::Table;
 use crate::turns::{Outcome, in_turns, median};
-use crate::work::{Desk, Pipe, latency_quantile, read_all};
+use crate::work::{Buffers, Transport, latency_quantile, read_all};
 use crate::{Options, ratio, units};
 
 #[derive(Clone, Copy)]
@@ -29,10 +29,16 @@ impl Workload {
     }
 
     /// Each repetition is two messages.
-    fn run(self, desk: &mut Desk, size: usize, pipe: &mut impl Pipe, count: usize) -> Result<()> {
+    fn run(
+        self,
+        buffers: &mut Buffers,
+        size: usize,
+        transport: &mut impl Transport,
+        count: usize,
+    ) -> Result<()> {
         match self {
-            Self::Pingpong => desk.work(size, 0).pingpong(pipe, count),
-            Self::Stream => desk.work(size, 0).stream(pipe, 2 * count),
+            Self::Pingpong => buffers.work(size, 0).pingpong(transport, count),
+            Self::Stream => buffers.work(size, 0).stream(transport, 2 * count),
         }
     }
 }
@@ -59,12 +65,12 @@ pub fn mixed(side: &mut Side, options: &Options) -> Result<String> {
             state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
             mixed.swap(index, (state >> 33) as usize % (index + 1));
         }
-        let mut desk = Desk::new(side, largest);
+        let mut buffers = Buffers::new(side, largest);
         let outcome = in_turns(side, options.plan(15, 2000), 2, &mut |_, turn| {
             let sizes = [&sorted, &mixed][turn.contestant].iter().cycle();
             sizes.take(turn.repetitions * MESSAGES).try_for_each(|&size| match workload {
-                Workload::Pingpong => desk.work(size, 0).pingpong(&mut link, 1),
-                Workload::Stream => desk.work(size, 0).stream(&mut link, 1),
+                Workload::Pingpong => buffers.work(size, 0).pingpong(&mut link, 1),
+                Workload::Stream => buffers.work(size, 0).stream(&mut link, 1),
             })
         })?;
         let messages = MESSAGES * if matches!(workload, Workload::Pingpong) { 2 } else { 1 };
@@ -84,14 +90,14 @@ pub fn flood(side: &mut Side, options: &Options) -> Result<String> {
         "An 8-byte request after a flood: its round trip, backlog included, and the next one's";
     let mut table = Table::new(title, &["flood", "request", "extra", "next", "extra"]);
     for size in options.sizes(&[8, 256]) {
-        let mut desk = Desk::new(side, size);
+        let mut buffers = Buffers::new(side, size);
         let mut times = FLOODS.map(|_| [Vec::new(), Vec::new()]);
-        in_turns(side, options.plan(15, 2000), FLOODS.len(), &mut |_, turn| {
+        in_turns(side, options.plan(15, 2000), FLOODS.len(), &mut |side, turn| {
             for _ in 0..turn.repetitions {
-                desk.work(size, 0).stream(&mut link, FLOODS[turn.contestant])?;
+                buffers.work(size, 0).stream(&mut link, FLOODS[turn.contestant])?;
                 for times in &mut times[turn.contestant] {
-                    let start = desk.is_first.then(Instant::now);
-                    desk.work(8, 0).pingpong(&mut link, 1)?;
+                    let start = side.is_first().then(Instant::now);
+                    buffers.work(8, 0).pingpong(&mut link, 1)?;
                     times.extend(start.map(|start| start.elapsed().as_nanos() as f64));
                 }
             }
@@ -109,14 +115,14 @@ pub fn flood(side: &mut Side, options: &Options) -> Result<String> {
 /// Receives with `recv`.
 pub struct Owned<'a>(pub &'a mut Link);
 
-impl Pipe for Owned<'_> {
+impl Transport for Owned<'_> {
     #[inline(always)]
-    fn give(&mut self, message: &[u8]) -> Result<()> {
-        self.0.give(message)
+    fn send_message(&mut self, message: &[u8]) -> Result<()> {
+        self.0.send_message(message)
     }
 
     #[inline(always)]
-    fn take(&mut self, _: &mut [u8]) -> Result<()> {
+    fn recv_message(&mut self, _: &mut [u8]) -> Result<()> {
         read_all(&self.0.recv()?);
         Ok(())
     }
@@ -125,14 +131,14 @@ impl Pipe for Owned<'_> {
 /// Receives with `recv_with`.
 struct InPlace<'a>(&'a mut Link);
 
-impl Pipe for InPlace<'_> {
+impl Transport for InPlace<'_> {
     #[inline(always)]
-    fn give(&mut self, message: &[u8]) -> Result<()> {
-        self.0.give(message)
+    fn send_message(&mut self, message: &[u8]) -> Result<()> {
+        self.0.send_message(message)
     }
 
     #[inline(always)]
-    fn take(&mut self, _: &mut [u8]) -> Result<()> {
+    fn recv_message(&mut self, _: &mut [u8]) -> Result<()> {
         Ok(self.0.recv_with(|message| read_all(&message))?)
     }
 }
@@ -142,12 +148,12 @@ pub fn recv(side: &mut Side, options: &Options) -> Result<String> {
     let heads = ["", "recv_into", "recv", "ratio", "recv_with", "ratio", "floor"];
     let mut table = Table::new("Forms of receiving: time per message", &heads);
     for (workload, size) in cases(&options.sizes(&[1, 8, 16, 24, 32, 48, 55, 56])) {
-        let mut desk = Desk::new(side, size);
+        let mut buffers = Buffers::new(side, size);
         let Outcome { nanos, floor, .. } =
             in_turns(side, options.plan(25, 1000), 3, &mut |_, turn| match turn.contestant {
-                0 => workload.run(&mut desk, size, &mut link, turn.repetitions),
-                1 => workload.run(&mut desk, size, &mut Owned(&mut link), turn.repetitions),
-                _ => workload.run(&mut desk, size, &mut InPlace(&mut link), turn.repetitions),
+                0 => workload.run(&mut buffers, size, &mut link, turn.repetitions),
+                1 => workload.run(&mut buffers, size, &mut Owned(&mut link), turn.repetitions),
+                _ => workload.run(&mut buffers, size, &mut InPlace(&mut link), turn.repetitions),
             })?;
         let others = nanos[1..].iter().flat_map(|&own| [per_message(own), ratio(own, nanos[0])]);
         table.row(
@@ -165,10 +171,10 @@ pub fn tails(side: &mut Side, options: &Options) -> Result<String> {
     let heads = ["", "median", "p90", "p99", "p99.9", "p99/median", "worst round's"];
     let mut table = Table::new("Tails of half a round trip, in the median round", &heads);
     for size in options.sizes(&[8]) {
-        let (mut desk, mut rounds) = (Desk::new(side, size), Vec::new());
+        let (mut buffers, mut rounds) = (Buffers::new(side, size), Vec::new());
         for _ in 0..options.plan(101, 0).rounds {
             side.barrier()?;
-            let mut times = desk.work(size, 0).timed_pingpong(&mut link, ROUND_TRIPS)?;
+            let mut times = buffers.work(size, 0).timed_pingpong(&mut link, ROUND_TRIPS)?;
             times.sort_unstable();
             rounds.push(ONE_IN.map(|one_in| latency_quantile(&times, one_in).unwrap_or(f64::NAN)));
         }
@@ -186,11 +192,11 @@ pub fn against_socket(side: &mut Side, options: &Options) -> Result<String> {
     let heads = ["", "fastbox", "socket", "lead"];
     let mut table = Table::new("Both processes on one core: time per message", &heads);
     for (workload, size) in cases(&options.sizes(&[8, 1 << 10, 64 << 10, 1 << 20])) {
-        let mut desk = Desk::new(side, size);
+        let mut buffers = Buffers::new(side, size);
         let nanos =
             in_turns(side, options.plan(11, 8000), 2, &mut |_, turn| match turn.contestant {
-                0 => workload.run(&mut desk, size, &mut link, turn.repetitions),
-                _ => workload.run(&mut desk, size, &mut socket, turn.repetitions),
+                0 => workload.run(&mut buffers, size, &mut link, turn.repetitions),
+                _ => workload.run(&mut buffers, size, &mut socket, turn.repetitions),
             })?
             .nanos;
         let cells = [per_message(nanos[0]), per_message(nanos[1]), ratio(nanos[1], nanos[0])];
@@ -224,10 +230,10 @@ pub fn engines(side: &mut Side, options: &Options) -> Result<String> {
     let mut table = Table::new("Engines: time per message", &heads);
     let sizes = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20];
     for (workload, size) in cases(&options.sizes(&sizes)) {
-        let mut desk = Desk::new(side, size);
+        let mut buffers = Buffers::new(side, size);
         let Outcome { nanos, floor, .. } =
             in_turns(side, options.plan(9, 3000), links.len(), &mut |_, turn| {
-                workload.run(&mut desk, size, &mut links[turn.contestant], turn.repetitions)
+                workload.run(&mut buffers, size, &mut links[turn.contestant], turn.repetitions)
             })?;
         let best = nanos[1..].iter().copied().fold(f64::MAX, f64::min);
         let times = nanos.iter().copied().map(per_message);

@@ -27,18 +27,22 @@ fn async_socket(side: &mut Side) -> Result<UnixStream> {
     Ok(UnixStream::from_std(socket)?)
 }
 
-fn pass(pipe: &mut (impl Read + Write), writes: bool, bytes: &mut [u8]) -> Result<()> {
-    Ok(if writes { pipe.write_all(bytes) } else { pipe.read_exact(bytes) }?)
+fn pass(transport: &mut (impl Read + Write), writes: bool, bytes: &mut [u8]) -> Result<()> {
+    Ok(if writes { transport.write_all(bytes) } else { transport.read_exact(bytes) }?)
 }
 
 /// Passes `bytes` once for each item of `writes`, in the direction that it gives.
 async fn pass_async(
-    pipe: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    transport: &mut (impl AsyncRead + AsyncWrite + Unpin),
     writes: impl Iterator<Item = bool>,
     bytes: &mut [u8],
 ) -> Result<()> {
     for writes in writes {
-        if writes { pipe.write_all(bytes).await } else { pipe.read_exact(bytes).await.map(drop) }?;
+        if writes {
+            transport.write_all(bytes).await
+        } else {
+            transport.read_exact(bytes).await.map(drop)
+        }?;
     }
     Ok(())
 }
@@ -54,7 +58,7 @@ pub fn throughput(side: &mut Side, options: &Options) -> Result<String> {
         let bytes = &mut vec![1; size];
         let Outcome { nanos, floor, .. } =
             in_turns(side, options.plan(11, 4000), 4, &mut |side, turn| {
-                let mut writes = std::iter::repeat_n(side.is_first, turn.repetitions);
+                let mut writes = std::iter::repeat_n(side.is_first(), turn.repetitions);
                 match turn.contestant {
                     0 => writes.try_for_each(|writes| pass(&mut blocking.0, writes, bytes)),
                     1 => writes.try_for_each(|writes| pass(&mut blocking.1, writes, bytes)),
@@ -84,8 +88,10 @@ pub fn round_trips(side: &mut Side, options: &Options) -> Result<String> {
         let bytes = &mut vec![1; size];
         let Outcome { nanos, floor, .. } =
             in_turns(side, options.plan(11, 4000), 4, &mut |side, turn| {
-                let writes =
-                    [side.is_first, !side.is_first].into_iter().cycle().take(2 * turn.repetitions);
+                let writes = [side.is_first(), !side.is_first()]
+                    .into_iter()
+                    .cycle()
+                    .take(2 * turn.repetitions);
                 runtime.block_on(async {
                     match turn.contestant {
                         2 => return pass_async(&mut stream, writes, bytes).await,

@@ -6,7 +6,7 @@ use fastbox::Link;
 use crate::side::Side;
 use crate::table::Table;
 use crate::turns::{Outcome, Plan, in_turns};
-use crate::work::Desk;
+use crate::work::Buffers;
 use crate::{Options, ratio, units};
 
 const CLIFF: f64 = 1.15;
@@ -39,13 +39,13 @@ fn sizes(link: &Link) -> Vec<usize> {
 fn sweep(side: &mut Side, options: &Options, is_round_trip: bool) -> Result<String> {
     let mut link = Link::from_socket(side.socket()?)?;
     let sizes = options.sizes(&sizes(&link));
-    let mut desk = Desk::new(side, sizes[sizes.len() - 1]);
+    let mut buffers = Buffers::new(side, sizes[sizes.len() - 1]);
     let mut measure = |side: &mut Side, plan: Plan, cases: &[(usize, usize)]| -> Result<Outcome> {
         let mut outcome = in_turns(side, plan, cases.len(), &mut |_, turn| {
             let (size, skew) = cases[turn.contestant];
             match is_round_trip {
-                true => desk.work(size, skew).pingpong(&mut link, turn.repetitions),
-                false => desk.work(size, skew).stream(&mut link, turn.repetitions),
+                true => buffers.work(size, skew).pingpong(&mut link, turn.repetitions),
+                false => buffers.work(size, skew).stream(&mut link, turn.repetitions),
             }
         })?;
         outcome.nanos.iter_mut().for_each(|nanos| *nanos /= if is_round_trip { 2.0 } else { 1.0 });
@@ -72,7 +72,7 @@ fn sweep(side: &mut Side, options: &Options, is_round_trip: bool) -> Result<Stri
         let larger = case..(case + 1).next_multiple_of(sizes.len());
         let fastest = larger.min_by(|&a, &b| nanos[a].total_cmp(&nanos[b])).unwrap_or(case);
         let rival = if nanos[case] > CLIFF * nanos[fastest] { fastest } else { case };
-        let rival = side.agree(rival as u64)? as usize;
+        let rival = side.broadcast(rival as u64)? as usize;
         if rival == case {
             continue;
         }

@@ -47,7 +47,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    // A job decides for itself what a closed pipe means. The rest end quietly, as Unix tools do.
+    // A closed pipe ends a command quietly, as it does other Unix tools. `run` has to survive one,
+    // since it must still clean up after its job.
     if !matches!(command, Command::Run(_)) {
         // SAFETY: the default action needs no handler.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
@@ -60,7 +61,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        // There may be nowhere to say it.
+        // `eprintln!` would panic if the standard error is closed.
         let _ = writeln!(io::stderr(), "fastbox: {error:#}");
         ExitCode::FAILURE
     })

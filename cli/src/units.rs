@@ -1,4 +1,4 @@
-//! Quantities, as people write and read them.
+//! Parses and formats sizes, counts and times.
 
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "give a time from 1ms to a year, such as 500ms, 10s, 5m or 2h".to_owned())
 }
 
-/// Exact, in the largest unit that divides it.
+/// Formats a size exactly, in the largest unit that divides it.
 pub fn size(bytes: usize) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
     let whole = units.into_iter().find(|(shift, _)| bytes > 0 && bytes.is_multiple_of(1 << shift));
@@ -72,7 +72,7 @@ pub fn bandwidth(bytes_per_second: f64) -> String {
     amount(bytes_per_second) + "/s"
 }
 
-/// Three digits, in units that are 1000 apart.
+/// Formats a value to three significant digits. Each unit is 1000 times the one before it.
 fn scaled(mut value: f64, units: &[&str]) -> String {
     let mut unit = 0;
     while value.abs() >= 999.5 && unit + 1 < units.len() {

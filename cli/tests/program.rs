@@ -17,7 +17,7 @@ fn fastbox(arguments: &str) -> Command {
     command
 }
 
-/// What it printed, which has to be plain.
+/// Returns what the program printed, and checks that it has no terminal escapes.
 fn printed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -104,7 +104,7 @@ fn a_bad_variable_is_named_once() {
 #[test]
 fn output_that_goes_nowhere_is_no_panic() {
     for arguments in ["completions bash", "doctor", "doctor --json", QUICK_BENCH] {
-        // Unlike a closed pipe, this stays broken while another test's fork holds its other end.
+        // Writes to this always fail. A closed pipe could be kept open by another test's fork.
         let (broken, _other) = std::os::unix::net::UnixStream::pair().unwrap();
         broken.shutdown(std::net::Shutdown::Write).unwrap();
         let output = fastbox(arguments).stdout(OwnedFd::from(broken)).output().unwrap();

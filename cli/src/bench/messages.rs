@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::side::Side;
 use super::turns::{Plan, in_turns};
-use super::work::{Desk, latency_quantile};
+use super::work::{Buffers, latency_quantile};
 
 #[derive(Serialize)]
 pub struct Row {
@@ -16,7 +16,7 @@ pub struct Row {
     pub socket: Figures,
 }
 
-/// Latencies are half a round trip. A tail is missing where there were too few to show it.
+/// Latencies are half a round trip. A percentile is `None` if there were too few round trips for it.
 #[derive(Serialize)]
 pub struct Figures {
     pub round_trips: usize,
@@ -27,10 +27,10 @@ pub struct Figures {
     pub bytes_per_second: f64,
 }
 
-/// For each size: a flood on the link and on the socket, then round trips on each.
+/// Each size is timed four ways: one-way on the link and on the socket, and round trips on each.
 pub const CONTESTANTS: usize = 4;
 
-/// Returns the rows for `sizes`, which rise, and the floor at which all were measured.
+/// Returns a row for each of `sizes`, which must be sorted, and the latency between the two cores.
 pub fn measure(
     side: &mut Side,
     plan: Plan,
@@ -38,13 +38,13 @@ pub fn measure(
     sizes: &[usize],
     progress: &ProgressBar,
 ) -> Result<(Vec<Row>, f64)> {
-    let (mut socket, mut desk) = (side.socket()?, Desk::new(side, sizes[sizes.len() - 1]));
+    let (mut socket, mut buffers) = (side.socket()?, Buffers::new(side, sizes[sizes.len() - 1]));
     let mut round_trips = vec![Vec::new(); sizes.len() * CONTESTANTS];
     let outcome = in_turns(side, plan, round_trips.len(), &mut |_, turn| {
         let (mut work, count) =
-            (desk.work(sizes[turn.contestant / CONTESTANTS], 0), turn.repetitions);
+            (buffers.work(sizes[turn.contestant / CONTESTANTS], 0), turn.repetitions);
         let times = &mut round_trips[turn.contestant];
-        if !turn.counts && turn.contestant == 0 {
+        if turn.is_warm_up && turn.contestant == 0 {
             progress.set_position(times.len().min(plan.rounds) as u64);
         }
         let timed = match turn.contestant % CONTESTANTS {
@@ -53,7 +53,7 @@ pub fn measure(
             2 => work.timed_pingpong(&mut link, count),
             _ => work.timed_pingpong(&mut socket, count),
         }?;
-        times.extend(turn.counts.then_some(timed));
+        times.extend((!turn.is_warm_up).then_some(timed));
         Ok(())
     })?;
     let figures = |bytes: usize, flood: usize| {

@@ -1,9 +1,10 @@
-//! `fastbox bench`.
+//! `fastbox bench`: measures fastbox between two processes, beside a Unix socket.
 
 mod messages;
 mod one_sided;
 mod plot;
 mod raw;
+mod report;
 mod side;
 mod text;
 mod turns;
@@ -17,14 +18,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fastbox::{Config, Link};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 
 use crate::units;
+use report::Report;
 use side::{Side, on_both_sides};
 use turns::Plan;
 
 const ROUNDS: usize = 15;
-/// A sample with its warm-up and its share of the calibration, in samples.
+/// With its warm-up and its share of the calibration, a sample takes this many times its own length.
 const OVERHEAD: f64 = 1.4;
 
 #[derive(clap::Args)]
@@ -54,27 +55,8 @@ pub struct Arguments {
     workload: raw::Workload,
 }
 
-#[derive(Serialize)]
-struct Report {
-    version: &'static str,
-    cpu: Option<String>,
-    shared_core: bool,
-    floor_ns: f64,
-    messages: Vec<messages::Row>,
-    one_sided: Vec<one_sided::Row>,
-    barrier: one_sided::Barrier,
-}
-
-impl Report {
-    fn setting(&self) -> String {
-        let cores = if self.shared_core { "one core" } else { "two cores" };
-        let cpu = self.cpu.as_ref().map(|cpu| format!(" of {cpu}")).unwrap_or_default();
-        format!("two processes on {cores}{cpu}")
-    }
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
-    // Here a bad variable is reported once, not by each process.
+    // An invalid option is caught before the fork, so that it is reported only once.
     Config::new().settings()?;
     if arguments.raw {
         return raw::run(arguments.workload, &arguments.sizes);
@@ -89,7 +71,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
 
     let report = on_both_sides(|side, socket| {
-        let progress = if side.is_first { progress_bar() } else { ProgressBar::hidden() };
+        let progress = if side.is_first() { progress_bar() } else { ProgressBar::hidden() };
         let link = Link::from_socket(socket)?;
         let report = measure(side, link, &sizes, arguments.duration, &progress);
         progress.finish_and_clear();
@@ -112,7 +94,7 @@ fn cannot_write(path: &Path) -> String {
     format!("could not write the plot to {}", path.display())
 }
 
-/// Fails before the measurement, not after it.
+/// Checks that the plot can be written, so that a bad path does not waste a whole measurement.
 fn check_plot(path: &Path) -> Result<()> {
     let is_svg = path.extension().is_none_or(|ending| ending.eq_ignore_ascii_case("svg"));
     ensure!(is_svg, "the plot is an SVG; end the name {} in .svg", path.display());
@@ -120,7 +102,7 @@ fn check_plot(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// It shows only on a terminal, and is drawn only between measurements.
+/// The bar shows only on a terminal. It has no timer, so drawing it never disturbs a sample.
 fn progress_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:32} {percent:>3}% {msg}");
     ProgressBar::no_length().with_style(style.expect("the template is valid"))
@@ -133,13 +115,13 @@ fn measure(
     duration: Duration,
     progress: &ProgressBar,
 ) -> Result<Report> {
-    // What involves one core only is steady, and needs less time.
-    const BRIEF: usize = 4;
+    // One-sided operations involve only one core, so their times vary less and need shorter samples.
+    const ONE_SIDED_DIVISOR: usize = 4;
     let contestants = sizes.len() * messages::CONTESTANTS
-        + one_sided::ROWS.len() * one_sided::CONTESTANTS / BRIEF;
+        + one_sided::ROWS.len() * one_sided::CONTESTANTS / ONE_SIDED_DIVISOR;
     let sample = duration.div_f64((contestants * ROUNDS) as f64 * OVERHEAD);
     let plan = Plan { rounds: ROUNDS, sample };
-    let brief = Plan { sample: sample / BRIEF as u32, ..plan };
+    let brief = Plan { sample: sample / ONE_SIDED_DIVISOR as u32, ..plan };
     progress.set_length(ROUNDS as u64 + 1);
     progress.set_message("messages");
     let (messages, floor_ns) = messages::measure(side, plan, link, sizes, progress)?;

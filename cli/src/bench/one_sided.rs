@@ -36,7 +36,7 @@ pub enum Operation {
 pub struct Row {
     pub operation: &'static str,
     pub bytes: usize,
-    /// One instruction, or `memcpy`.
+    /// The time of the same access without fastbox, as one instruction or a `memcpy`.
     pub bare_ns: f64,
     pub region_ns: f64,
     pub heap_ns: f64,
@@ -54,7 +54,7 @@ trait Target {
     fn fetch_add(&mut self) -> fastbox::Result<u64>;
 }
 
-/// This side's own region, which the other side leaves alone.
+/// The baseline, which accesses this process's own region through a plain pointer.
 struct Bare(*mut u8);
 
 impl Target for Bare {
@@ -133,7 +133,7 @@ fn repeat(
     count: usize,
 ) -> fastbox::Result<()> {
     let mut turns = 0..count as u64;
-    // A word's length is known when compiling, as it is in a user's program.
+    // Eight bytes get loops of their own, so that the length is a constant, as in a user's program.
     match (operation, buffer.len()) {
         (Operation::Put, 8) => turns.try_for_each(|turn| target.put(&turn.to_ne_bytes())),
         (Operation::Get, 8) => turns.try_for_each(|_| {
@@ -165,8 +165,8 @@ impl Bench {
         let own = endpoint.expose(Memory::shared(LARGEST)?, Access::all())?;
         endpoint.send(owner, own.key().as_bytes())?;
         let key = Key::from_bytes(&endpoint.recv_from(owner)?)?;
-        // The owner serves the key's first use while it waits for this message.
-        if side.is_first {
+        // The first use of a key needs an answer from the owner, which gives it while it is receiving.
+        if side.is_first() {
             endpoint.atomic(owner, &key, 0, Op::Load)?;
             endpoint.send(owner, "")?;
         } else {
@@ -174,10 +174,10 @@ impl Bench {
         }
         let region = PeersRegion { endpoint, owner, key };
 
-        let mut group = Group::join(&side.name()?, usize::from(!side.is_first), 2)?;
+        let mut group = Group::join(&side.name()?, usize::from(!side.is_first()), 2)?;
         let (bytes, word) = (group.alloc(LARGEST)?, group.alloc(1)?);
         let mut heap = PeersHeap { group, bytes, word };
-        if side.is_first {
+        if side.is_first() {
             heap.put(&[0])?;
             heap.fetch_add()?;
         }
@@ -194,7 +194,7 @@ impl Bench {
         let (mut bare, buffer) = (Bare(self.own.as_ptr()), &mut self.buffer[..bytes]);
         let outcome = in_turns(side, plan, CONTESTANTS, &mut |side, turn| {
             Ok(match turn.contestant {
-                _ if !side.is_first => Ok(()),
+                _ if !side.is_first() => Ok(()),
                 0 => repeat(&mut bare, operation, buffer, turn.repetitions),
                 1 => repeat(&mut self.region, operation, buffer, turn.repetitions),
                 _ => repeat(&mut self.heap, operation, buffer, turn.repetitions),

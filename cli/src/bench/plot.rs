@@ -1,17 +1,17 @@
-//! The report, as a picture.
+//! Draws latency and bandwidth against message size, as an SVG.
 
 use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::coord::combinators::{BindKeyPoints, IntoLogRange};
 use plotters::prelude::*;
 
-use super::Report;
 use super::messages::{Figures, Row};
+use super::report::Report;
 use crate::units;
 
 const SIZE: (u32, u32) = (1000, 430);
 const FONT: &str = "sans-serif";
-const INK: RGBColor = RGBColor(0x33, 0x33, 0x33);
+const TEXT: RGBColor = RGBColor(0x33, 0x33, 0x33);
 const GRID: RGBColor = RGBColor(0xe2, 0xe2, 0xe2);
 const LINES: [(&str, RGBColor); 2] =
     [("fastbox", RGBColor(0x00, 0x72, 0xb2)), ("Unix socket", RGBColor(0xd5, 0x5e, 0x00))];
@@ -45,7 +45,7 @@ pub fn svg(report: &Report) -> Result<String> {
             draw(area, panel, &report.messages)?;
         }
         let note = format!("fastbox {}: {}", report.version, report.setting());
-        foot.draw_text(&note, &(FONT, 15).into_font().color(&INK), (16, 4))?;
+        foot.draw_text(&note, &(FONT, 15).into_font().color(&TEXT), (16, 4))?;
         canvas.present()?;
     }
     Ok(svg)
@@ -64,7 +64,7 @@ fn draw(area: &DrawingArea<SVGBackend<'_>, Shift>, panel: &Panel, rows: &[Row]) 
     let axis =
         |ticks: Vec<f64>| (ticks[0]..ticks[ticks.len() - 1]).log_scale().with_key_points(ticks);
     let mut chart = ChartBuilder::on(area)
-        .caption(panel.title, (FONT, 20).into_font().color(&INK))
+        .caption(panel.title, (FONT, 20).into_font().color(&TEXT))
         .margin(14)
         .margin_right(30)
         .x_label_area_size(44)
@@ -77,8 +77,8 @@ fn draw(area: &DrawingArea<SVGBackend<'_>, Shift>, panel: &Panel, rows: &[Row]) 
         .configure_mesh()
         .bold_line_style(GRID)
         .light_line_style(TRANSPARENT)
-        .axis_style(INK)
-        .label_style((FONT, 15).into_font().color(&INK))
+        .axis_style(TEXT)
+        .label_style((FONT, 15).into_font().color(&TEXT))
         .x_desc("message size")
         .x_label_formatter(&|&bytes| units::size(bytes as usize))
         .y_label_formatter(&|&value| (panel.label)(value).replace(".00 ", " ").replace(".0 ", " "))
@@ -94,7 +94,7 @@ fn draw(area: &DrawingArea<SVGBackend<'_>, Shift>, panel: &Panel, rows: &[Row]) 
     chart
         .configure_series_labels()
         .position(SeriesLabelPosition::LowerRight)
-        .label_font((FONT, 16).into_font().color(&INK))
+        .label_font((FONT, 16).into_font().color(&TEXT))
         .background_style(WHITE)
         .border_style(GRID)
         .draw()?;

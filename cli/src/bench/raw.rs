@@ -28,7 +28,7 @@ pub enum Workload {
     Loan,
 }
 
-/// `len` bytes of `memory` that start on a page, as the MPI programs' buffers do.
+/// Allocates `len` bytes that start on a page, as the buffers of the MPI benchmarks do.
 fn page_aligned(memory: &mut Vec<u8>, len: usize) -> &mut [u8] {
     *memory = vec![0; len + PAGE];
     let start = memory.as_ptr().align_offset(PAGE);
@@ -42,28 +42,28 @@ pub fn run(workload: Workload, sizes: &[usize]) -> Result<()> {
         for &size in sizes {
             let read = |link: &mut Link| link.recv_with(|message| read_all(&message));
             if workload == Workload::Zerocopy {
-                let give = |link: &mut Link, byte| {
+                let send = |link: &mut Link, byte| {
                     let mut message = link.reserve(size)?;
                     message.fill(byte);
                     message.commit()
                 };
-                sample(side, link, workload, size, give, read)?;
+                sample(side, link, workload, size, send, read)?;
             } else if workload == Workload::Loan {
-                let give = |link: &mut Link, byte| {
+                let send = |link: &mut Link, byte| {
                     let mut buffer = pool.alloc(size)?;
                     buffer.fill(byte);
                     link.send(&buffer.freeze())
                 };
-                sample(side, link, workload, size, give, read)?;
+                sample(side, link, workload, size, send, read)?;
             } else {
                 let (mut outgoing, mut incoming) = Default::default();
                 let (outgoing, incoming) =
                     (page_aligned(&mut outgoing, size), page_aligned(&mut incoming, size));
-                let give = |link: &mut Link, byte| {
+                let send = |link: &mut Link, byte| {
                     outgoing.fill(byte);
                     link.send(&*outgoing)
                 };
-                sample(side, link, workload, size, give, |link| {
+                sample(side, link, workload, size, send, |link| {
                     link.recv_into(incoming).map(|len| read_all(&incoming[..len]))
                 })?;
             }
@@ -78,23 +78,23 @@ fn sample(
     link: &mut Link,
     workload: Workload,
     size: usize,
-    mut give: impl FnMut(&mut Link, u8) -> fastbox::Result<()>,
-    mut take: impl FnMut(&mut Link) -> fastbox::Result<()>,
+    mut send: impl FnMut(&mut Link, u8) -> fastbox::Result<()>,
+    mut receive: impl FnMut(&mut Link) -> fastbox::Result<()>,
 ) -> Result<()> {
     let count = 60_000_000 / (size + 3000) + 1;
-    let (is_first, is_round_trip) = (side.is_first, workload != Workload::Stream);
+    let (is_first, is_round_trip) = (side.is_first(), workload != Workload::Stream);
     let name = workload.to_possible_value().expect("no workload is hidden");
     for sample in 0..=SAMPLES {
         side.barrier()?;
         let before = side.floor(FLOOR_TRIPS)?;
         let start = Instant::now();
-        // The first side takes its last answer in a turn of its own.
+        // The first side sends before it receives, so it needs one more turn for the last reply.
         for turn in 0..count + usize::from(is_first && is_round_trip) {
             if !is_first || is_round_trip && turn > 0 {
-                take(link)?;
+                receive(link)?;
             }
             if (is_first || is_round_trip) && turn < count {
-                give(link, turn as u8)?;
+                send(link, turn as u8)?;
             }
         }
         side.barrier()?;

@@ -1,4 +1,7 @@
-//! Two processes, each pinned to a core of its own, and the floor between them.
+//! The two processes of a benchmark, each pinned to a core of its own.
+//!
+//! They synchronize through counters in shared memory. The time that a counter takes to get from one
+//! core to the other is called the floor, since no message can be faster.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::Error;
@@ -9,22 +12,23 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-/// Far enough apart that no prefetcher couples the two counters.
+/// The distance between counters, in words. It is so large that no prefetch of one fetches another.
 const LINE_DISTANCE: usize = 608;
-/// Polls after which a waiter takes it that the other side needs this core.
+/// After this many polls a waiter yields, in case the other process is waiting for its core.
 const POLLS_BEFORE_YIELD: u32 = 1 << 16;
 
 pub struct Side {
-    pub is_first: bool,
-    /// Each side's counter, and the word that the first side shares.
+    is_first: bool,
+    /// The first side's counter, the second side's, and the word that `broadcast` uses.
     lines: [&'static AtomicU64; 3],
+    /// The number of round trips so far, which is the value that the counters carry.
     turn: u64,
     polls_before_yield: u32,
     child: libc::pid_t,
 }
 
 /// Runs `work` in this process and in a forked one, each with its end of a socket.
-/// The process has one thread.
+/// The caller must have only one thread.
 pub fn on_both_sides<T>(work: impl FnOnce(&mut Side, UnixStream) -> Result<T>) -> Result<T> {
     let (first, second) = UnixStream::pair().context("could not make a socket pair")?;
     let cores = allowed_cores();
@@ -87,6 +91,12 @@ pub fn pin<'a>(cores: impl Iterator<Item = &'a usize>) {
 }
 
 impl Side {
+    /// Whether this is the parent, which starts each exchange and reports the results.
+    #[inline(always)]
+    pub fn is_first(&self) -> bool {
+        self.is_first
+    }
+
     /// Half the round trip of a counter on two cache lines, in ns: the least that a message costs.
     pub fn floor(&mut self, trips: u32) -> Result<f64> {
         let (mine, theirs) =
@@ -99,7 +109,7 @@ impl Side {
             }
             let has_come = |_| theirs.load(Ordering::Acquire) >= self.turn; // SYNC: turn
             while !(0..self.polls_before_yield).any(has_come) {
-                self.give_way()?;
+                self.yield_and_check()?;
             }
             if !self.is_first {
                 mine.store(self.turn, Ordering::Release); // SYNC: turn
@@ -116,8 +126,8 @@ impl Side {
         self.polls_before_yield == 1
     }
 
-    /// The first side's `value`, on both sides.
-    pub fn agree(&mut self, value: u64) -> Result<u64> {
+    /// Returns the first side's `value` on both sides.
+    pub fn broadcast(&mut self, value: u64) -> Result<u64> {
         if self.is_first {
             self.lines[2].store(value, Ordering::Relaxed);
         }
@@ -126,12 +136,12 @@ impl Side {
         self.floor(1).map(|_| value)
     }
 
-    /// A name that both sides know, and nobody else.
+    /// Returns a new random socket name, which is the same on both sides.
     pub fn name(&mut self) -> Result<String> {
-        Ok(format!("fastbox-bench-{:x}", self.agree(RandomState::new().hash_one(0))?))
+        Ok(format!("fastbox-bench-{:x}", self.broadcast(RandomState::new().hash_one(0))?))
     }
 
-    /// One more socket to the other side.
+    /// Opens another socket to the other side.
     pub fn socket(&mut self) -> Result<UnixStream> {
         let address = SocketAddr::from_abstract_name(self.name()?)?;
         let listener = self.is_first.then(|| UnixListener::bind_addr(&address)).transpose()?;
@@ -144,8 +154,9 @@ impl Side {
         Ok(listener.accept()?.0)
     }
 
+    /// Yields the core, and fails if the second process has ended without answering.
     #[cold]
-    fn give_way(&self) -> Result<()> {
+    fn yield_and_check(&self) -> Result<()> {
         std::thread::yield_now();
         // SAFETY: a null status is allowed.
         let has_ended = self.is_first

@@ -1,10 +1,10 @@
-//! The report, for people.
+//! Prints the report as tables.
 
 use std::io::{self, Write};
 
-use super::Report;
 use super::messages::Figures;
 use super::one_sided::Barrier;
+use super::report::Report;
 use crate::table::Table;
 use crate::units;
 

@@ -1,7 +1,9 @@
-//! Contestants timed in turns, so that whatever the machine does meanwhile hits them all alike.
+//! Times several contestants, which are the variants to be compared, in turns. Any disturbance of the
+//! machine then affects them all alike.
 //!
-//! A host may move the cores apart at any time, which multiplies every figure. So each sample has
-//! the floor measured on both sides of it, and only those at the commonest floor count.
+//! The host of a virtual machine may move its cores apart at any time, which multiplies every figure.
+//! So the floor, which is the latency of one cache line between the two cores, is measured before
+//! and after each sample. Only the samples that were taken at the most common floor are used.
 
 use std::time::{Duration, Instant};
 
@@ -9,11 +11,12 @@ use anyhow::Result;
 
 use super::side::Side;
 
+/// How long each measurement of the floor takes.
 const FLOOR_TIME: Duration = Duration::from_micros(50);
-/// Floors within this factor of each other are the same placement of the cores.
+/// Floors within this factor of each other are taken to mean that the cores have not moved.
 const SAME_FLOOR: f64 = 1.3;
-/// Samples that make a median.
-const ENOUGH: usize = 3;
+/// A contestant with fewer usable samples than this gets extra rounds.
+const MIN_SAMPLES: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -22,20 +25,20 @@ pub struct Plan {
     pub sample: Duration,
 }
 
-/// What to run now. Both sides are told the same.
+/// One run of one contestant. Both processes are given the same turns.
 #[derive(Clone, Copy)]
 pub struct Turn {
     pub contestant: usize,
     pub repetitions: usize,
-    /// False for a warm-up.
-    pub counts: bool,
+    /// A warm-up is not a sample, and its time is not recorded.
+    pub is_warm_up: bool,
 }
 
-/// Only the first side's means anything.
+/// The results. They are valid only in the first process.
 pub struct Outcome {
     /// For each contestant, the median ns per repetition.
     pub nanos: Vec<f64>,
-    /// For each contestant, which of its turns that count were at the floor.
+    /// For each contestant, the indices of the samples that were used.
     pub kept: Vec<Vec<usize>>,
     pub floor: f64,
 }
@@ -57,27 +60,32 @@ pub fn in_turns(
     contestants: usize,
     run: &mut dyn FnMut(&mut Side, Turn) -> Result<()>,
 ) -> Result<Outcome> {
-    let trips = fitting(side, FLOOR_TIME, |side, trips| side.floor(trips as u32).map(drop))? as u32;
+    let trips =
+        calibrate(side, FLOOR_TIME, |side, trips| side.floor(trips as u32).map(drop))? as u32;
     let mut turns = Vec::new();
     for contestant in 0..contestants {
-        let repetitions = fitting(side, plan.sample, |side, repetitions| {
-            run(side, Turn { contestant, repetitions, counts: false })
+        let repetitions = calibrate(side, plan.sample, |side, repetitions| {
+            run(side, Turn { contestant, repetitions, is_warm_up: true })
         })?;
-        turns.push(Turn { contestant, repetitions, counts: true });
+        turns.push(Turn { contestant, repetitions, is_warm_up: false });
     }
     let mut samples: Vec<Vec<Sample>> = turns.iter().map(|_| Vec::new()).collect();
     let mut floor = f64::NAN;
-    // In as many rounds again, those that missed the commonest floor catch up.
+    // The second half of the rounds runs only contestants with too few samples at the common floor.
     for round in 0..2 * plan.rounds {
         if round == plan.rounds {
             floor = commonest_floor(&samples);
         }
         for (&turn, own) in turns.iter().zip(&mut samples) {
-            let is_behind = || own.iter().filter(|sample| sample.is_at(floor)).count() < ENOUGH;
-            if round >= plan.rounds && side.agree(is_behind().into())? == 0 {
+            let is_behind =
+                || own.iter().filter(|sample| sample.is_at(floor)).count() < MIN_SAMPLES;
+            if round >= plan.rounds && side.broadcast(is_behind().into())? == 0 {
                 continue;
             }
-            run(side, Turn { repetitions: turn.repetitions.div_ceil(4), counts: false, ..turn })?;
+            run(
+                side,
+                Turn { repetitions: turn.repetitions.div_ceil(4), is_warm_up: true, ..turn },
+            )?;
             side.barrier()?;
             let before = side.floor(trips)?;
             let elapsed = timed(side, |side| run(side, turn))?;
@@ -88,7 +96,7 @@ pub fn in_turns(
     Ok(summarize(&samples, floor))
 }
 
-/// Until both sides are done.
+/// Returns the time until both processes have finished `run`.
 fn timed(side: &mut Side, run: impl FnOnce(&mut Side) -> Result<()>) -> Result<Duration> {
     let start = Instant::now();
     run(side)?;
@@ -96,8 +104,8 @@ fn timed(side: &mut Side, run: impl FnOnce(&mut Side) -> Result<()>) -> Result<D
     Ok(start.elapsed())
 }
 
-/// How many repetitions take about `target`.
-fn fitting(
+/// Finds how many repetitions take about `target`.
+fn calibrate(
     side: &mut Side,
     target: Duration,
     mut run: impl FnMut(&mut Side, usize) -> Result<()>,
@@ -105,8 +113,8 @@ fn fitting(
     let (mut repetitions, mut long_runs) = (1, 0);
     loop {
         let elapsed = timed(side, |side| run(side, repetitions))?.as_nanos() as u64;
-        let share = side.agree(elapsed)?.max(1) as f64 / target.as_nanos() as f64;
-        // One long run may have been page faults, or another program's turn on the core.
+        let share = side.broadcast(elapsed)?.max(1) as f64 / target.as_nanos() as f64;
+        // Three long runs in a row are needed, since one may be due to page faults or preemption.
         long_runs = if share > 0.25 { long_runs + 1 } else { 0 };
         match long_runs {
             0 => repetitions *= 4,
@@ -137,7 +145,7 @@ fn summarize(samples: &[Vec<Sample>], floor: f64) -> Outcome {
     Outcome { nanos, kept, floor }
 }
 
-/// Not a number if there are no values.
+/// Returns NaN if there are no values.
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)

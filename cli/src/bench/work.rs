@@ -11,37 +11,38 @@ use fastbox::{Endpoint, Link, PeerId};
 
 use super::side::Side;
 
-/// Wider than a page on any machine.
+/// This is a multiple of the page size on any machine.
 const ALIGNMENT: usize = 64 << 10;
 
-pub trait Pipe {
-    fn give(&mut self, message: &[u8]) -> Result<()>;
-    /// Receives and reads a message, which is as long as `room`.
-    fn take(&mut self, room: &mut [u8]) -> Result<()>;
+/// A connection to the other process.
+pub trait Transport {
+    fn send_message(&mut self, message: &[u8]) -> Result<()>;
+    /// Receives and reads a message, which is as long as `buffer`.
+    fn recv_message(&mut self, buffer: &mut [u8]) -> Result<()>;
 }
 
-impl Pipe for Link {
+impl Transport for Link {
     #[inline(always)]
-    fn give(&mut self, message: &[u8]) -> Result<()> {
+    fn send_message(&mut self, message: &[u8]) -> Result<()> {
         Ok(self.send(message)?)
     }
 
     #[inline(always)]
-    fn take(&mut self, room: &mut [u8]) -> Result<()> {
-        let len = self.recv_into(room)?;
-        read_all(&room[..len]);
+    fn recv_message(&mut self, buffer: &mut [u8]) -> Result<()> {
+        let len = self.recv_into(buffer)?;
+        read_all(&buffer[..len]);
         Ok(())
     }
 }
 
-impl Pipe for UnixStream {
-    fn give(&mut self, message: &[u8]) -> Result<()> {
+impl Transport for UnixStream {
+    fn send_message(&mut self, message: &[u8]) -> Result<()> {
         self.write_all(message).context("the other process ended early")
     }
 
-    fn take(&mut self, room: &mut [u8]) -> Result<()> {
-        self.read_exact(room).context("the other process ended early")?;
-        read_all(room);
+    fn recv_message(&mut self, buffer: &mut [u8]) -> Result<()> {
+        self.read_exact(buffer).context("the other process ended early")?;
+        read_all(buffer);
         Ok(())
     }
 }
@@ -53,8 +54,10 @@ pub fn read_all(bytes: &[u8]) {
     black_box(words.fold(sum, |sum, word| sum.wrapping_add(u64::from_ne_bytes(*word))));
 }
 
-/// The loop that rustc makes of the sum, but aligned. Across two lines of code it runs at half speed,
-/// and any change to the program could put it there. Returns what it has left over too.
+/// Sums the whole 32-byte blocks, and returns the sum and the remaining bytes.
+///
+/// This is the loop that rustc would generate, but aligned to a cache line. A loop that straddles two
+/// lines runs at half the speed, so without the alignment an unrelated change could alter the results.
 #[cfg(target_arch = "x86_64")]
 fn sum_blocks(bytes: &[u8]) -> (u64, &[u8]) {
     let (blocks @ [_, ..], rest) = bytes.as_chunks::<32>() else { return (0, bytes) };
@@ -93,12 +96,12 @@ fn sum_blocks(bytes: &[u8]) -> (u64, &[u8]) {
     (0, bytes)
 }
 
-/// An endpoint on each side, and the id that it has for the other.
+/// Connects an endpoint on each side. Returns this side's, and its id for the other.
 pub fn endpoints(side: &mut Side) -> Result<(Endpoint, PeerId)> {
     let name = side.name()?;
-    let mut endpoint = if side.is_first { Endpoint::bind(&name) } else { Endpoint::new() }?;
+    let mut endpoint = if side.is_first() { Endpoint::bind(&name) } else { Endpoint::new() }?;
     side.barrier()?;
-    let peer = if side.is_first {
+    let peer = if side.is_first() {
         endpoint.recv()?.0
     } else {
         let peer = endpoint.connect(&name)?;
@@ -138,19 +141,20 @@ impl DerefMut for Aligned {
 }
 
 /// One side's buffers.
-pub struct Desk {
-    pub is_first: bool,
+pub struct Buffers {
+    is_first: bool,
     outgoing: Aligned,
     incoming: Aligned,
 }
 
-impl Desk {
+impl Buffers {
     pub fn new(side: &Side, largest: usize) -> Self {
         let buffer = || Aligned::new(largest + 64);
-        Self { is_first: side.is_first, outgoing: buffer(), incoming: buffer() }
+        Self { is_first: side.is_first(), outgoing: buffer(), incoming: buffer() }
     }
 
-    /// Messages of `size`, in buffers that start `skew` and three times `skew` bytes into a page.
+    /// Prepares for messages of `size` bytes. The outgoing buffer starts `skew` bytes into a page,
+    /// and the incoming one three times as far.
     #[inline(always)]
     pub fn work(&mut self, size: usize, skew: usize) -> Work<'_> {
         let outgoing = &mut self.outgoing[skew..][..size];
@@ -166,63 +170,67 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     #[inline(always)]
-    fn give(&mut self, pipe: &mut impl Pipe, turn: usize) -> Result<()> {
+    fn send_message(&mut self, transport: &mut impl Transport, turn: usize) -> Result<()> {
         self.outgoing.fill(turn as u8);
-        pipe.give(self.outgoing)
+        transport.send_message(self.outgoing)
     }
 
-    /// A one-way flood from the first side.
+    /// Sends messages from the first side to the second, as fast as possible.
     #[inline(never)]
-    pub fn stream(&mut self, pipe: &mut impl Pipe, messages: usize) -> Result<()> {
+    pub fn stream(&mut self, transport: &mut impl Transport, messages: usize) -> Result<()> {
         if self.is_first {
-            (0..messages).try_for_each(|turn| self.give(pipe, turn))
+            (0..messages).try_for_each(|turn| self.send_message(transport, turn))
         } else {
-            (0..messages).try_for_each(|_| pipe.take(self.incoming))
+            (0..messages).try_for_each(|_| transport.recv_message(self.incoming))
         }
     }
 
-    pub fn pingpong(&mut self, pipe: &mut impl Pipe, round_trips: usize) -> Result<()> {
-        self.bounce(pipe, round_trips, || {})
+    pub fn pingpong(&mut self, transport: &mut impl Transport, round_trips: usize) -> Result<()> {
+        self.exchange(transport, round_trips, || {})
     }
 
     /// On the first side, returns the ns of each round trip.
-    pub fn timed_pingpong(&mut self, pipe: &mut impl Pipe, round_trips: usize) -> Result<Vec<u64>> {
+    pub fn timed_pingpong(
+        &mut self,
+        transport: &mut impl Transport,
+        round_trips: usize,
+    ) -> Result<Vec<u64>> {
         if !self.is_first {
-            return self.pingpong(pipe, round_trips + 1).map(|()| Vec::new());
+            return self.pingpong(transport, round_trips + 1).map(|()| Vec::new());
         }
-        // Written now, so that no page fault is timed.
+        // The vector is filled beforehand, so that its page faults are not timed.
         let mut stamps = vec![Instant::now(); round_trips + 1];
         let mut slots = stamps.iter_mut();
         // The clock is read while the message is under way, where that delays nothing.
-        self.bounce(pipe, round_trips + 1, || {
+        self.exchange(transport, round_trips + 1, || {
             slots.next().into_iter().for_each(|slot| *slot = Instant::now())
         })?;
         Ok(stamps.windows(2).map(|pair| (pair[1] - pair[0]).as_nanos() as u64).collect())
     }
 
     #[inline(never)]
-    fn bounce(
+    fn exchange(
         &mut self,
-        pipe: &mut impl Pipe,
+        transport: &mut impl Transport,
         round_trips: usize,
-        mut meanwhile: impl FnMut(),
+        mut after_send: impl FnMut(),
     ) -> Result<()> {
-        // The first side takes its last answer in a turn of its own.
+        // The first side sends before it receives, so it needs one more turn for the last reply.
         for turn in 0..round_trips + usize::from(self.is_first) {
             if !self.is_first || turn > 0 {
-                pipe.take(self.incoming)?;
+                transport.recv_message(self.incoming)?;
             }
             if turn < round_trips {
-                self.give(pipe, turn)?;
-                meanwhile();
+                self.send_message(transport, turn)?;
+                after_send();
             }
         }
         Ok(())
     }
 }
 
-/// Half of the round trip that all but one in `one_in` of the sorted `times` stay within.
-/// `None` if there are too few to tell.
+/// Returns the one-way latency that only one in `one_in` of the sorted round-trip `times` exceeds,
+/// or `None` if there are too few times.
 pub fn latency_quantile(times: &[u64], one_in: usize) -> Option<f64> {
     let beyond = times.len() / one_in;
     (beyond > 0).then(|| times[times.len() - 1 - beyond] as f64 / 2.0)

@@ -11,10 +11,10 @@ pub struct Machine {
     pub page_size: usize,
     /// The CPUs that this process may run on.
     pub cpus: Option<String>,
-    /// `None` where the kernel has no Yama.
+    /// It is `None` where the kernel has no Yama.
     pub yama: Option<Yama>,
     pub seccomp: &'static str,
-    /// `None` where `/proc/sys` does not tell.
+    /// It is `None` where `/proc/sys` cannot be read.
     pub overcommit: Option<Overcommit>,
     pub huge_pages: Vec<HugePagePool>,
     pub limits: Vec<Limit>,
@@ -46,7 +46,7 @@ pub struct HugePagePool {
 #[derive(Serialize)]
 pub struct Limit {
     pub name: &'static str,
-    /// `None` for no limit.
+    /// It is `None` if there is no limit.
     pub value: Option<u64>,
     pub bounds: &'static str,
 }
@@ -162,7 +162,7 @@ fn caches() -> Vec<Cache> {
     caches
 }
 
-/// The level, the size and the CPUs of the cache that `folder` describes, unless it is for code.
+/// The level, the size and the CPUs of the cache that `folder` describes, unless it holds code.
 fn data_cache(folder: &str) -> Option<(u64, u64, String)> {
     let field = |name| text(&format!("{folder}/{name}"));
     field("type").filter(|kind| kind != "Instruction")?;

@@ -1,16 +1,17 @@
-//! The doctor's report, for people.
+//! Prints the doctor's report as text.
 
 use std::io::{self, Write};
 
 use super::machine::{Machine, Overcommit};
-use super::{ENGINES, Report};
+use super::report::Report;
+use super::trial::ENGINES;
 
 pub(super) fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
     writeln!(out, "fastbox {}\n\nEngines", report.version)?;
     for engine in ENGINES {
         let trial = &report.engines[&engine.to_string()];
-        let verdict = if trial.works { "works" } else { "does not work" };
-        writeln!(out, "  {engine:<6} {verdict}: {}", trial.reason)?;
+        let outcome = if trial.works { "works" } else { "does not work" };
+        writeln!(out, "  {engine:<6} {outcome}: {}", trial.reason)?;
     }
     write_machine(out, &report.machine)?;
     if !report.options.is_empty() {

@@ -1,9 +1,11 @@
 //! Tries one engine between two new processes.
 //!
-//! They are siblings, like the ranks of a job: Yama would let a parent into its child, and so make
-//! CMA look better than it is. And a filter that kills on a forbidden call kills only them.
+//! The two are siblings, as the ranks of a job are. Yama lets a parent read its child's memory, so a
+//! trial between those could pass where a job would fail. Also, a seccomp filter that kills on a
+//! forbidden call then kills only the two, and the doctor can report it.
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -16,11 +18,11 @@ use serde::Serialize;
 
 pub const ENGINES: [Engine; 3] = [Engine::Xpmem, Engine::Cma, Engine::Plain];
 
-/// Larger than a record, and no multiple of a page or a word.
+/// The message is too long for the queue, so that the engine copies it, and it ends in mid-word.
 const LEN: usize = (4 << 20) + 3;
-const PATIENCE: Duration = Duration::from_secs(30);
-/// The status of a side that failed only because the other did.
-const ABANDONED: u8 = 3;
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The exit status of a side that failed only because the other did.
+const PEER_FAILED: u8 = 3;
 
 #[derive(Serialize)]
 pub struct Trial {
@@ -28,10 +30,15 @@ pub struct Trial {
     pub reason: String,
 }
 
+/// The `FASTBOX_*` variables in this process's environment.
+pub fn variables() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"FASTBOX_"))
+}
+
 pub fn run(engine: Engine) -> Trial {
     let failure = match run_both_sides(engine) {
         Ok(sides) => (sides.iter().filter(|side| !side.status.success()))
-            .min_by_key(|side| side.status.code() == Some(ABANDONED.into()))
+            .min_by_key(|side| side.status.code() == Some(PEER_FAILED.into()))
             .map(explain),
         Err(error) => Some(format!(
             "could not start two processes: {error}; check ulimit -u and -n, and that /proc is mounted"
@@ -52,15 +59,15 @@ fn run_both_sides(engine: Engine) -> io::Result<[Output; 2]> {
 fn start(engine: Engine, side: u8, socket: UnixStream) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["doctor", "--trial", &engine.to_string(), "--side", &side.to_string()]);
-    // The verdict is about the machine, whatever is wrong with the options.
-    for (name, _) in super::variables() {
+    // The trial is about the machine, so an invalid option must not make it fail.
+    for (name, _) in variables() {
         command.env_remove(name);
     }
     command.stdin(OwnedFd::from(socket)).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()
 }
 
 fn explain(side: &Output) -> String {
-    let said = String::from_utf8_lossy(&side.stderr);
+    let stderr = String::from_utf8_lossy(&side.stderr);
     match side.status.signal() {
         Some(libc::SIGSYS) => "a seccomp filter kills the process that tries it; make the filter \
              allow the call or return an error, or set FASTBOX_ENGINE=plain"
@@ -68,32 +75,33 @@ fn explain(side: &Output) -> String {
         Some(_) => {
             format!("the process that tried it ended with {}; see the kernel's log", side.status)
         }
-        // The wrapping is for somebody who chose to force the engine, which the reader did not.
+        // The library's message speaks to a user who has forced the engine. Keep only its cause.
         None => {
-            let cause = said.split_once("is not available: ").map_or(&*said, |(_, cause)| cause);
+            let cause =
+                stderr.split_once("is not available: ").map_or(&*stderr, |(_, cause)| cause);
             cause.split_once(". Or force none").map_or(cause, |(cause, _)| cause).trim().to_owned()
         }
     }
 }
 
-/// One of the two processes. Its standard input leads to the other.
+/// The main function of each of the two processes. Its standard input is a socket to the other.
 pub fn take_part(engine: Engine, side: u8) -> ExitCode {
     let Err(error) = exchange(engine, side) else { return ExitCode::SUCCESS };
     eprintln!("{error}");
     match error.downcast_ref().map(fastbox::Error::kind) {
-        Some(ErrorKind::Closed | ErrorKind::PeerDied) => ABANDONED.into(),
+        Some(ErrorKind::Closed | ErrorKind::PeerDied) => PEER_FAILED.into(),
         _ => ExitCode::FAILURE,
     }
 }
 
 fn exchange(engine: Engine, side: u8) -> Result<(), Box<dyn Error>> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut link = Link::from_socket_with(socket, &Config::new().engine(engine).timeout(PATIENCE))?;
+    let mut link = Link::from_socket_with(socket, &Config::new().engine(engine).timeout(TIMEOUT))?;
     for sender in [0, 1] {
         let data: Vec<u8> = (0..LEN).map(|index| (index % 251) as u8 ^ sender).collect();
         if sender == side {
             link.send(&data)?;
-        } else if *link.recv_timeout(PATIENCE)? != data {
+        } else if *link.recv_timeout(TIMEOUT)? != data {
             return Err("the data arrived damaged; force another engine, and report this".into());
         }
     }

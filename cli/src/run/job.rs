@@ -1,4 +1,6 @@
-//! The keeper: it starts the ranks, waits for them, and ends the job.
+//! The keeper process, which starts the ranks, waits for them, and ends the job.
+//!
+//! Its parent is the launcher, which the user started and which relays the user's signals to it.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -11,11 +13,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use libc::{SIGABRT, SIGKILL, SIGPIPE, SIGTERM, c_int};
 
+use super::arguments::Arguments;
+use super::label;
 use super::process::{self, ANY_CHILD, Pid};
 use super::sentinel::Sentinel;
 use super::signals::{Received, Signals};
 use super::start::Starter;
-use super::{Arguments, label};
 
 /// The time that the other ranks get to report a failure themselves, before `SIGTERM`.
 const TERMINATION_DELAY: Duration = Duration::from_millis(100);
@@ -30,16 +33,18 @@ struct Job<'a> {
     sentinel: Sentinel,
     /// The ranks that have not been reaped.
     ranks: HashMap<Pid, usize>,
+    /// The threads that copy and label the output of the ranks.
     labellers: Vec<JoinHandle<()>>,
+    /// The rank whose status becomes that of the job.
     failure: Option<(usize, ExitStatus)>,
     /// For each status with which ranks failed before `SIGTERM`, the first such rank. A rank that
     /// panics closes its connections as it unwinds, so the others can fail and exit before it does.
-    early: Vec<(usize, ExitStatus)>,
+    early_failures: Vec<(usize, ExitStatus)>,
     /// The next signal that ends the job, and when it is due.
-    ending: Option<(c_int, Instant)>,
+    next_signal: Option<(c_int, Instant)>,
 }
 
-pub fn keep(
+pub fn run_keeper(
     arguments: &Arguments,
     launcher: Pid,
     signals: &Signals,
@@ -52,7 +57,7 @@ pub fn keep(
     // The keeper leaves the launcher's process group, so that it survives a `SIGKILL` to that group.
     let process_group = process::group_of(process::own_pid());
     process::join_group(0);
-    let (ranks, labellers, failure, early, ending) = Default::default();
+    let (ranks, labellers, failure, early_failures, next_signal) = Default::default();
     let mut job = Job {
         arguments,
         launcher,
@@ -61,8 +66,8 @@ pub fn keep(
         ranks,
         labellers,
         failure,
-        early,
-        ending,
+        early_failures,
+        next_signal,
     };
     let started = job.start(signals);
     if started.is_ok() {
@@ -79,9 +84,9 @@ pub fn keep(
     }
     job.labellers.into_iter().for_each(|labeller| drop(labeller.join()));
     let (message, code) = match (started, job.failure) {
-        (Err(error), _) => (format!("{error:#}{}", cure_for(&error, arguments)), code_for(&error)),
+        (Err(error), _) => (format!("{error:#}{}", hint_for(&error, arguments)), code_for(&error)),
         (_, Some((rank, status))) => {
-            let others = job.early.iter().filter(|(_, other)| *other != status);
+            let others = job.early_failures.iter().filter(|(_, other)| *other != status);
             let others: String =
                 others.map(|(rank, status)| format!(", and rank {rank} with {status}")).collect();
             (format!("rank {rank} ended with {status}{others}"), process::exit_code(status))
@@ -101,7 +106,8 @@ fn code_for(error: &anyhow::Error) -> ExitCode {
     }
 }
 
-fn cure_for(error: &anyhow::Error, arguments: &Arguments) -> String {
+/// Advice to append to the error, if the program was named without its `./`.
+fn hint_for(error: &anyhow::Error, arguments: &Arguments) -> String {
     let program = Path::new(&arguments.command[0]);
     let is_missing = error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::NotFound);
     if is_missing && program.parent() == Some(Path::new("")) && program.is_file() {
@@ -133,7 +139,7 @@ impl Job<'_> {
 
     fn watch(&mut self, signals: &Signals) {
         while !self.ranks.is_empty() && !self.has_launcher_died() {
-            match signals.next(self.ending.map(|(_, due)| due)) {
+            match signals.next(self.next_signal.map(|(_, due)| due)) {
                 Some(Received::Relayed(signal)) => self.forward(signal),
                 Some(Received::Direct(signal)) => {
                     // A kill by command line also hits the sentinel, but none of the ranks.
@@ -143,15 +149,19 @@ impl Job<'_> {
                 Some(Received::ChildEnded(first)) => {
                     let first = (first > 0).then(|| process::reap(first)).flatten();
                     let others = std::iter::from_fn(|| process::reap(ANY_CHILD));
-                    first.into_iter().chain(others).for_each(|(pid, end)| self.note_end(pid, end));
+                    first
+                        .into_iter()
+                        .chain(others)
+                        .for_each(|(pid, end)| self.record_exit(pid, end));
                 }
                 None => {}
             }
-            match self.ending.take_if(|(_, due)| *due <= Instant::now()) {
+            match self.next_signal.take_if(|(_, due)| *due <= Instant::now()) {
                 Some((SIGKILL, _)) => return,
                 Some((signal, due)) => {
                     self.signal_ranks(signal);
-                    self.ending = due.checked_add(self.arguments.grace).map(|due| (SIGKILL, due));
+                    self.next_signal =
+                        due.checked_add(self.arguments.grace).map(|due| (SIGKILL, due));
                 }
                 None => {}
             }
@@ -179,14 +189,14 @@ impl Job<'_> {
         }
     }
 
-    fn note_end(&mut self, pid: Pid, status: ExitStatus) {
+    fn record_exit(&mut self, pid: Pid, status: ExitStatus) {
         let Some(rank) = self.ranks.remove(&pid).filter(|_| !status.success()) else { return };
-        let is_early = self.failure.is_none() || matches!(self.ending, Some((SIGTERM, _)));
-        if is_early && self.early.iter().all(|(_, other)| *other != status) {
-            self.early.push((rank, status));
+        let is_early = self.failure.is_none() || matches!(self.next_signal, Some((SIGTERM, _)));
+        if is_early && self.early_failures.iter().all(|(_, other)| *other != status) {
+            self.early_failures.push((rank, status));
         }
         let Some((_, first)) = self.failure else {
-            self.ending = Some((SIGTERM, Instant::now() + TERMINATION_DELAY));
+            self.next_signal = Some((SIGTERM, Instant::now() + TERMINATION_DELAY));
             self.failure = Some((rank, status));
             return;
         };

@@ -4,8 +4,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::Child;
 use std::thread::{self, JoinHandle};
 
-/// A longer line is broken, so that memory is bounded.
-const LONGEST_LINE: u64 = 1 << 20;
+/// A longer line is split, so that a rank cannot make this process buffer without limit.
+const MAX_LINE_LEN: u64 = 1 << 20;
 
 /// Copies those streams of a rank that are pipes, until they end.
 pub fn follow(rank: usize, child: &mut Child) -> io::Result<Vec<JoinHandle<()>>> {
@@ -19,14 +19,15 @@ fn spawn(
     from: impl Read + Send + 'static,
     to: impl Write + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    // After an error the pipe is closed, which the rank notices as it would without labels.
+    // If a write fails, the thread drops the rank's pipe. The rank then gets `SIGPIPE`, as it would
+    // without labels.
     thread::Builder::new().stack_size(128 << 10).spawn(move || drop(copy(rank, from, to)))
 }
 
 fn copy(rank: usize, from: impl Read, mut to: impl Write) -> io::Result<()> {
     let (mut from, mut line) = (BufReader::new(from), format!("[{rank}] ").into_bytes());
     let label = line.len();
-    while from.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+    while from.by_ref().take(MAX_LINE_LEN).read_until(b'\n', &mut line)? > 0 {
         if !line.ends_with(b"\n") {
             line.push(b'\n');
         }

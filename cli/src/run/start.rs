@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::{fs, io, mem};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::process::{self, Pid};
 use super::sentinel::Sentinel;
 use super::signals::Signals;
@@ -13,9 +13,10 @@ use super::signals::Signals;
 pub struct Starter<'a> {
     arguments: &'a Arguments,
     signals: Signals,
+    /// The name under which the ranks find each other.
     job: String,
     process_group: Pid,
-    /// Empty if the ranks are not bound.
+    /// The cores that the ranks are bound to in turn. It is empty without `--bind`.
     cores: Vec<usize>,
 }
 

@@ -39,7 +39,7 @@ fn socket(side: &mut Side) -> Result<UnixStream> {
 /// The first side gets a client over each transport, and the second serves them.
 async fn meet(side: &mut Side) -> Result<Vec<EchoClient<Channel>>> {
     let (name, socket) = (side.name()?, socket(side)?);
-    if !side.is_first {
+    if !side.is_first() {
         let links = fastbox_grpc::incoming(Listener::bind(&name)?);
         let sockets = stream::iter([io::Result::Ok(socket)]).chain(stream::pending());
         tokio::spawn(Server::builder().serve_with_incoming(EchoServer::new(Mirror), links));
