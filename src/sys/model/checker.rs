@@ -40,14 +40,7 @@ struct Summary {
 impl Summary {
     fn add(&mut self, ended: Execution) {
         self.executions += 1;
-        for latest in ended.latest_possible_faults() {
-            for point in (0..=latest.point).rev() {
-                // If this fault is known, so are those at all earlier points.
-                if !self.faults.insert(Fault { point, ..latest }) {
-                    break;
-                }
-            }
-        }
+        self.faults.extend(ended.possible_faults());
     }
 }
 
@@ -137,10 +130,8 @@ impl Checker {
             std::mem::forget(last);
             if !cause.is::<OutOfAtomics>() {
                 let fault = fault.map_or("there is no fault".to_owned(), |fault| fault.to_string());
-                eprintln!(
-                    "the model failed in execution {}, in which {fault}",
-                    summary.executions + 1
-                );
+                let number = summary.executions + 1;
+                eprintln!("the model failed in execution {number}, in which {fault}");
                 panic::resume_unwind(cause);
             }
             *atomics += *atomics / 4;

@@ -44,12 +44,11 @@ struct Sleeper {
     handle: loom::thread::Thread,
 }
 
+#[derive(Default)]
 struct Thread {
     sleeper: Option<Sleeper>,
     has_ended: bool,
     mortality: Mortality,
-    /// For each kind of fault, how many points the thread has passed where one could happen.
-    fault_points: [usize; FaultKind::ALL.len()],
     steps: u64,
     /// How many steps the other threads had taken when its last retry ended.
     retried_after: Option<u64>,
@@ -74,6 +73,8 @@ pub(super) struct Execution {
     now: u64,
     phase: Phase,
     fault: Option<Fault>,
+    /// Every fault that could have happened so far, in order.
+    possible_faults: Vec<Fault>,
     timing: Timing,
     /// Loom counts making an atomic as a write to it, so these are made before any thread starts.
     /// Each of them slows every fence, so the checker supplies about as many as a model needs.
@@ -99,6 +100,7 @@ impl Execution {
             now: 0,
             phase: Phase::Explored,
             fault,
+            possible_faults: Vec::new(),
             timing,
             spare_atomics: (0..atomics).map(|_| AtomicU64::new(0)).collect(),
             globals: Rc::default(),
@@ -106,29 +108,8 @@ impl Execution {
         }
     }
 
-    /// For each thread and each kind of fault, the fault at the last point that it passed.
-    pub(super) fn latest_possible_faults(&self) -> impl Iterator<Item = Fault> {
-        self.threads.iter().enumerate().flat_map(|(thread, state)| {
-            FaultKind::ALL.into_iter().filter_map(move |kind| {
-                let point = state.fault_points[kind as usize].checked_sub(1)?;
-                Some(Fault { thread, kind, point })
-            })
-        })
-    }
-
-    /// Counts a point where this kind of fault can happen, and returns whether it happens here.
-    fn is_fault_due(&mut self, thread: usize, kind: FaultKind) -> bool {
-        let is_possible = match kind {
-            FaultKind::Kill => self.threads[thread].mortality == Mortality::Mortal,
-            FaultKind::Timeout => self.timing.has_timers,
-            FaultKind::Tick => self.timing.has_ticks,
-        };
-        if !is_possible || self.phase == Phase::Unexplored {
-            return false;
-        }
-        let points = &mut self.threads[thread].fault_points[kind as usize];
-        *points += 1;
-        self.fault == Some(Fault { thread, kind, point: *points - 1 })
+    pub(super) fn possible_faults(&self) -> &[Fault] {
+        &self.possible_faults
     }
 
     fn wake(&mut self, thread: usize) {
@@ -151,11 +132,11 @@ impl Execution {
         }
     }
 
-    /// If no thread can run, fires the next timer. If there is none, describes the deadlock.
-    fn fire_timer_if_idle(&mut self) -> Result<(), String> {
+    /// If no thread can run, fires the next timer. If there is none, panics with the deadlock.
+    fn fire_timer_if_idle(&mut self) {
         let living = || self.threads.iter().enumerate().filter(|(_, thread)| !thread.has_ended);
         if living().count() == 0 || living().any(|(_, thread)| thread.sleeper.is_none()) {
-            return Ok(());
+            return;
         }
         let has_timers = self.timing.has_timers;
         let steps: u64 = self.threads.iter().map(|thread| thread.steps).sum();
@@ -172,12 +153,13 @@ impl Execution {
             {
                 self.threads[index].retried_after = Some(steps - self.threads[index].steps);
                 self.advance_to(time);
-                Ok(())
             }
-            _ => Err(living().fold("deadlock".to_owned(), |text, (index, thread)| {
-                let reason = thread.sleeper.as_ref().map_or("", |sleeper| sleeper.reason);
-                format!("{text}; process {index} waits for {reason}")
-            })),
+            _ => {
+                let waits = living().filter_map(|(index, thread)| {
+                    Some(format!("process {index} waits for {}", thread.sleeper.as_ref()?.reason))
+                });
+                panic!("deadlock; {}", waits.collect::<Vec<_>>().join("; "));
+            }
         }
     }
 }
@@ -242,16 +224,7 @@ fn current_thread() -> usize {
 /// Returns the number of a new thread, which the thread must pass to [`begin_thread`].
 pub(super) fn add_thread(mortality: Mortality) -> usize {
     with(|execution| {
-        execution.threads.push(Thread {
-            sleeper: None,
-            has_ended: false,
-            mortality,
-            fault_points: Default::default(),
-            steps: 0,
-            retried_after: None,
-            was_woken_by_time: false,
-            stopped: Rc::default(),
-        });
+        execution.threads.push(Thread { mortality, ..Thread::default() });
         execution.threads.len() - 1
     })
 }
@@ -267,18 +240,27 @@ pub(super) fn end_thread(announce: impl FnOnce()) {
     with(|execution| execution.threads[me].has_ended = true);
     announce();
     wake_ready_sleepers();
-    fire_timer_if_idle();
+    with(Execution::fire_timer_if_idle);
 }
 
-fn fire_timer_if_idle() {
-    if let Err(deadlock) = with(Execution::fire_timer_if_idle) {
-        panic!("{deadlock}");
-    }
-}
-
+/// Notes a point where this kind of fault can happen, and returns whether it happens here.
 fn is_fault_due(kind: FaultKind) -> bool {
-    let me = current_thread();
-    with(|execution| execution.is_fault_due(me, kind))
+    let thread = current_thread();
+    with(|execution| {
+        let is_possible = match kind {
+            FaultKind::Kill => execution.threads[thread].mortality == Mortality::Mortal,
+            FaultKind::Timeout => execution.timing.has_timers,
+            FaultKind::Tick => execution.timing.has_ticks,
+        };
+        if !is_possible || execution.phase == Phase::Unexplored {
+            return false;
+        }
+        let faults = &mut execution.possible_faults;
+        let previous = faults.iter().rfind(|it| it.thread == thread && it.kind == kind);
+        let fault = Fault { thread, kind, point: previous.map_or(0, |it| it.point + 1) };
+        faults.push(fault);
+        execution.fault == Some(fault)
+    })
 }
 
 fn kill_if_due() {
@@ -296,8 +278,7 @@ pub(super) fn step() {
 
 /// Call this before checking whether the clock has ticked. The planned fault may move it here.
 pub(super) fn tick_if_due() {
-    let has_ticks = || with(|execution| execution.timing.has_ticks);
-    if !is_unwinding() && has_ticks() && is_fault_due(FaultKind::Tick) {
+    if !is_unwinding() && is_fault_due(FaultKind::Tick) {
         advance_by(TICK_LENGTH);
     }
 }
@@ -337,7 +318,7 @@ pub(super) fn sleep(
     let (is_over, handle) = (Rc::new(is_over), loom::thread::current());
     let sleeper = Sleeper { reason, deadline, is_over, handle };
     with(|execution| execution.threads[me].sleeper = Some(sleeper));
-    fire_timer_if_idle();
+    with(Execution::fire_timer_if_idle);
     while with(|execution| execution.threads[me].sleeper.is_some()) {
         loom::thread::park();
     }

@@ -12,10 +12,6 @@ pub(super) enum FaultKind {
     Tick,
 }
 
-impl FaultKind {
-    pub(super) const ALL: [Self; 3] = [Self::Kill, Self::Timeout, Self::Tick];
-}
-
 /// A fault at one of the points where `thread` can suffer this kind. Points are counted from 0.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Fault {
@@ -29,20 +25,17 @@ impl fmt::Display for Fault {
         let Self { thread, kind, point } = self;
         match kind {
             FaultKind::Kill => write!(f, "process {thread} is killed after {point} steps"),
-            FaultKind::Timeout => {
-                write!(f, "timed sleep {point} of process {thread} runs out early")
-            }
-            FaultKind::Tick => {
-                write!(f, "a second passes before clock check {point} of process {thread}")
-            }
+            FaultKind::Timeout => write!(f, "timeout {point} of process {thread} comes early"),
+            FaultKind::Tick => write!(f, "clock check {point} of process {thread} sees a tick"),
         }
     }
 }
 
 /// Whether the checker also tries killing a process.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Mortality {
     Mortal,
+    #[default]
     Immortal,
 }
 
