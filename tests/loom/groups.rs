@@ -97,6 +97,11 @@ fn a_barrier_of_three_wakes_them_all() {
 }
 
 #[test]
+fn ranks_that_agree_about_an_allocation_both_succeed() {
+    all_run::<2>(2, |rank| assert_eq!(rank.group.alloc::<u64>(1).unwrap().len(), 1));
+}
+
+#[test]
 fn ranks_that_disagree_about_an_allocation_both_fail() {
     all_run::<2>(2, |rank| {
         let len = 1 + rank.group.rank();

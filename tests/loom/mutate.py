@@ -20,14 +20,14 @@ import os
 import re
 import sys
 import tomllib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner import Model, build, measure, model_names, run
+from runner import TIMEOUT_SECONDS, Model, build, measure, model_names, run
 from source import Atomic, Site, source_files
 
 UNOBSERVABLE = Path(__file__).with_name("unobservable.toml")
@@ -128,8 +128,20 @@ def hunt(binary: str, models: list[Model], mutant: Mutant, likely: list[str]) ->
     site = mutant.site
     variable = f"{site.file}:{site.lines[0]}:{site.lines[-1]}:{mutant.weaker}"
     reaching = [model for model in models if model.reaches(site)]
-    for model in sorted(reaching, key=lambda model: (model.name not in likely, model.executions)):
-        result = run(binary, model.name, LOOM_WEAKEN=variable)
+    reaching.sort(key=lambda model: (model.name not in likely, model.executions))
+    # A weaker ordering allows more stale reads, which can make a small model huge. So a model that
+    # takes far longer than it did is stopped, and is tried again after all the others.
+    attempts = deque((model, 5 + 5 * model.seconds) for model in reaching)
+    unfinished = []
+    while attempts:
+        model, seconds = attempts.popleft()
+        result = run(binary, model.name, seconds, LOOM_WEAKEN=variable)
+        if result is None:
+            if seconds < TIMEOUT_SECONDS:
+                attempts.append((model, TIMEOUT_SECONDS))
+            else:
+                unfinished.append(model.name)
+            continue
         # A crash of the checker would prove nothing.
         if "the model failed in execution" in result.stdout:
             cause = re.search(r"panicked at .*\n(.{0,70})", result.stdout)
@@ -142,10 +154,12 @@ def hunt(binary: str, models: list[Model], mutant: Mutant, likely: list[str]) ->
             )
     print(
         f"SURVIVED  {mutant}\n"
-        f"          All {len(reaching)} models that reach it pass with LOOM_WEAKEN={variable}.\n"
+        f"          None of the {len(reaching)} models that reach it fails with LOOM_WEAKEN={variable}.\n"
         "          Add a model that fails so, or weaken the ordering if nothing needs it. If no\n"
         f"          model can observe it, add an [[ordering]] with the reason to {UNOBSERVABLE.name}."
     )
+    for name in unfinished:
+        print(f"          {name} did not end within {TIMEOUT_SECONDS} s.")
     return None
 
 

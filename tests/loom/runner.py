@@ -6,7 +6,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 
@@ -43,7 +42,10 @@ def build() -> str:
     return str(ROOT / next(each["executable"] for each in messages if each.get("executable")))
 
 
-def run(binary: str, model: str, **variables: str) -> subprocess.CompletedProcess[str]:
+def run(
+    binary: str, model: str, seconds: float, **variables: str
+) -> subprocess.CompletedProcess[str] | None:
+    """Returns None if the model takes longer than `seconds`."""
     try:
         return subprocess.run(
             [binary, "--exact", model, "--nocapture"],
@@ -51,14 +53,11 @@ def run(binary: str, model: str, **variables: str) -> subprocess.CompletedProces
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=TIMEOUT_SECONDS,
+            timeout=seconds,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        sys.exit(
-            f"{model} ran for over {TIMEOUT_SECONDS} s with {variables}. Unless the machine is "
-            "overloaded, make the model smaller, or look for a wait that loom does not see."
-        )
+        return None
 
 
 def model_names(binary: str) -> list[str]:
@@ -70,7 +69,10 @@ def model_names(binary: str) -> list[str]:
 def measure(binary: str, name: str) -> Model | None:
     """Runs a model with nothing weakened. If it fails, prints why and returns None."""
     began = time.monotonic()
-    result = run(binary, name, LOOM_SITES="1")
+    result = run(binary, name, TIMEOUT_SECONDS, LOOM_SITES="1")
+    if result is None:
+        print(f"FAILED    {name} takes over {TIMEOUT_SECONDS} s; give it fewer preemptions")
+        return None
     if result.returncode != 0:
         print(f"{result.stdout}\nFAILED    {name}; repeat it with: {binary} --exact {name}")
         return None
