@@ -51,6 +51,13 @@ impl Running {
     }
 }
 
+/// A test that fails must not leave its job running.
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.launcher.kill().and_then(|()| self.launcher.wait());
+    }
+}
+
 fn kill(pid: i32, signal: i32) {
     // SAFETY: this takes no pointer.
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
