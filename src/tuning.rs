@@ -34,3 +34,6 @@ pub(crate) const COLLECTION_RESERVE: usize = 16 << 10;
 /// How many departures an endpoint remembers with their text. Of earlier ones it keeps only the
 /// kind, so that peers that have left cost next to no memory.
 pub(crate) const RECENT_ENDS: usize = 256;
+/// An endpoint trims the heap only after its peers have become fewer by this many. A trim walks the
+/// whole heap of the process, and fewer peers leave too little behind to be worth that.
+pub(crate) const DEPARTURES_PER_TRIM: usize = 256;

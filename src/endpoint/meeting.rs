@@ -398,5 +398,6 @@ impl Endpoint {
             // SAFETY: the route is gone, and the rest of the peer is dropped next.
             unsafe { peer.fifo_pages.discard() };
         }
+        self.heap_trimmer.note_departure(self.peers.table.len());
     }
 }

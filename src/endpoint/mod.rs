@@ -46,6 +46,7 @@ use peers::Peers;
 use region::Directory;
 use retries::Retries;
 use routes::Routes;
+use shrink::HeapTrimmer;
 use table::PeerQueue;
 
 /// Messages and one-sided memory with any number of peers, which join and leave at any time.
@@ -118,6 +119,7 @@ pub struct Endpoint {
     /// The peers whose service lanes may have memory to give back.
     untidy_lanes: PeerQueue,
     tidied_at: u64,
+    heap_trimmer: HeapTrimmer,
     /// The put, get or atomic that a call waits for, and how it has ended.
     awaited: Option<(PeerId, OperationId)>,
     outcome: Option<Result<u64>>,
@@ -180,6 +182,7 @@ impl Endpoint {
             regions_are_untidy: false,
             untidy_lanes: PeerQueue::default(),
             tidied_at: 0,
+            heap_trimmer: HeapTrimmer::default(),
             awaited: None,
             outcome: None,
             past: Stats::default(),

@@ -198,7 +198,7 @@ fn the_memory_of_peers_that_have_left_goes_back_and_their_ids_stay_dead() {
             endpoint.disconnect(*peer).unwrap();
         }
         let kept = memory("RssAnon").saturating_sub(before);
-        assert!(kept < peak / 3, "{kept} of {peak}");
+        assert!(kept < peak / 5, "{kept} of {peak}");
         let joins = endpoint
             .progress(|_, event| assert!(matches!(event, Event::Joined(id) if id == survivor)));
         assert_eq!(joins.unwrap(), 1);
@@ -323,7 +323,7 @@ fn dropping_an_endpoint_takes_a_few_system_calls_for_each_peer_that_holds_a_loan
             for _ in 0..PEERS {
                 assert_eq!(*endpoint.recv_timeout(PATIENCE).unwrap().1, [1]);
             }
-            assert_eq!(pool.stats().loans() as usize, PEERS);
+            assert_eq!(pool.stats().loans(), PEERS);
             ((endpoint, pool), crowd)
         });
     });

@@ -23,6 +23,16 @@ pub(crate) fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
+/// Gives the free pages of the process's heap back to the system. glibc keeps those that lie below
+/// a live allocation until it is asked.
+pub(crate) fn trim_heap() {
+    // SAFETY: this takes no pointer, and changes no memory that is allocated.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The sizes of huge page that the kernel offers, smallest first.
 pub(crate) fn huge_page_sizes() -> Vec<usize> {
     let _lock = ForkLock::take();

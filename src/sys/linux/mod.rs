@@ -20,7 +20,7 @@ mod tick;
 pub(crate) use alarm::Alarm;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
-pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size};
+pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size, trim_heap};
 pub(crate) use poller::Poller;
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;

@@ -74,6 +74,8 @@ impl Alarm {
     }
 }
 
+pub(crate) fn trim_heap() {}
+
 pub(crate) fn huge_page_sizes() -> Vec<usize> {
     Vec::new()
 }
