@@ -21,7 +21,7 @@ fn active_messages_ends_when_rank_0_unwinds() {
     runtime.arg(rank_0.address().to_string()).stderr(std::process::Stdio::piped());
     let child = runtime.spawn().unwrap();
     let (rank_1, address) = rank_0.recv().unwrap();
-    let addresses = [&rank_0.address().as_bytes()[..], &address].concat();
+    let addresses = [rank_0.address().as_bytes(), &address].concat();
     rank_0.send(rank_1, &addresses).unwrap();
     rank_0.recv_from(rank_1).unwrap();
     // A panic drops the endpoint in the same way.
