@@ -5,28 +5,27 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use crate::link::dialer::IfAbsent;
-use crate::link::handshake::{self, Connection, Host, Offer};
+use crate::connection::{Connection, Dialer, IfAbsent, Local};
 use crate::queue::Producer;
 use crate::sys::sync::Ordering;
-use crate::sys::{Deadline, Mapping, SharedFile};
+use crate::sys::{Mapping, SharedFile};
 use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, SLOTS, checksum, entry};
 use crate::{Config, Key, Result};
 
-fn host(is_endpoint: bool, config: &Config) -> Result<(Host, Mapping)> {
+fn local(is_endpoint: bool, config: &Config) -> Result<(Local, Mapping)> {
     let (options, file) = (config.resolve()?, SharedFile::create(c"rogue", DIRECTORY_LEN, None)?);
     let directory = file.map_writable()?;
-    let host = if is_endpoint {
-        Host::for_endpoint(options, [1, 2], Arc::new(file))
+    let local = if is_endpoint {
+        Local::for_endpoint(options, [1, 2], Arc::new(file))
     } else {
-        Host::for_links(options)
+        Local::for_links(options)
     };
-    Ok((host, directory))
+    Ok((local, directory))
 }
 
 /// A correct hello.
 pub fn hello(is_endpoint: bool, config: &Config) -> Result<Vec<u8>> {
-    Ok(host(is_endpoint, config)?.0.hello.encode().to_vec())
+    Ok(local(is_endpoint, config)?.0.hello().encode().to_vec())
 }
 
 /// A key that passes its checksum.
@@ -52,15 +51,11 @@ impl Rogue {
         config: &Config,
         answer: impl FnOnce(),
     ) -> Result<Self> {
-        let (host, directory) = host(is_endpoint, config)?;
-        let socket =
-            handshake::dial(name, IfAbsent::Fail, Deadline::Now)?.expect("the backlog is empty");
-        let mut offer = Offer::new(&host)?;
-        offer.send(&host, &socket)?;
+        let (local, directory) = local(is_endpoint, config)?;
+        let mut dialer = Dialer::new(name, IfAbsent::Fail);
+        assert!(dialer.poll(&local)?.is_none(), "the other side has answered by itself");
         answer();
-        let greeting = host.listen(&socket)?.expect("the other side has answered");
-        let peer = greeting.map()?;
-        let connection = offer.accept(&host, socket, greeting, peer)?;
+        let connection = dialer.poll(&local)?.expect("the other side has answered");
         let layout = &connection.own_layout;
         let lanes = [&layout.messages, &layout.service]
             .map(|lane| Producer::new(connection.outgoing.clone(), lane));

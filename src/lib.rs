@@ -85,6 +85,7 @@
 mod byte_stream;
 mod channel;
 mod config;
+mod connection;
 mod copy;
 mod endpoint;
 mod error;
@@ -106,6 +107,7 @@ mod trace;
 mod tuning;
 #[cfg(all(feature = "serde", not(fastbox_loom)))]
 pub mod typed;
+mod wait;
 mod wire;
 
 pub use byte_stream::{ByteReader, ByteStream, ByteWriter};

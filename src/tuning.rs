@@ -1,4 +1,4 @@
-//! The numbers that trade one cost against another, each with its reason.
+//! The numbers that trade one cost against another, each with its reason. Times are in nanoseconds.
 
 use crate::sys::MODEL;
 
@@ -37,3 +37,38 @@ pub(crate) const RECENT_ENDS: usize = 256;
 /// An endpoint trims the heap only after its peers have become fewer by this many. A trim walks the
 /// whole heap of the process, and fewer peers leave too little behind to be worth that.
 pub(crate) const DEPARTURES_PER_TRIM: usize = 256;
+
+/// How often calls that never sleep look for a hang-up and reclaim memory. With the 10 ms of the
+/// coarse clock, a death is noticed well within 100 ms.
+pub(crate) const MAINTENANCE_PERIOD: u64 = 20_000_000;
+
+/// Polls at the start of a wait, before it first reads the clock. They outlast a round trip.
+pub(crate) const BRIEF_POLLS: usize = 128;
+/// Polls between two readings of the clock later in a wait, so that the clock costs little.
+pub(crate) const POLLS_PER_STEP: usize = 32;
+/// Polling this many queues takes about as long as the pause instruction after one poll.
+pub(crate) const QUEUES_PER_PAUSE: usize = 4;
+/// How long a wait spins between two yields: several times what a yield costs.
+pub(crate) const SPIN_BETWEEN_YIELDS: u64 = 4_000;
+/// Yields between two looks at the kernel's events, since each look is a system call too.
+pub(crate) const YIELDS_PER_LOOK: usize = 4;
+/// A yield that took longer than this let another thread run.
+pub(crate) const CONTEXT_SWITCH: u64 = 900;
+/// A yield that took longer than this gave a whole time slice away.
+pub(crate) const TIME_SLICE: u64 = 1_000_000;
+/// The most waits in a row that do not spin. Then one tries, in case the peer has got its own core.
+pub(crate) const MOST_SKIPPED_SPINS: u32 = 128;
+/// The same for yields. A failed try costs a time slice, so tries are rarer.
+pub(crate) const MOST_SKIPPED_YIELDS: u32 = 4096;
+/// Attempts in one poll of a task, before it lets the other tasks have their turn.
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub(crate) const ATTEMPTS_PER_POLL: usize = 4;
+
+/// How long a reader pauses when it has caught up with a flood: time for about 100 short messages.
+pub(crate) const FLOOD_PAUSE: u64 = 1_500;
+/// Messages that must be found waiting before traffic counts as a flood. Calls never queue so many.
+pub(crate) const FLOOD_MESSAGES: u64 = 16;
+/// A pause that collected fewer messages than this only delayed them.
+pub(crate) const USEFUL_BATCH: u64 = 4;
+/// The most by which useless pauses raise `FLOOD_MESSAGES`, so that a real flood is still found.
+pub(crate) const MOST_FLOOD_MESSAGES: u64 = 2048;

@@ -8,8 +8,9 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use crate::error::{ErrorKind, Result};
-use crate::link::{Link, Receiver, Sender, pollable};
+use crate::link::{Link, Receiver, Sender};
 use crate::sys::{Credentials, Deadline};
+use crate::wait::pollable;
 use pieces::Leftover;
 
 /// A [`Link`] that is read and written like a socket.
@@ -182,8 +183,8 @@ impl Read for ByteReader {
     }
 }
 
-pollable!(ByteWriter, |writer| writer.sender.descriptor());
-pollable!(ByteReader, |reader| reader.receiver.descriptor());
+pollable!(ByteWriter, |writer| writer.sender.event_loop_descriptor());
+pollable!(ByteReader, |reader| reader.receiver.event_loop_descriptor());
 
 impl fmt::Debug for ByteReader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

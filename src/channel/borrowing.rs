@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Mailbox;
 use super::foreign::ForeignMapping;
 use crate::config::Options;
+use crate::connection::PeerSocket;
 use crate::error::{Error, Result};
 use crate::queue::{Wires, ring};
 use crate::sys::process::Birth;
@@ -196,7 +196,7 @@ impl Borrowing {
         count < self.max_loans && (count == 0 || bytes <= self.max_bytes)
     }
 
-    fn view(&mut self, terms: &Terms, mailbox: &mut Mailbox) -> Result<&sync::Arc<View>> {
+    fn view(&mut self, terms: &Terms, socket: &mut PeerSocket) -> Result<&sync::Arc<View>> {
         self.views.resize(self.views.len().max(terms.chunk_slot + 1), None);
         let slot = match terms.origin {
             Origin::File => &mut self.file,
@@ -204,7 +204,7 @@ impl Borrowing {
         };
         let view = match slot.take().filter(|view| view.serial == terms.chunk_serial) {
             Some(view) => view,
-            None => mailbox.open(Notice::Chunk(terms.chunk_serial), |descriptors| {
+            None => socket.open(Notice::Chunk(terms.chunk_serial), |descriptors| {
                 let mapping = SharedFile::map_from_peer(&descriptors[0], Protection::ReadOnly)?;
                 let bell = descriptors.drain(1..).next().map(Socket::from_peer).transpose()?;
                 Ok(sync::Arc::new(View {
@@ -223,11 +223,11 @@ impl Borrowing {
         &'a mut self,
         terms: &Terms,
         record: &'a [u8],
-        mailbox: &mut Mailbox,
+        socket: &mut PeerSocket,
     ) -> Result<(&'a [u8], &'a [u8])> {
         let Terms { offset, len, header_in_chunk, .. } = *terms;
         let header = &record[LOAN_WORDS * 8..];
-        let mapping = &self.view(terms, mailbox)?.mapping;
+        let mapping = &self.view(terms, socket)?.mapping;
         if offset > mapping.len() || len > mapping.len() - offset {
             return Err(Error::corrupt("a loan outside its chunk"));
         }
@@ -266,7 +266,7 @@ impl Borrowing {
 
     /// Follows the goodbye and its fence. That ends the loans that were never received, and a pool
     /// may wait for them.
-    pub(super) fn close(&mut self, mailbox: &mut Mailbox) {
+    pub(super) fn close(&mut self, socket: &mut PeerSocket) {
         let views = std::mem::take(&mut self.views);
         self.file = None;
         // A message that is held keeps the socket open, and with it every file that waits there.
@@ -276,8 +276,8 @@ impl Borrowing {
         };
         if self.lender.wires.peer.load(segment::POOL_WAITERS) != 0 || is_held() {
             // A bell that cannot be received now is made up for by the hang-up.
-            let _ = mailbox.drain();
-            let unused: Vec<_> = mailbox.take_bells().flat_map(Socket::from_peer).collect();
+            let _ = socket.drain();
+            let unused: Vec<_> = socket.take_bells().flat_map(Socket::from_peer).collect();
             for bell in views.iter().flatten().filter_map(|view| view.bell.as_ref()).chain(&unused)
             {
                 ring(bell);

@@ -5,15 +5,16 @@ use std::mem::MaybeUninit;
 use super::assembly::{Assembly, Heap};
 use super::borrowing::{Borrowing, Origin, Terms};
 use super::foreign::ForeignMapping;
-use super::{FORCED_ENGINES, Mailbox, Message, MessageRef, Preview, Stats, answer};
+use super::{FORCED_ENGINES, Message, MessageRef, Preview, Stats, answer};
 use crate::config::{Engine, Options};
+use crate::connection::PeerSocket;
 use crate::copy::Verdicts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::RemoteMemory;
 use crate::queue::{Consumer, Record};
-use crate::sys::cpu;
 use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
+use crate::sys::{Deadline, cpu};
 use crate::wire::alignment::Alignment;
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::{self, word};
@@ -64,12 +65,14 @@ pub(crate) struct Inbox {
     _segment: ForeignMapping,
     pub(crate) birth: Birth,
     stats: Stats,
-    pub(crate) mailbox: Mailbox,
+    pub(crate) socket: PeerSocket,
     pub(crate) remote: RemoteMemory,
     assembly: Option<(u8, Assembly)>,
     borrowing: Borrowing,
     answers: u64,
     max_message: usize,
+    /// The last attempt found no descriptor or memory for its message. No event ends that.
+    is_short_of_resources: bool,
     /// Why nothing more will arrive.
     end: Option<Error>,
 }
@@ -80,12 +83,13 @@ impl Inbox {
             _segment: ForeignMapping::new(queue.wires.peer.clone()),
             birth: Birth::now(),
             stats: Stats::default(),
-            mailbox: Mailbox::new(queue.wires.socket.clone()),
+            socket: PeerSocket::new(queue.wires.socket.clone()),
             remote,
             assembly: None,
             borrowing: Borrowing::new(queue.wires.clone(), options),
             answers: 0,
             max_message: options.max_message,
+            is_short_of_resources: false,
             end: None,
             queue,
         }
@@ -145,7 +149,8 @@ impl Inbox {
     }
 
     fn own_long(&mut self, record: Record, alignment: Alignment) -> Result<Message> {
-        let heap = Heap::copy_of(&[], self.queue.payload(record), alignment)?;
+        let heap = Heap::copy_of(&[], self.queue.payload(record), alignment)
+            .inspect_err(|_| self.is_short_of_resources = true)?;
         self.count(record.span.len);
         self.queue.pass(record);
         Ok(Message::on_heap(record.header.tag(), heap))
@@ -189,17 +194,22 @@ impl Inbox {
         if let Some(end) = &self.end {
             return Err(end.clone());
         }
-        match step(self) {
+        let outcome = step(self);
+        self.is_short_of_resources =
+            outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::LimitReached);
+        match outcome {
             Ok(None) => self.ending().map_or(Ok(None), |end| Err(self.finish(end))),
             Err(error) if error.kind() == ErrorKind::Corrupt => Err(self.finish(error)),
             other => other,
         }
     }
 
-    /// The order of these looks is argued with [`Watch`](crate::queue::Watch).
+    /// The hang-up was read first, the goodbye is read next, and the ring last. So all that the peer
+    /// did before its end is seen: its messages come before the error, and a peer that closed and
+    /// then exited has not died.
     fn ending(&self) -> Option<Error> {
         let has_closed = self.queue.producer_has_closed();
-        let is_over = (has_closed || self.mailbox.has_hung_up) && !self.has_record();
+        let is_over = (has_closed || self.socket.has_hung_up()) && !self.has_record();
         is_over.then(|| if has_closed { ErrorKind::Closed } else { ErrorKind::PeerDied }.into())
     }
 
@@ -211,7 +221,7 @@ impl Inbox {
             self.queue.close();
             // Both a pool that waits and a peer that enters a region race with the goodbye.
             fence(Ordering::SeqCst); // SYNC: pool, and SYNC: revoke
-            self.borrowing.close(&mut self.mailbox);
+            self.borrowing.close(&mut self.socket);
         }
         self.end.get_or_insert(end).clone()
     }
@@ -222,7 +232,7 @@ impl Inbox {
 
     /// Whether the peer will send nothing more. Messages may still wait.
     pub(crate) fn sender_is_gone(&self) -> bool {
-        self.has_ended() || self.mailbox.has_hung_up || self.queue.producer_has_closed()
+        self.has_ended() || self.socket.has_hung_up() || self.queue.producer_has_closed()
     }
 
     /// Whether the peer has said goodbye.
@@ -230,12 +240,20 @@ impl Inbox {
         self.queue.producer_has_closed()
     }
 
-    /// Reads the socket. An error other than a limit ends the channel.
+    /// Sleeps on the socket, and reads it. An error other than a limit ends the channel.
+    pub(crate) fn collect(&mut self, until: Deadline) -> Result<()> {
+        let collected = self.socket.collect(until);
+        collected.map_err(|error| self.finish_unless_limit(error))
+    }
+
+    /// Reads a socket that a poll set has reported, with the same errors.
     pub(crate) fn drain(&mut self) -> Result<()> {
-        let drained = self.mailbox.drain();
-        drained.map_err(|error| {
-            if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) }
-        })
+        let drained = self.socket.drain();
+        drained.map_err(|error| self.finish_unless_limit(error))
+    }
+
+    fn finish_unless_limit(&mut self, error: Error) -> Error {
+        if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) }
     }
 
     /// Grants or takes back the FIFO, which is one thing that a bell may be for.
@@ -246,6 +264,14 @@ impl Inbox {
     /// Asks to be rung for the next record. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self) -> bool {
         self.queue.arm() && !self.sender_is_gone()
+    }
+
+    /// Arms, and returns until when it is safe to sleep.
+    pub(crate) fn request_wakeup(&mut self) -> Deadline {
+        if self.is_short_of_resources {
+            return Deadline::retry();
+        }
+        if self.arm() { Deadline::Never } else { Deadline::Now }
     }
 
     fn head(&mut self) -> Result<Option<(Record, Head, usize)>> {
@@ -419,7 +445,7 @@ impl Inbox {
     fn borrow(&mut self, record: Record, terms: &Terms) -> Result<Message> {
         let (payload, tag) = (self.queue.payload(record), record.header.tag());
         let may_hold = self.borrowing.may_hold(terms);
-        let (header, body) = self.borrowing.look(terms, payload, &mut self.mailbox)?;
+        let (header, body) = self.borrowing.look(terms, payload, &mut self.socket)?;
         let len = header.len() + body.len();
         let message = if may_hold {
             let copy = || Heap::copy_of(header, &[], Alignment::WORD);
@@ -445,9 +471,8 @@ impl Inbox {
         let engine = unsafe { read(&mut self.remote, offer.address, start, len, offer.only) };
         // A sender that has left may have freed the bytes, or another process may have its pid.
         fence(Ordering::Acquire); // SYNC: pull
-        let is_pulled = engine.is_some()
-            && !self.queue.producer_has_closed()
-            && !self.mailbox.socket().has_hung_up();
+        let is_pulled =
+            engine.is_some() && !self.queue.producer_has_closed() && !self.socket.ask_for_hang_up();
         self.publish_verdicts();
         self.stats.single_copies_made += u64::from(is_pulled);
         self.answers += answer::NEXT;

@@ -7,9 +7,11 @@ use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
 use crate::copy::{EngineChoice, Verdicts};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::{Producer, Watch};
+use crate::queue::Producer;
+use crate::sys::Deadline;
 use crate::sys::process::Birth;
 use crate::sys::sync::{Ordering, fence};
+use crate::wait::Interval;
 use crate::wire::alignment::Alignment;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::Hello;
@@ -25,7 +27,7 @@ pub(crate) enum Place {
 pub(crate) struct Outbox {
     pub(super) queue: Producer,
     pub(crate) birth: Birth,
-    watch: Watch,
+    maintenance: Interval,
     /// The longest message that is one record.
     pub(super) whole: usize,
     pub(super) stats: Stats,
@@ -54,7 +56,7 @@ impl Outbox {
         let max_message = peer.max_message.min(isize::MAX as usize);
         Self {
             birth: Birth::now(),
-            watch: Watch::new(),
+            maintenance: Interval::new(),
             whole: options.max_in_place.min(queue.fifo_record()).min(max_message),
             stats: Stats::default(),
             max_message,
@@ -105,7 +107,7 @@ impl Outbox {
 
     #[inline(always)]
     fn claim_at_once(&mut self, len: usize) -> Option<Span> {
-        if len > self.whole || self.birth.is_forked() || self.watch.is_due() {
+        if len > self.whole || self.birth.is_forked() || self.maintenance.is_due() {
             return None;
         }
         self.queue.claim_at_once(len)
@@ -171,8 +173,8 @@ impl Outbox {
         if let Some(end) = &self.end {
             return Err(end.clone());
         }
-        if self.watch.is_due() && !self.has_hung_up {
-            let now = self.watch.restart();
+        if self.maintenance.is_due() && !self.has_hung_up {
+            let now = self.maintenance.restart();
             if self.queue.wires.socket.has_hung_up() {
                 self.hang_up();
             }
@@ -190,7 +192,7 @@ impl Outbox {
 
     pub(crate) fn hang_up(&mut self) {
         self.has_hung_up = true;
-        self.watch.trip();
+        self.maintenance.expire();
     }
 
     /// Closes the channel, which reports `end` from now on.
@@ -198,7 +200,7 @@ impl Outbox {
     pub(crate) fn finish(&mut self, end: Error) -> Error {
         if self.end.is_none() {
             crate::trace::ended("sending", self.peer_pid, &end);
-            self.watch.trip();
+            self.maintenance.expire();
             self.queue.close();
             // The bytes of a rendezvous may be freed next.
             fence(Ordering::Release); // SYNC: pull
@@ -228,6 +230,15 @@ impl Outbox {
         self.end.is_none()
             && !self.has_hung_up
             && self.stalled_at.is_some_and(|seen| self.queue.arm(seen))
+    }
+
+    /// Arms, and returns until when it is safe to sleep.
+    pub(crate) fn request_wakeup(&mut self) -> Deadline {
+        match (self.arm(), self.must_retry) {
+            (false, _) => Deadline::Now,
+            (true, true) => Deadline::retry(),
+            (true, false) => Deadline::Never,
+        }
     }
 
     pub(crate) fn must_retry(&self) -> bool {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::link::handshake::Connection;
+use crate::connection::Connection;
 use crate::queue::Wires;
 use crate::wire::segment::word;
 

@@ -1,55 +1,33 @@
 //! Peers joining and leaving.
 //!
 //! Two endpoints have at most one connection. If each calls the other, the call of the one with the
-//! lower address wins. An endpoint that waits for an answer holds back visitors from the process
-//! that it called. It lets those with a lower address in, but only after another look for its
-//! answer, which a peer sends before it calls. The others wait until the call is over, and are then
-//! told that they are duplicates. Waits go from higher to lower addresses, so they form no circle.
+//! lower address wins. An endpoint that waits for an answer holds back callers from the process that
+//! it has called. It admits those with a lower address, but only after another look for its answer,
+//! which a peer sends before it calls. The others wait until its own call is over, and are then told
+//! that they are duplicates. So waits go from higher to lower addresses, and form no circle.
 
 use std::time::Duration;
 
 use super::peers::Peer;
 use super::region::Reach;
 use super::shrink::Shrink;
-use super::waiting::{CALL, Driver};
-use super::{Address, Endpoint, Event};
-use crate::channel::Mailbox;
+use super::waiting::DIALER;
+use super::{Address, Endpoint, Event, Interest};
+use crate::channel;
+use crate::connection::{Caller, Connection, Dialer, IfAbsent, PeerSocket};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-use crate::link::dialer::{self, Attempt, Dialer, IfAbsent};
-use crate::link::handshake::{self, Connection, Greeting, Offer};
-use crate::link::lobby::Visitor;
-use crate::link::manner::Blocking;
-use crate::sys::{Deadline, Sent, Socket};
-use crate::wire::hello::Verdict;
+use crate::wait::Waitable;
 
 /// Refusals that wait for `progress`. Later ones are not reported, so strangers cannot fill memory.
 const MOST_REFUSALS: usize = 16;
-/// Visitors let in at one time, before other work has its turn.
-const VISITORS_AT_ONCE: usize = 64;
+/// Callers that are admitted in a row, before other work has its turn.
+const CALLERS_AT_ONCE: usize = 64;
 
 /// A hello that is out, and not answered yet.
-pub(super) struct Call {
+pub(super) struct Dialing {
     pid: Option<u32>,
-    held_back: Vec<Visitor>,
-}
-
-/// An endpoint with a [`Call`], which ends when this is dropped.
-struct Calling<'a, D: Driver>(&'a mut D);
-
-impl<D: Driver> Drop for Calling<'_, D> {
-    fn drop(&mut self) {
-        let endpoint = self.0.endpoint();
-        if let Some(call) = endpoint.call.take().filter(|_| !endpoint.birth.is_forked()) {
-            call.held_back.into_iter().for_each(|visitor| endpoint.admit(visitor));
-        }
-    }
-}
-
-enum Answer {
-    Greeting(Greeting),
-    /// The peer's own call got there first.
-    Connected(PeerId),
+    held_back: Vec<Caller>,
 }
 
 impl Endpoint {
@@ -64,8 +42,7 @@ impl Endpoint {
     /// the other, `PeerDied` if the peer goes meanwhile, `Unavailable` if a forced engine does not
     /// work, and `TimedOut` after a [`Config::timeout`](crate::Config::timeout).
     pub fn connect(&mut self, name: &str) -> Result<PeerId> {
-        let timeout = self.host.options.timeout;
-        self.call(name, timeout.is_some(), Deadline::within(timeout))
+        self.dial(name, IfAbsent::given(self.local.options().timeout), self.local.timeout())
     }
 
     /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
@@ -74,7 +51,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`connect`](Self::connect), but `TimedOut` if nobody has come to listen.
     pub fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
-        self.call(name, true, Deadline::after(timeout))
+        self.dial(name, IfAbsent::given(Some(timeout)), timeout)
     }
 
     /// Like [`connect`](Self::connect), by address. An endpoint's own address gives the id by which
@@ -83,130 +60,52 @@ impl Endpoint {
     /// # Errors
     /// As for [`connect`](Self::connect). It never waits for the address to appear.
     pub fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
-        self.call(&address.to_string(), false, Deadline::within(self.host.options.timeout))
+        self.dial(&address.to_string(), IfAbsent::Fail, self.local.timeout())
     }
 
-    pub(crate) fn call(
+    pub(crate) fn dial(
         &mut self,
         name: &str,
-        waits_for_name: bool,
-        deadline: Deadline,
+        if_absent: IfAbsent,
+        timeout: Duration,
     ) -> Result<PeerId> {
-        Blocking::run(Self::calling(self, name, waits_for_name, deadline))
+        let dialer = Dialer::new(name, if_absent);
+        self.block_with(timeout, Interest::Connection, dialer, Self::poll_dialer)
     }
 
-    pub(crate) async fn calling(
-        driver: &mut impl Driver,
-        name: &str,
-        waits_for_name: bool,
-        deadline: Deadline,
-    ) -> Result<PeerId> {
-        driver.endpoint().birth.check()?;
-        let target = name.parse::<Address>().ok();
-        let if_absent = if waits_for_name { IfAbsent::Retry } else { IfAbsent::Fail };
-        let mut dialer = Dialer::new(name, if_absent, deadline);
-        loop {
-            if let Some(id) = driver.endpoint().find_or_loop_back(target)? {
-                return Ok(id);
-            }
-            let (socket, pid) = match Self::retry(driver, |this| dialer.dial(&this.host)).await? {
-                Attempt::Handshake(socket, server) => (socket, server.pid),
-                Attempt::Probe(socket) => {
-                    Self::await_probe(driver, &socket, deadline).await?;
-                    continue;
-                }
-            };
-            let mut offer = Offer::new(&driver.endpoint().host)?;
-            Self::retry(driver, |this| match offer.send(&this.host, &socket)? {
-                Sent::Later if deadline.has_passed() => Err(handshake::too_many_in_flight()),
-                Sent::Later => Ok(None),
-                _ => Ok(Some(())),
-            })
-            .await?;
-
-            driver.endpoint().poller.add_edge(socket.descriptor(), CALL)?;
-            driver.endpoint().call = Some(Call { pid, held_back: Vec::new() });
-            let calling = Calling(&mut *driver);
-            let answer = Self::await_answer(calling.0, &socket, target, deadline).await;
-            let this = calling.0.endpoint();
-            this.poller.remove(socket.descriptor());
-            let joined = answer.and_then(|answer| match answer {
-                Answer::Connected(id) => Ok(Some(id)),
-                Answer::Greeting(greeting) if greeting.hello.verdict == Verdict::Duplicate => {
-                    this.find_or_loop_back(Some(Address(greeting.hello.address)))
-                }
-                Answer::Greeting(greeting) => {
-                    let peer = greeting.map()?;
-                    this.add(offer.accept(&this.host, socket, greeting, peer)?).map(Some)
-                }
-            });
-            drop(calling);
-            match joined {
-                Ok(Some(id)) => return Ok(id),
-                // A duplicate of a connection that has just ended is tried again.
-                Ok(None) => handshake::check_patience(deadline)?,
-                Err(error) => {
-                    dialer.recover(error)?;
-                    let pause = deadline.or_retry();
-                    Self::retry(driver, |_| Ok(pause.has_passed().then_some(()))).await?;
-                }
-            }
+    /// Takes a call to connect as far as is possible without a wait.
+    pub(crate) fn poll_dialer(&mut self, dialer: &mut Dialer<'_>) -> Result<Option<PeerId>> {
+        let target =
+            |dialer: &Dialer<'_>| dialer.duplicate().map(Address).or(dialer.name().parse().ok());
+        if dialer.awaited_server().is_none()
+            && let found @ Some(_) = self.find_or_loop_back(target(dialer))?
+        {
+            return Ok(found);
         }
-    }
-
-    async fn await_probe(
-        driver: &mut impl Driver,
-        socket: &Socket,
-        deadline: Deadline,
-    ) -> Result<()> {
-        driver.endpoint().poller.add_edge(socket.descriptor(), CALL)?;
-        let is_over =
-            |this: &mut Self| Ok(dialer::probe_is_over(socket, &this.host)?.then_some(()));
-        let ended = driver.drive(deadline.remaining().unwrap_or(Duration::MAX), is_over).await;
-        driver.endpoint().poller.remove(socket.descriptor());
-        ended.or_else(|error| handshake::check_patience(deadline).and(Err(error)))
-    }
-
-    /// Repeats a step that no event announces, and does the chores meanwhile.
-    async fn retry<T>(
-        driver: &mut impl Driver,
-        mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
-    ) -> Result<T> {
-        driver
-            .drive(Duration::MAX, |this| {
-                let done = step(this)?;
-                this.must_retry |= done.is_none();
-                Ok(done)
-            })
-            .await
-    }
-
-    async fn await_answer(
-        driver: &mut impl Driver,
-        socket: &Socket,
-        target: Option<Address>,
-        deadline: Deadline,
-    ) -> Result<Answer> {
-        let answer = driver.drive(deadline.remaining().unwrap_or(Duration::MAX), |this| {
-            if let Some(greeting) = this.host.listen(socket)? {
-                return Ok(Some(Answer::Greeting(greeting)));
+        // The dialer may replace its socket, or hand it to the new peer.
+        dialer.descriptor().inspect(|socket| self.poller.remove(socket));
+        if let Some(connection) = dialer.poll(&self.local)? {
+            return self.add(connection).map(Some);
+        }
+        dialer.descriptor().map(|socket| self.poller.add_edge(socket, DIALER)).transpose()?;
+        match dialer.awaited_server() {
+            Some(server) => {
+                let (own, pid) = (self.address().0, server.pid);
+                let dialing = self.dialing.get_or_insert(Dialing { pid, held_back: Vec::new() });
+                let wins = |caller: &mut Caller| caller.hello().address <= own;
+                let winners: Vec<_> = dialing.held_back.extract_if(.., wins).collect();
+                winners.into_iter().for_each(|caller| self.admit(caller));
             }
-            let own = this.address().0;
-            let is_first = |visitor: &mut Visitor| visitor.greeting.hello.address <= own;
-            let first: Vec<_> = this
-                .call
-                .iter_mut()
-                .flat_map(|call| call.held_back.extract_if(.., is_first))
-                .collect();
-            first.into_iter().for_each(|visitor| this.admit(visitor));
-            Ok(target.and_then(|target| this.find(target)).map(Answer::Connected))
-        });
-        answer.await.map_err(|error| match error.kind() {
-            ErrorKind::TimedOut | ErrorKind::WouldBlock => {
-                handshake::check_patience(deadline).err().unwrap_or(error)
-            }
-            _ => error,
-        })
+            None => self.end_dialing(),
+        }
+        self.find_or_loop_back(target(dialer))
+    }
+
+    /// Admits the callers that were held back.
+    pub(super) fn end_dialing(&mut self) {
+        if let Some(dialing) = self.dialing.take().filter(|_| !self.birth.is_forked()) {
+            dialing.held_back.into_iter().for_each(|caller| self.admit(caller));
+        }
     }
 
     /// The peer with this address, unless either side has begun to end the connection.
@@ -214,7 +113,7 @@ impl Endpoint {
         let id = *self.addresses.get(&address)?;
         let (inbox, route) = (&self.peers.table.get(id)?.inbox, self.routes.open(id).ok()?);
         let is_over = inbox.sender_is_gone() || route.outbox.receiver_gone().is_some();
-        (!is_over && !inbox.mailbox.socket().has_hung_up()).then_some(id)
+        (!is_over && !inbox.socket.ask_for_hang_up()).then_some(id)
     }
 
     fn find_or_loop_back(&mut self, address: Option<Address>) -> Result<Option<PeerId>> {
@@ -222,61 +121,49 @@ impl Endpoint {
         if found.is_some() || address != Some(self.address()) {
             return Ok(found);
         }
-        let connection = Connection::to_itself(&self.host, self.directory.mapping().clone())?;
-        let echo = Mailbox::new(connection.outgoing.socket.clone());
+        let connection = Connection::to_itself(&self.local, self.directory.mapping().clone())?;
+        let echo = PeerSocket::new(connection.outgoing.socket.clone());
         let id = self.add(connection)?;
-        let watched = self.poller.add_edge(echo.socket().descriptor(), id.to_bits());
+        let watched = self.poller.add_edge(echo.descriptor(), id.to_bits());
         (self.own_id, self.own_echo) = (Some(id), Some(echo));
         watched.map(|()| Some(id))
     }
 
-    pub(super) fn admit_visitors(&mut self) {
-        if let Some(visitor) = self.lobby.take_postponed() {
-            self.hold_back_or_admit(visitor);
-        }
-        for _ in 0..VISITORS_AT_ONCE {
-            match self.lobby.next(&self.host) {
-                Ok(Some(visitor)) => self.hold_back_or_admit(visitor),
-                Ok(None) => {
-                    self.lobby_has_news = self.lobby.has_postponed() || self.lobby.has_more();
-                    return;
-                }
-                // At a limit the caller is still there, and the next attempt comes in a moment.
-                Err(error) if error.kind() == ErrorKind::LimitReached => {
-                    if !self.lobby.is_still_stuck() {
-                        self.note_refusal(error);
-                    }
-                    return;
-                }
+    pub(super) fn admit_callers(&mut self) {
+        for _ in 0..CALLERS_AT_ONCE {
+            match self.acceptor.next_caller(&self.local) {
+                Ok(Some(caller)) => self.hold_back_or_admit(caller),
+                Ok(None) => {}
+                Err(_) if self.acceptor.is_still_failing() => {}
                 Err(error) => self.note_refusal(error),
+            }
+            self.acceptor_is_ready = self.acceptor.has_more();
+            if !self.acceptor_is_ready {
+                return;
             }
         }
         self.calls_left = 0;
     }
 
-    fn hold_back_or_admit(&mut self, visitor: Visitor) {
-        match &mut self.call {
-            Some(call) if visitor.socket.credentials().is_ok_and(|peer| peer.pid == call.pid) => {
-                call.held_back.push(visitor);
+    fn hold_back_or_admit(&mut self, caller: Caller) {
+        match &mut self.dialing {
+            Some(dialing) if caller.credentials().is_ok_and(|peer| peer.pid == dialing.pid) => {
+                dialing.held_back.push(caller);
             }
-            _ => self.admit(visitor),
+            _ => self.admit(caller),
         }
     }
 
-    fn admit(&mut self, visitor: Visitor) {
-        let address = Address(visitor.greeting.hello.address);
+    fn admit(&mut self, caller: Caller) {
+        let address = Address(caller.hello().address);
         if address == self.address() || self.find(address).is_some() {
-            return self.host.refuse(&visitor.socket, Verdict::Duplicate);
+            return caller.refuse_as_duplicate(&self.local);
         }
-        if self.is_taken(visitor.greeting.hello.seat) {
+        if self.is_taken(caller.hello().membership) {
             return;
         }
-        let added = self
-            .lobby
-            .welcome(visitor, &self.host)
-            .and_then(|met| met.map(|met| self.add(met)).transpose());
-        self.lobby_has_news |= self.lobby.has_postponed();
-        if let Err(error) = added {
+        let met = self.acceptor.answer(caller, &self.local);
+        if let Err(error) = met.and_then(|met| met.map(|met| self.add(met)).transpose()) {
             self.note_refusal(error);
         }
     }
@@ -290,16 +177,16 @@ impl Endpoint {
 
     fn add(&mut self, connection: Connection) -> Result<PeerId> {
         let address = Address(connection.hello.address);
-        let (is_self, seat) = (address == self.address(), connection.hello.seat);
-        if self.is_taken(seat) {
+        let (is_self, membership) = (address == self.address(), connection.hello.membership);
+        if self.is_taken(membership) {
             let text = "a process has had this rank before; restart the whole job";
             return Err(Error::new(ErrorKind::NameInUse, text));
         }
-        let (outbox, inbox) = connection.channels(&self.host.options, Some(&self.budget))?;
+        let (outbox, inbox) = channel::open(&connection, self.local.options(), Some(&self.budget))?;
         let reach = Reach::new(&connection, &self.directory, &self.budget, is_self)?;
-        let id = seat.map_or_else(|| self.routes.ids.next(), |seat| PeerId::rank(seat.rank));
-        if let Err(error) = self.poller.add_edge(inbox.mailbox.socket().descriptor(), id.to_bits())
-        {
+        let id = membership
+            .map_or_else(|| self.routes.ids.next(), |membership| PeerId::rank(membership.rank));
+        if let Err(error) = self.poller.add_edge(inbox.socket.descriptor(), id.to_bits()) {
             self.routes.ids.release(id);
             return Err(error);
         }
@@ -380,7 +267,7 @@ impl Endpoint {
         self.dismiss(id, end);
         let Some(peer) = self.peers.table.remove(id) else { return };
         // Loans may keep the socket open.
-        self.poller.remove(peer.inbox.mailbox.socket().descriptor());
+        self.poller.remove(peer.inbox.socket.descriptor());
         if self.addresses.get(&peer.address) == Some(&id) {
             self.addresses.remove(&peer.address);
             self.addresses.shrink_if_sparse();
@@ -389,7 +276,7 @@ impl Endpoint {
         self.retries.remove(id);
         self.untidy_lanes.remove(id);
         if self.own_id.take_if(|own| *own == id).is_some() {
-            self.own_echo.take().inspect(|echo| self.poller.remove(echo.socket().descriptor()));
+            self.own_echo.take().inspect(|echo| self.poller.remove(echo.descriptor()));
         }
         let sent = self.routes.remove(id, end).map(|outbox| outbox.stats()).unwrap_or_default();
         let stats = sent.plus(peer.stats());

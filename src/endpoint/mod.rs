@@ -9,14 +9,14 @@ mod meeting;
 pub(crate) mod owned;
 mod peers;
 mod ranks;
-pub(crate) mod receiving;
-pub(crate) mod region;
+mod receiving;
+mod region;
 mod retries;
 mod routes;
-pub(crate) mod sending;
+mod sending;
 mod shrink;
 mod table;
-pub(crate) mod waiting;
+mod waiting;
 mod waker;
 
 use std::collections::HashMap;
@@ -29,19 +29,22 @@ pub use owned::OwnedPayload;
 pub(crate) use region::Action;
 pub use region::{Access, Key, Memory, Op, Region};
 pub use sending::Context;
+pub(crate) use waiting::Interest;
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub(crate) use waiting::Waiting;
 pub use waker::Waker;
 
-use crate::channel::{Limits, Mailbox, Stats, Style};
+use crate::channel::{Limits, Stats, Style};
 use crate::config::Config;
+use crate::connection::{Acceptor, Local, PeerSocket};
 use crate::copy::EngineChoice;
 use crate::error::Result;
 use crate::id::PeerId;
-use crate::link::handshake::Host;
-use crate::link::lobby::Lobby;
-use crate::queue::{Budget, Pace, Spinner, Watch};
+use crate::queue::Budget;
 use crate::sys::process::Birth;
-use crate::sys::{Alarm, Credentials, Poller, Ready, Tick};
-use meeting::Call;
+use crate::sys::{Credentials, Poller, Ready, Tick, Timer};
+use crate::wait::{Backoff, Interval};
+use meeting::Dialing;
 use peers::Peers;
 use region::Directory;
 use retries::Retries;
@@ -86,7 +89,7 @@ pub struct Endpoint {
     /// Something waits for which no event will come, so the next sleep is short.
     must_retry: bool,
     /// Ends such a sleep for a user who sleeps on the descriptor.
-    alarm: Alarm,
+    timer: Timer,
     /// The peers whose next notice brings a descriptor that finds no room. The bells behind it
     /// fill the socket, which then has no more events, so looks take them to have rung.
     clogged: PeerQueue,
@@ -95,21 +98,20 @@ pub struct Endpoint {
     has_heard: bool,
     /// The user has armed for room, and so may sleep for several things at once.
     arms_for_room: bool,
-    spinner: Spinner,
-    pace: Pace,
-    watch: Watch,
-    waker: Option<(Waker, Mailbox)>,
+    backoff: Backoff,
+    maintenance: Interval,
+    waker: Option<(Waker, PeerSocket)>,
 
-    host: Host,
-    lobby: Lobby,
-    lobby_has_news: bool,
-    call: Option<Call>,
+    local: Local,
+    acceptor: Acceptor,
+    acceptor_is_ready: bool,
+    dialing: Option<Dialing>,
     /// How many of the waiting events are refusals.
     refusals: usize,
     addresses: HashMap<Address, PeerId>,
     /// This endpoint as its own peer, and the second end of that connection's socket.
     own_id: Option<PeerId>,
-    own_echo: Option<Mailbox>,
+    own_echo: Option<PeerSocket>,
     departures: ranks::Departures,
 
     budget: Arc<Budget>,
@@ -125,7 +127,6 @@ pub struct Endpoint {
     outcome: Option<Result<u64>>,
     /// The counters of the peers that have left.
     past: Stats,
-    sleeps: u64,
 }
 
 impl Endpoint {
@@ -144,18 +145,20 @@ impl Endpoint {
     pub fn new_with(config: &Config) -> Result<Self> {
         let (options, address, directory) =
             (config.resolve()?, Address::fresh(), Directory::new()?);
-        let (poller, mut lobby) = (Poller::new()?, Lobby::new()?);
-        let (spinner, budget) = (Spinner::new(options.spin), Budget::new(options.fifo_budget));
-        let host = Host::for_endpoint(options, address.0, directory.file().clone());
-        lobby.open_door(&address.to_string(), &host)?;
-        poller.add_edge(lobby.poller().descriptor(), waiting::LOBBY)?;
+        let (poller, mut acceptor) = (Poller::new()?, Acceptor::new()?);
+        let (backoff, budget) = (Backoff::new(options.spin), Budget::new(options.fifo_budget));
+        let local = Local::for_endpoint(options, address.0, directory.file().clone());
+        acceptor.listen(&address.to_string(), &local)?;
+        poller.add_edge(acceptor.poller().descriptor(), waiting::ACCEPTOR)?;
+        let timer = Timer::new()?;
+        poller.add_edge(timer.descriptor(), waiting::TIMER)?;
         Ok(Self {
             peers: Peers::default(),
             routes: Routes::default(),
             birth: Birth::now(),
             calls_left: 0,
             looked_at: Tick::now(),
-            alarm: Alarm::new(&poller, waiting::ALARM)?,
+            timer,
             poller,
             ready: Vec::new(),
             may_have_more: false,
@@ -164,14 +167,13 @@ impl Endpoint {
             retries: Retries::default(),
             has_heard: false,
             arms_for_room: false,
-            spinner,
-            pace: Pace::default(),
-            watch: Watch::new(),
+            backoff,
+            maintenance: Interval::new(),
             waker: None,
-            host,
-            lobby,
-            lobby_has_news: false,
-            call: None,
+            local,
+            acceptor,
+            acceptor_is_ready: false,
+            dialing: None,
             refusals: 0,
             addresses: HashMap::new(),
             own_id: None,
@@ -186,7 +188,6 @@ impl Endpoint {
             awaited: None,
             outcome: None,
             past: Stats::default(),
-            sleeps: 0,
         })
     }
 
@@ -204,13 +205,13 @@ impl Endpoint {
     /// As for [`bind`](Self::bind), and `InvalidInput` for a bad option.
     pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
         let mut endpoint = Self::new_with(config)?;
-        endpoint.lobby.open_door(name, &endpoint.host)?;
+        endpoint.acceptor.listen(name, &endpoint.local)?;
         Ok(endpoint)
     }
 
     /// What another endpoint needs to connect to this one.
     pub fn address(&self) -> Address {
-        Address(self.host.hello.address)
+        Address(self.local.hello().address)
     }
 
     /// The peers whose departure has not been reported.
@@ -275,19 +276,13 @@ impl Endpoint {
     /// # Errors
     /// As for [`peer_address`](Self::peer_address).
     pub fn pull_engine(&mut self, peer: PeerId) -> Result<EngineChoice> {
-        let forced = self.host.options.engine;
+        let forced = self.local.options().engine;
         Ok(self.peer_mut(peer)?.inbox.probe().choice(forced))
     }
 
     #[cfg(feature = "tokio")]
-    pub(crate) fn options(&self) -> &crate::config::Options {
-        &self.host.options
-    }
-
-    /// Whether something other than a message waits for `progress`.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn has_events(&self) -> bool {
-        !self.routes.events.is_empty()
+    pub(crate) fn local(&self) -> &Local {
+        &self.local
     }
 
     /// The counters of all peers together, past ones too.
@@ -295,11 +290,15 @@ impl Endpoint {
         let sent = self.routes.table.values().map(|route| route.outbox.stats());
         let received = self.peers.table.values().map(peers::Peer::stats);
         let all = sent.chain(received).fold(self.past, Stats::plus);
-        Stats { sleeps: self.sleeps, fifo_bytes_granted: self.budget.granted() as u64, ..all }
+        Stats {
+            sleeps: self.backoff.sleeps(),
+            fifo_bytes_granted: self.budget.granted() as u64,
+            ..all
+        }
     }
 }
 
-crate::link::pollable!(Endpoint, |endpoint| endpoint.poller.descriptor());
+crate::wait::pollable!(Endpoint, |endpoint| Some(endpoint.poller.descriptor()));
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -11,11 +11,11 @@ use super::region::Reach;
 use super::retries::Retries;
 use super::table::{PeerSet, Table};
 use crate::channel::{Inbox, Stats};
+use crate::connection::Connection;
 use crate::id::PeerId;
-use crate::link::handshake::Connection;
-use crate::queue::Spinner;
 use crate::sys::Credentials;
 use crate::sys::cpu::Line;
+use crate::wait::Backoff;
 
 /// So few peers are polled for next to nothing, and stay hot even when they are quiet.
 const ALWAYS_HOT: usize = 2;
@@ -111,19 +111,19 @@ impl Peers {
 
     /// Like [`turn_to_news`](Self::turn_to_news), again and again for a moment.
     #[inline(always)]
-    pub(super) fn spin_for_news(&mut self, spinner: &mut Spinner) -> bool {
+    pub(super) fn spin_for_news(&mut self, backoff: &mut Backoff) -> bool {
         if self.hot.len() == 1
             && let Some(only) = self.hot.id_at(0)
             && let Some(peer) = self.table.get(only)
         {
             self.turn = 0;
-            return spinner.eagerly(|| peer.poll());
+            return backoff.spin_briefly(1, || peer.poll());
         }
-        self.spin_among_many(spinner)
+        self.spin_among_many(backoff)
     }
 
-    fn spin_among_many(&mut self, spinner: &mut Spinner) -> bool {
-        spinner.eagerly_among(self.hot.len(), || self.turn_to_news())
+    fn spin_among_many(&mut self, backoff: &mut Backoff) -> bool {
+        backoff.spin_briefly(self.hot.len(), || self.turn_to_news())
     }
 
     /// The first hot peer with news, from the one whose turn it is.
@@ -147,7 +147,7 @@ impl Peers {
     /// Acts on a bell, which does not say what it is for.
     pub(super) fn heat(&mut self, id: PeerId) {
         let Some(peer) = self.table.get_mut(id) else { return };
-        peer.inbox.mailbox.has_news = false;
+        peer.inbox.socket.clear_news();
         if peer.reach.is_dismissed() {
             return;
         }
@@ -159,7 +159,7 @@ impl Peers {
         if peer.is_leaving {
             peer.reach.forget_regions();
         }
-        if peer.inbox.mailbox.uses_service_lane || peer.reach.uses_lane() {
+        if peer.inbox.socket.uses_service_lane() || peer.reach.uses_lane() {
             self.serve(id);
         }
     }

@@ -7,11 +7,10 @@ use super::{Endpoint, Event};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-use crate::queue::ring;
 use crate::sys::Mapping;
 use crate::sys::sync::Ordering;
 use crate::wire::board::{BLAME, Blame, Fault};
-use crate::wire::hello::Seat;
+use crate::wire::hello::Membership;
 
 /// The ranks that have gone. It outlasts the report of their departure to the user.
 #[derive(Default)]
@@ -23,17 +22,17 @@ pub(super) struct Departures {
 
 impl Endpoint {
     /// An endpoint that meets only the ranks of its group, until [`end_joining`](Self::end_joining).
-    pub(crate) fn for_rank(name: &str, seat: Seat, config: &Config) -> Result<Self> {
+    pub(crate) fn for_rank(name: &str, membership: Membership, config: &Config) -> Result<Self> {
         let mut endpoint = Self::bind_with(name, config)?;
-        endpoint.host.hello.seat = Some(seat);
-        endpoint.routes.ids = Ids::with_ranks(seat.size);
+        endpoint.local.set_membership(Some(membership));
+        endpoint.routes.ids = Ids::with_ranks(membership.size);
         endpoint.connect_address(&endpoint.address())?;
         Ok(endpoint)
     }
 
     /// From here on this is an ordinary endpoint to callers, and has no joins to report.
     pub(crate) fn end_joining(&mut self) {
-        self.host.hello.seat = None;
+        self.local.set_membership(None);
         self.take_refusals();
     }
 
@@ -44,11 +43,11 @@ impl Endpoint {
         std::iter::from_fn(|| self.routes.events.pop()).filter_map(refusal).collect()
     }
 
-    /// Whether a peer in this seat has been met before. A rank is never replaced.
-    pub(super) fn is_taken(&self, seat: Option<Seat>) -> bool {
-        seat.is_some_and(|seat| {
-            self.peers.table.get(PeerId::rank(seat.rank)).is_some()
-                || self.departures.ranks.contains(&seat.rank)
+    /// Whether a peer in this membership has been met before. A rank is never replaced.
+    pub(super) fn is_taken(&self, membership: Option<Membership>) -> bool {
+        membership.is_some_and(|membership| {
+            self.peers.table.get(PeerId::rank(membership.rank)).is_some()
+                || self.departures.ranks.contains(&membership.rank)
         })
     }
 
@@ -60,7 +59,7 @@ impl Endpoint {
     /// Wakes a rank. Returns false if the kernel had no memory for that.
     pub(crate) fn ring_rank(&self, rank: usize) -> bool {
         let peer = self.peers.table.get(PeerId::rank(rank));
-        peer.is_none_or(|peer| ring(peer.inbox.mailbox.socket()))
+        peer.is_none_or(|peer| peer.inbox.socket.ring())
     }
 
     /// The ranks that have gone, in the order in which that was noticed.
@@ -99,7 +98,7 @@ impl Endpoint {
 
     /// Polls `ready` for a moment, with no chores.
     #[inline(always)]
-    pub(crate) fn spin_eagerly(&mut self, ready: impl FnMut() -> bool) -> bool {
-        self.spinner.eagerly(ready)
+    pub(crate) fn spin_briefly(&mut self, ready: impl FnMut() -> bool) -> bool {
+        self.backoff.spin_briefly(1, ready)
     }
 }

@@ -2,42 +2,13 @@
 
 use std::time::Duration;
 
-use super::waiting::Goal;
-use super::{Context, Endpoint, Event};
+use super::{Context, Endpoint, Event, Interest};
 use crate::channel::{Arrival, Message};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 
 /// The most messages that `progress` takes from one peer before it goes on to the next.
 const HANDFUL: usize = 32;
-
-/// A message or a departure, from anybody.
-pub(crate) struct AnyMessage;
-
-impl Goal for AnyMessage {
-    #[inline]
-    fn is_near(&self, endpoint: &Endpoint) -> bool {
-        endpoint.peers.any_has_news() || endpoint.is_woken()
-    }
-
-    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
-        endpoint.peers.cool(|_| true) && !endpoint.is_woken()
-    }
-}
-
-pub(crate) struct MessageFrom(pub(crate) PeerId);
-
-impl Goal for MessageFrom {
-    #[inline]
-    fn is_near(&self, endpoint: &Endpoint) -> bool {
-        endpoint.peers.table.get(self.0).is_none_or(|peer| peer.has_news()) || endpoint.is_woken()
-    }
-
-    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
-        endpoint.peers.table.get_mut(self.0).is_some_and(|peer| peer.inbox.arm())
-            && !endpoint.is_woken()
-    }
-}
 
 impl Endpoint {
     /// Waits for the next message from any peer. Peers take turns.
@@ -74,8 +45,8 @@ impl Endpoint {
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
         if self.is_at_ease() {
             if !self.peers.turn_to_news() && !timeout.is_zero() {
-                self.pace.caught_up(self.peers.turns_taken, &self.spinner);
-                self.peers.spin_for_news(&mut self.spinner);
+                self.backoff.pause_in_flood(self.peers.turns_taken);
+                self.peers.spin_for_news(&mut self.backoff);
             }
             if let Some((id, peer)) = self.peers.in_turn()
                 && let Some(record) = peer.inbox.whole()
@@ -90,7 +61,7 @@ impl Endpoint {
     }
 
     fn recv_slowly(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
-        self.block_on(timeout, AnyMessage, |this| {
+        self.block_on(timeout, Interest::AnyMessage, |this| {
             for _ in 0..this.peers.hot_count() {
                 let Some((id, _)) = this.peers.next_in_turn() else { break };
                 this.peers.end_turn();
@@ -124,7 +95,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`recv_from`](Self::recv_from), and `TimedOut`.
     pub fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
-        self.block_on(timeout, MessageFrom(peer), |this| {
+        self.block_on(timeout, Interest::MessageFrom(peer), |this| {
             this.routes.open(peer)?;
             match this.take_from(peer)? {
                 None => this.check_waker().map(|()| None),
@@ -151,7 +122,7 @@ impl Endpoint {
             return Err(end.about(id));
         }
         self.peers.resume(id);
-        self.follow_mailbox(id);
+        self.handle_read_bells(id);
         arrival.map_err(|error| self.postpone(id, error))
     }
 
@@ -303,7 +274,7 @@ impl Endpoint {
         let has_news = !timeout.is_zero()
             && self.is_at_ease()
             && self.routes.events.is_empty()
-            && self.peers.spin_for_news(&mut self.spinner);
+            && self.peers.spin_for_news(&mut self.backoff);
         if has_news { Ok(true) } else { self.wait_slowly(timeout) }
     }
 
@@ -314,7 +285,7 @@ impl Endpoint {
                 || this.check_waker().is_err();
             Ok(has_work.then_some(()))
         };
-        match self.block_on(timeout, AnyMessage, has_work) {
+        match self.block_on(timeout, Interest::AnyMessage, has_work) {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
                 Ok(false)
             }
@@ -328,7 +299,7 @@ impl Endpoint {
     /// Joins and completions that wait for `progress` count only once, so that a program that only
     /// receives can sleep.
     pub fn arm(&mut self) -> bool {
-        let is_safe = self.may_sleep_for(AnyMessage);
+        let is_safe = self.arm_event_loop(Interest::AnyMessage);
         let is_woken = !self.birth.is_forked() && self.check_waker().is_err();
         let has_fresh_events =
             std::mem::take(&mut self.routes.has_fresh_events) && !self.routes.events.is_empty();

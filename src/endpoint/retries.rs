@@ -16,7 +16,7 @@ pub(super) struct Retries {
 impl Retries {
     pub(super) fn add(&mut self, id: PeerId) {
         if self.peers.is_empty() {
-            self.due = Some(Deadline::Never.or_retry());
+            self.due = Some(Deadline::retry());
         }
         self.peers.push(id);
     }
@@ -34,7 +34,7 @@ impl Retries {
         if self.peers.is_empty() || !MODEL && self.due.is_some_and(|due| !due.has_passed()) {
             return Vec::new();
         }
-        self.due = Some(Deadline::Never.or_retry());
+        self.due = Some(Deadline::retry());
         std::iter::from_fn(|| self.peers.pop()).take(RETRIES_AT_ONCE).collect()
     }
 }

@@ -5,25 +5,11 @@ use std::time::Duration;
 
 use super::owned::Owned;
 use super::routes::Routes;
-use super::waiting::Goal;
-use super::{Endpoint, OperationId, OwnedPayload};
+use super::{Endpoint, Interest, OperationId, OwnedPayload};
 use crate::channel::{Parts, Payload, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::process::Birth;
-
-pub(crate) struct Room(pub(crate) PeerId);
-
-impl Goal for Room {
-    fn is_near(&self, endpoint: &Endpoint) -> bool {
-        endpoint.routes.may_go_on(self.0)
-    }
-
-    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
-        endpoint.must_retry |= endpoint.routes.must_retry(self.0);
-        endpoint.routes.arm(self.0)
-    }
-}
 
 impl Endpoint {
     /// Sends a message, and waits for room if the peer is behind. See [`Sender::send`](crate::Sender::send).
@@ -64,14 +50,14 @@ impl Endpoint {
     }
 
     /// How long a send may wait. Nobody would make room for one to this endpoint itself.
-    pub(crate) fn patience_with(&self, to: PeerId, timeout: Duration) -> Duration {
+    pub(crate) fn send_timeout_for(&self, to: PeerId, timeout: Duration) -> Duration {
         if self.own_id == Some(to) { Duration::ZERO } else { timeout }
     }
 
     fn transfer(&mut self, to: PeerId, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
-        let timeout = self.patience_with(to, timeout);
+        let timeout = self.send_timeout_for(to, timeout);
         let mut transfer = Transfer::within(timeout);
-        let sent = self.block_on(timeout, Room(to), |this| {
+        let sent = self.block_on(timeout, Interest::Room(to), |this| {
             Ok(this.routes.advance(to, parts, &mut transfer)?.then_some(()))
         });
         match (sent, self.routes.table.get_mut(to)) {
@@ -119,7 +105,7 @@ impl Endpoint {
     /// other call in between. Sleep if all say so, and else try all of it again.
     pub fn arm_send(&mut self, peer: PeerId) -> bool {
         self.arms_for_room = true;
-        self.may_sleep_for(Room(peer))
+        self.arm_event_loop(Interest::Room(peer))
     }
 }
 

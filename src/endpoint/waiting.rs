@@ -1,6 +1,7 @@
 //! How an endpoint waits, and the chores that every wait does: handshakes, bells, started sends
 //! and peers' requests.
 
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::Endpoint;
@@ -9,67 +10,128 @@ use super::region::Reach;
 use super::shrink::Shrink;
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
-use crate::queue::{Spinner, poll_weight};
-use crate::sys::{Deadline, MODEL, Ready, Tick};
+use crate::sys::{Deadline, Descriptor, MODEL, Ready, Tick};
 use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK, NANOS_PER_TIDY, RETRIES_AT_ONCE};
+use crate::wait::{self, Backoff, Waitable};
 
 /// The poller's tokens that are not peers. No peer has such a slot.
-pub(super) const LOBBY: u64 = u64::MAX;
-pub(super) const CALL: u64 = u64::MAX - 1;
+pub(super) const ACCEPTOR: u64 = u64::MAX;
+pub(super) const DIALER: u64 = u64::MAX - 1;
 pub(super) const WAKER: u64 = u64::MAX - 2;
-pub(super) const ALARM: u64 = u64::MAX - 3;
+pub(super) const TIMER: u64 = u64::MAX - 3;
 
-/// Polls of a spinning wait between two looks at the poller.
-const POLLS_PER_LOOK: usize = 32;
-/// The same where each poll follows a yield to another thread.
-const YIELDS_PER_LOOK: usize = 4;
 /// How often an idle endpoint wakes while it has memory to give back.
 const TIDY_PERIOD: Duration = Duration::from_millis(150);
 
-/// What a wait is for, besides the chores.
-pub(crate) trait Goal {
-    /// Whether another attempt is worth making. This is polled, and only reads.
-    fn is_near(&self, endpoint: &Endpoint) -> bool;
-    /// Asks to be rung when the goal is near, and looks again. Returns whether it is safe to sleep.
-    fn arm(&mut self, endpoint: &mut Endpoint) -> bool;
+/// What a call of an endpoint waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum Interest {
+    /// A message or a departure, from any peer.
+    AnyMessage,
+    MessageFrom(PeerId),
+    /// Room for a message to this peer.
+    Room(PeerId),
+    /// Something that the endpoint's background work brings about.
+    Progress,
+    /// The answer to a hello. When the wait ends, the callers that it has held back are admitted.
+    Connection,
+    /// The outcome of a put, get or atomic. When the wait ends, that operation is abandoned.
+    Operation,
 }
 
-/// A goal that the chores bring about.
-pub(crate) struct Chores;
-
-impl Goal for Chores {
-    fn is_near(&self, _: &Endpoint) -> bool {
-        false
-    }
-
-    fn arm(&mut self, _: &mut Endpoint) -> bool {
-        true
-    }
+/// An endpoint during one wait.
+pub(crate) struct Waiting<'a> {
+    endpoint: &'a mut Endpoint,
+    interest: Interest,
 }
 
-/// An endpoint, and how its calls of several steps wait. See [`manner`](crate::link::manner).
-pub(crate) trait Driver {
-    fn endpoint(&mut self) -> &mut Endpoint;
-
-    /// Does what [`Endpoint::block_on`] does, for a goal that the chores bring about.
-    async fn drive<T>(
+impl Waiting<'_> {
+    /// Does all the work that is there, and makes one attempt.
+    pub(crate) fn poll<T>(
         &mut self,
-        timeout: Duration,
-        attempt: impl FnMut(&mut Endpoint) -> Result<Option<T>>,
-    ) -> Result<T>;
+        attempt: impl FnOnce(&mut Endpoint) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        self.birth.check()?;
+        self.calls_left = 0;
+        self.serve()?;
+        attempt(self)
+    }
 }
 
-impl Driver for Endpoint {
-    fn endpoint(&mut self) -> &mut Endpoint {
-        self
+impl Deref for Waiting<'_> {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        self.endpoint
+    }
+}
+
+impl DerefMut for Waiting<'_> {
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        self.endpoint
+    }
+}
+
+impl Drop for Waiting<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.interest {
+            Interest::Connection => self.end_dialing(),
+            Interest::Operation => self.stop_awaiting(),
+            _ => {}
+        }
+    }
+}
+
+impl Waitable for Waiting<'_> {
+    #[inline]
+    fn is_ready(&self) -> bool {
+        let is_ready = match self.interest {
+            Interest::AnyMessage => self.peers.any_has_news() || self.is_woken(),
+            Interest::MessageFrom(id) => {
+                self.peers.table.get(id).is_none_or(|peer| peer.has_news()) || self.is_woken()
+            }
+            Interest::Room(id) => self.routes.may_go_on(id),
+            Interest::Progress | Interest::Connection | Interest::Operation => false,
+        };
+        is_ready || self.chores_are_ready()
     }
 
-    async fn drive<T>(
-        &mut self,
-        timeout: Duration,
-        attempt: impl FnMut(&mut Endpoint) -> Result<Option<T>>,
-    ) -> Result<T> {
-        self.block_on(timeout, Chores, attempt)
+    fn arm(&mut self) -> Deadline {
+        if !self.ready.is_empty() {
+            return Deadline::Now;
+        }
+        self.endpoint.arm_until(self.interest).or_sooner(|| {
+            // Whatever ends the sleep is in the poll set.
+            self.calls_left = 0;
+            self.next_tidy()
+        })
+    }
+
+    fn descriptor(&self) -> Option<&Descriptor> {
+        Some(self.poller.descriptor())
+    }
+
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
+        let endpoint = &mut *self.endpoint;
+        endpoint.may_have_more = endpoint.poller.collect(&mut endpoint.ready, until)?;
+        if !endpoint.ready.is_empty() {
+            endpoint.calls_left = 0;
+        }
+        Ok(())
+    }
+
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        Some(&mut self.backoff)
+    }
+
+    fn queues(&self) -> usize {
+        self.peers.hot_count()
+    }
+
+    fn has_events(&mut self) -> bool {
+        // An error comes up again in the sleep.
+        self.wait_for_events(Deadline::Now).is_ok() && !self.ready.is_empty()
     }
 }
 
@@ -90,27 +152,45 @@ impl Endpoint {
         !self.birth.is_forked() && self.looked_at.is_current()
     }
 
-    /// Makes attempts until one gives a value, with chores and waits between them.
+    pub(crate) fn waiting(&mut self, interest: Interest) -> Waiting<'_> {
+        Waiting { endpoint: self, interest }
+    }
+
+    /// Repeats `attempt` until it gives a value, and does the background work before each.
     pub(crate) fn block_on<T>(
         &mut self,
         timeout: Duration,
-        mut goal: impl Goal,
+        interest: Interest,
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
+        self.block_with(timeout, interest, (), |this, ()| attempt(this))
+    }
+
+    /// The same, for a wait that a further condition can end.
+    pub(crate) fn block_with<C: Waitable, T>(
+        &mut self,
+        timeout: Duration,
+        interest: Interest,
+        condition: C,
+        mut attempt: impl FnMut(&mut Self, &mut C) -> Result<Option<T>>,
+    ) -> Result<T> {
         self.birth.check()?;
-        let mut deadline = None;
-        loop {
-            self.calls_left = self.calls_left.saturating_sub(1);
-            let has_looked = self.serve()?;
-            if let Some(found) = attempt(self)? {
-                return Ok(found);
+        let mut source = (self.waiting(interest), condition);
+        let mut may_have_missed = false;
+        let waited = wait::block(&mut source, timeout, |(this, condition)| {
+            may_have_missed = false;
+            this.calls_left = this.calls_left.saturating_sub(1);
+            let has_looked = this.serve()?;
+            let found = attempt(this, condition)?;
+            may_have_missed = found.is_none() && !has_looked;
+            Ok(found)
+        });
+        match (waited, &mut source) {
+            // Only the poll set tells of quiet peers, so no call gives up without a look at it.
+            (Err(timeout), (waiting, condition)) if may_have_missed => {
+                waiting.poll(|this| attempt(this, condition))?.ok_or(timeout)
             }
-            let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
-            match deadline.check() {
-                Ok(()) => self.idle(deadline, &mut goal)?,
-                Err(error) if has_looked => return Err(error),
-                Err(_) => self.calls_left = 0,
-            }
+            (waited, _) => waited,
         }
     }
 
@@ -127,7 +207,7 @@ impl Endpoint {
             }
         }
         // Routes and lanes become cold only after they have acted on the bells that were read.
-        if looks && self.watch.is_due() {
+        if looks && self.maintenance.is_due() {
             self.maintain();
         }
         if self.routes.hot.len() + self.peers.served.len() > MOST_HOT {
@@ -156,7 +236,7 @@ impl Endpoint {
 
     /// Makes what has been quiet cold, and gives back memory.
     fn maintain(&mut self) {
-        let now = self.watch.restart();
+        let now = self.maintenance.restart();
         self.peers.sweep();
         self.routes.sweep(&mut self.retries);
         self.peers.cool_lanes(&mut self.retries, Reach::has_been_quiet);
@@ -190,8 +270,8 @@ impl Endpoint {
         let mut ready = std::mem::take(&mut self.ready);
         for Ready { token, has_hung_up } in ready.drain(..) {
             match token {
-                LOBBY => self.lobby_has_news = true,
-                CALL | ALARM => {}
+                ACCEPTOR => self.acceptor_is_ready = true,
+                DIALER | TIMER => {}
                 WAKER => self.drain_waker(),
                 bits => self.answer_bell(PeerId::from_bits(bits), has_hung_up),
             }
@@ -199,8 +279,8 @@ impl Endpoint {
         ready.shrink_if_sparse();
         self.ready = ready;
         self.peers.thin_out();
-        if self.lobby_has_news {
-            self.admit_visitors();
+        if self.acceptor_is_ready {
+            self.admit_callers();
         }
         if self.peers.hot_count() >= self.addresses.len() && self.calls_left == CALLS_PER_LOOK {
             self.calls_left = CALLS_PER_IDLE_LOOK;
@@ -214,7 +294,9 @@ impl Endpoint {
         if peer.inbox.drain().is_err_and(|error| error.kind() == ErrorKind::LimitReached) {
             self.clogged.push(id);
         }
-        peer.inbox.mailbox.has_hung_up |= has_hung_up;
+        if has_hung_up {
+            peer.inbox.socket.handle_hang_up();
+        }
         if let Some(route) = self.routes.table.get_mut(id).filter(|_| has_hung_up) {
             route.outbox.hang_up();
         }
@@ -226,8 +308,8 @@ impl Endpoint {
     }
 
     /// Acts on bells that were read on the way to a descriptor. The poller will not report those.
-    pub(super) fn follow_mailbox(&mut self, id: PeerId) {
-        if self.peers.table.get(id).is_some_and(|peer| peer.inbox.mailbox.has_news) {
+    pub(super) fn handle_read_bells(&mut self, id: PeerId) {
+        if self.peers.table.get(id).is_some_and(|peer| peer.inbox.socket.has_news()) {
             self.heed(id);
         }
     }
@@ -259,99 +341,50 @@ impl Endpoint {
     fn arm_chores(&mut self) -> bool {
         let is_safe = self.cool_chores();
         self.must_retry |=
-            self.lobby_has_news || !self.clogged.is_empty() || !self.retries.is_empty();
+            self.acceptor_is_ready || !self.clogged.is_empty() || !self.retries.is_empty();
         is_safe
     }
 
     /// Arms after an attempt that has failed, and returns how long it is safe to sleep.
-    pub(crate) fn arm_until(&mut self, goal: &mut impl Goal) -> Deadline {
+    fn arm_until(&mut self, interest: Interest) -> Deadline {
         // Peers may become cold here.
         self.calls_left = self.calls_left.min(CALLS_PER_LOOK);
-        let is_safe = goal.arm(self) && self.arm_chores();
-        match (is_safe, std::mem::take(&mut self.must_retry)) {
+        let is_safe = match interest {
+            Interest::AnyMessage => self.peers.cool(|_| true) && !self.is_woken(),
+            Interest::MessageFrom(id) => {
+                self.peers.table.get_mut(id).is_some_and(|peer| peer.inbox.arm())
+                    && !self.is_woken()
+            }
+            Interest::Room(id) => {
+                self.must_retry |= self.routes.must_retry(id);
+                self.routes.arm(id)
+            }
+            Interest::Progress | Interest::Connection | Interest::Operation => true,
+        };
+        match (is_safe && self.arm_chores(), std::mem::take(&mut self.must_retry)) {
             (false, _) => Deadline::Now,
-            (true, true) => Deadline::Never.or_retry(),
+            (true, true) => Deadline::retry(),
             (true, false) => Deadline::Never,
         }
     }
 
     /// When an idle endpoint should wake to give memory back.
-    pub(crate) fn next_tidy(&self) -> Deadline {
+    fn next_tidy(&self) -> Deadline {
         let is_tidy = self.routes.untidy.is_empty()
             && self.untidy_lanes.is_empty()
             && !self.regions_are_untidy;
         Deadline::within((!is_tidy && !MODEL).then_some(TIDY_PERIOD))
     }
 
-    /// Like [`arm_until`](Self::arm_until), at any time, for a caller that sleeps on the descriptor.
-    pub(crate) fn arm_for(&mut self, mut goal: impl Goal) -> Deadline {
-        if self.birth.is_forked() {
-            return Deadline::Now;
-        }
+    /// Arms for a user who is about to sleep on the descriptor, and returns whether that is safe.
+    ///
+    /// A user who sends as well as receives arms several times before one sleep. An event that a later
+    /// call takes from the poll set may be what an earlier one armed for, so it forbids the sleep.
+    pub(super) fn arm_event_loop(&mut self, interest: Interest) -> bool {
+        let armed = self.waiting(interest).poll(|this| Ok(Some(this.arm_until(interest))));
+        // Whatever ends the sleep is in the poll set.
         self.calls_left = 0;
-        let until = self.serve().map_or(Deadline::Now, |_| self.arm_until(&mut goal));
-        // Whatever ends that sleep is in the poller.
-        self.calls_left = 0;
-        until
-    }
-
-    /// Arms for one of the things that the user is about to sleep for. A bell that this has taken
-    /// may have been for another of them, so then it is not safe.
-    pub(super) fn may_sleep_for(&mut self, goal: impl Goal) -> bool {
-        let until = self.arm_for(goal);
         !(self.has_heard && self.arms_for_room)
-            && until.remaining().is_none_or(|delay| self.alarm.set(delay))
-    }
-
-    /// Returns when another attempt is worth making, which includes that the deadline has come.
-    fn idle(&mut self, deadline: Deadline, goal: &mut impl Goal) -> Result<()> {
-        let mut spinner = std::mem::replace(&mut self.spinner, Spinner::new(Duration::ZERO));
-        let idled = self.spin_or_sleep(&mut spinner, deadline, goal);
-        self.spinner = spinner;
-        idled
-    }
-
-    fn spin_or_sleep(
-        &mut self,
-        spinner: &mut Spinner,
-        deadline: Deadline,
-        goal: &mut impl Goal,
-    ) -> Result<()> {
-        let hot = self.peers.hot_count();
-        if spinner.eagerly_among(hot, || goal.is_near(self) || self.chores_are_ready()) {
-            return Ok(());
-        }
-        let stride = if spinner.is_crowded() {
-            YIELDS_PER_LOOK
-        } else {
-            POLLS_PER_LOOK.div_ceil(poll_weight(hot))
-        };
-        let mut polls = 0;
-        let is_ready = spinner.patiently(deadline, || {
-            polls += 1;
-            // An error comes up again in the sleep.
-            goal.is_near(self)
-                || self.chores_are_ready()
-                || polls % stride == 0 && self.collect(Deadline::Now).unwrap_or(false)
-        });
-        let until = if is_ready { Deadline::Now } else { self.arm_until(goal) };
-        if until == Deadline::Now {
-            return Ok(());
-        }
-        let until = until.min(deadline).min(self.next_tidy());
-        self.sleeps += 1;
-        self.collect(until)?;
-        self.calls_left = 0;
-        spinner.woke();
-        Ok(())
-    }
-
-    /// Takes the poller's news for the next chores. Returns whether there is any.
-    fn collect(&mut self, deadline: Deadline) -> Result<bool> {
-        self.may_have_more = self.poller.collect(&mut self.ready, deadline)?;
-        if !self.ready.is_empty() {
-            self.calls_left = 0;
-        }
-        Ok(!self.ready.is_empty())
+            && matches!(armed, Ok(Some(until)) if self.timer.set(until))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Endpoint;
 use super::waiting::WAKER;
-use crate::channel::Mailbox;
+use crate::connection::PeerSocket;
 use crate::error::{ErrorKind, Result};
 use crate::queue::ring;
 use crate::sys::Socket;
@@ -56,7 +56,7 @@ impl Endpoint {
         self.poller.add_edge(ear.descriptor(), WAKER)?;
         let waker =
             Waker(Arc::new(Signal { is_woken: AtomicUsize::new(0), bell, birth: self.birth }));
-        self.waker = Some((waker.clone(), Mailbox::new(Arc::new(ear))));
+        self.waker = Some((waker.clone(), PeerSocket::new(Arc::new(ear))));
         Ok(waker)
     }
 
@@ -67,7 +67,8 @@ impl Endpoint {
 
     /// Fails once for each time that the endpoint was woken.
     pub(super) fn check_waker(&self) -> Result<()> {
-        let take = |(waker, _): &(Waker, Mailbox)| waker.0.is_woken.swap(0, Ordering::Acquire) != 0; // SYNC: waker
+        let take =
+            |(waker, _): &(Waker, PeerSocket)| waker.0.is_woken.swap(0, Ordering::Acquire) != 0; // SYNC: waker
         if self.is_woken() && self.waker.as_ref().is_some_and(take) {
             Err(ErrorKind::Woken.into())
         } else {

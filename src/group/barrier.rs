@@ -18,11 +18,13 @@ use std::cell::Cell;
 use super::failure::{self, is_timeout};
 use super::{Group, Member};
 use crate::endpoint::Endpoint;
-use crate::endpoint::waiting::Goal;
+use crate::endpoint::Interest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
+use crate::sys::Deadline;
 use crate::sys::Mapping;
 use crate::sys::sync::{Ordering, fence};
+use crate::wait::Waitable;
 use crate::wire::board::{self, NOTE_WORDS, ROUND_SLEEP};
 
 /// The collective that a round is a part of.
@@ -98,16 +100,16 @@ impl<'a> Round<'a> {
     }
 }
 
-impl Goal for &Round<'_> {
+impl Waitable for &Round<'_> {
     #[inline]
-    fn is_near(&self, _: &Endpoint) -> bool {
+    fn is_ready(&self) -> bool {
         self.is_full()
     }
 
-    fn arm(&mut self, _: &mut Endpoint) -> bool {
+    fn arm(&mut self) -> Deadline {
         self.own_board().store(ROUND_SLEEP, self.number(), Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: round sleep
-        !self.is_full()
+        if self.is_ready() { Deadline::Now } else { Deadline::Never }
     }
 }
 
@@ -144,7 +146,7 @@ impl Group {
         fence(Ordering::SeqCst); // SYNC: round sleep
         if round.is_full() {
             round.wake_sleepers(&self.endpoint);
-        } else if !self.endpoint.spin_eagerly(|| round.is_full()) {
+        } else if !self.endpoint.spin_briefly(|| round.is_full()) {
             return self.await_round(call);
         }
         conclude(&round, call)
@@ -169,12 +171,13 @@ impl Group {
     fn await_round(&mut self, call: Call) -> Result<()> {
         let round = Round::new(&self.members, self.rank, self.round << 8 | call as u64);
         self.standing = if call == Call::Barrier { Standing::Waiting } else { Standing::OutOfStep };
-        let waited = self.endpoint.block_on(self.timeout, &round, |endpoint| {
-            if round.is_full() {
-                return Ok(Some(()));
-            }
-            check_departures(endpoint, round.members).map(|()| None)
-        });
+        let waited =
+            self.endpoint.block_with(self.timeout, Interest::Progress, &round, |endpoint, _| {
+                if round.is_full() {
+                    return Ok(Some(()));
+                }
+                check_departures(endpoint, round.members).map(|()| None)
+            });
         waited.map_err(|error| {
             if !is_timeout(&error) || error.peer().is_some() {
                 return error;

@@ -11,14 +11,15 @@ use super::failure::{self, is_timeout};
 use super::heap::Heap;
 use super::{Group, Member, launcher};
 use crate::config::Config;
+use crate::connection::IfAbsent;
 use crate::endpoint::Endpoint;
-use crate::endpoint::waiting::Chores;
+use crate::endpoint::Interest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::process::Birth;
 use crate::sys::{Deadline, MODEL};
 use crate::wire::board::{Blame, Fault};
-use crate::wire::hello::Seat;
+use crate::wire::hello::Membership;
 
 /// No event tells that a rank will never start, so joining has a limit even if nothing else does.
 const PATIENCE: Duration = if MODEL { Duration::MAX } else { Duration::from_secs(60) };
@@ -56,10 +57,10 @@ impl Group {
         }
         let options = config.resolve()?;
         let deadline = Deadline::after(options.timeout.unwrap_or(PATIENCE));
-        let seat = Seat { rank, size };
-        let mut endpoint = Endpoint::for_rank(&door(name, rank), seat, config)
+        let membership = Membership { rank, size };
+        let mut endpoint = Endpoint::for_rank(&rank_name(name, rank), membership, config)
             .map_err(|error| explain_taken(error, name, rank))?;
-        let members = meet(&mut endpoint, name, seat, deadline)?;
+        let members = meet(&mut endpoint, name, membership, deadline)?;
         let job =
             bytemuck::pod_read_unaligned(&endpoint.peer_address(PeerId::rank(0))?.as_bytes()[..8]);
         let mut group = Self {
@@ -97,12 +98,12 @@ impl Group {
     /// # Errors
     /// As for [`from_env`](Self::from_env), and `InvalidInput` for a bad option.
     pub fn from_env_with(config: &Config) -> Result<Self> {
-        let (name, Seat { rank, size }) = launcher::detect()?;
+        let (name, Membership { rank, size }) = launcher::detect()?;
         Self::join_with(&name, rank, size, config)
     }
 }
 
-fn door(name: &str, rank: usize) -> String {
+fn rank_name(name: &str, rank: usize) -> String {
     format!("{name}#{rank}")
 }
 
@@ -120,30 +121,30 @@ fn explain_taken(error: Error, name: &str, rank: usize) -> Error {
 fn meet(
     endpoint: &mut Endpoint,
     name: &str,
-    seat: Seat,
+    membership: Membership,
     deadline: Deadline,
 ) -> Result<Vec<Member>> {
-    let met = call_all(endpoint, name, seat, deadline).and_then(|()| {
+    let met = call_all(endpoint, name, membership, deadline).and_then(|()| {
         let mut first_missing = 0;
-        endpoint.block_on(deadline.remaining().unwrap_or(Duration::MAX), Chores, |endpoint| {
+        endpoint.block_on(deadline.timeout(), Interest::Progress, |endpoint| {
             check_others(endpoint)?;
             while endpoint.board(first_missing).is_some() {
                 first_missing += 1;
             }
-            Ok((first_missing == seat.size).then_some(()))
+            Ok((first_missing == membership.size).then_some(()))
         })
     });
     // A rank that this one had no room for seems to be missing, or to have left.
     let met = met.map_err(|error| local_refusal(endpoint).unwrap_or(error));
     let member = |rank| Some(Member { board: endpoint.board(rank)?.clone(), rung: 0 });
-    let members: Vec<Member> = (0..seat.size).map_while(member).collect();
+    let members: Vec<Member> = (0..membership.size).map_while(member).collect();
     match met.map_err(|error| (error.kind(), error.peer().and_then(PeerId::as_rank), error)) {
         Ok(()) => Ok(members),
         Err((ErrorKind::InvalidInput, Some(rank), error)) => {
             endpoint.blame(Blame { fault: Fault::Disagreed, rank });
             Err(error)
         }
-        Err((_, None, error)) if is_timeout(&error) && members.len() < seat.size => {
+        Err((_, None, error)) if is_timeout(&error) && members.len() < membership.size => {
             Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank: members.len() }))
         }
         Err((.., error)) => Err(error),
@@ -155,14 +156,22 @@ fn local_refusal(endpoint: &mut Endpoint) -> Option<Error> {
     endpoint.take_refusals().into_iter().find(Error::is_local)
 }
 
-fn call_all(endpoint: &mut Endpoint, name: &str, seat: Seat, deadline: Deadline) -> Result<()> {
+fn call_all(
+    endpoint: &mut Endpoint,
+    name: &str,
+    membership: Membership,
+    deadline: Deadline,
+) -> Result<()> {
     // Each starts at another place, so that ranks that start together do not queue for one.
-    for rank in (seat.rank + 1..seat.size).chain(0..seat.rank) {
+    for rank in (membership.rank + 1..membership.size).chain(0..membership.rank) {
         check_others(endpoint)?;
         if endpoint.board(rank).is_some() {
             continue;
         }
-        let Err(error) = endpoint.call(&door(name, rank), false, deadline) else { continue };
+        let Err(error) = endpoint.dial(&rank_name(name, rank), IfAbsent::Fail, deadline.timeout())
+        else {
+            continue;
+        };
         match error.kind() {
             // It has not started, or an earlier job's rank still has the name. It will call.
             ErrorKind::NotFound | ErrorKind::PeerDied | ErrorKind::NameInUse => {}

@@ -5,7 +5,7 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::process::read_text;
-use crate::wire::hello::Seat;
+use crate::wire::hello::Membership;
 use crate::wire::key::checksum;
 
 const OWN: Launcher =
@@ -45,7 +45,7 @@ struct Launcher {
 }
 
 /// The name of this process's job, and its place among the job's processes on this machine.
-pub(super) fn detect() -> Result<(String, Seat)> {
+pub(super) fn detect() -> Result<(String, Membership)> {
     let is_set = |name| std::env::var_os(name).is_some();
     let launchers = [OWN, TORCHRUN, OPEN_MPI, MPICH, SRUN];
     // Scripts often set a rank alone, and a batch job of Slurm's has one without a step.
@@ -58,7 +58,7 @@ pub(super) fn detect() -> Result<(String, Seat)> {
         ));
     };
     let size = if *launcher == SRUN { tasks_on_this_node()? } else { number(launcher.size)? };
-    Ok((launcher.job_name()?, Seat { rank: number(launcher.rank)?, size }))
+    Ok((launcher.job_name()?, Membership { rank: number(launcher.rank)?, size }))
 }
 
 impl Launcher {

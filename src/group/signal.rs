@@ -11,11 +11,13 @@ use bytemuck::Pod;
 
 use super::failure;
 use super::{Group, Sym};
-use crate::endpoint::waiting::Goal;
-use crate::endpoint::{Action, Endpoint, Op};
+use crate::endpoint::Interest;
+use crate::endpoint::{Action, Op};
 use crate::error::Result;
+use crate::sys::Deadline;
 use crate::sys::sync::{Ordering, fence};
 use crate::sys::{Mapping, cpu};
+use crate::wait::Waitable;
 use crate::wire::board::SIGNAL_SLEEP;
 
 /// The wait for a word to be other than it was last seen.
@@ -45,18 +47,18 @@ impl Change<'_> {
     }
 }
 
-impl Goal for &Change<'_> {
+impl Waitable for &Change<'_> {
     #[inline]
-    fn is_near(&self, _: &Endpoint) -> bool {
+    fn is_ready(&self) -> bool {
         self.load() != self.seen.get()
     }
 
-    fn arm(&mut self, endpoint: &mut Endpoint) -> bool {
+    fn arm(&mut self) -> Deadline {
         self.is_armed.set(true);
         self.epoch.set(self.epoch.get() + 1);
         self.board.store(SIGNAL_SLEEP, self.epoch.get(), Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: signal sleep
-        !self.is_near(endpoint)
+        if self.is_ready() { Deadline::Now } else { Deadline::Never }
     }
 }
 
@@ -123,7 +125,7 @@ impl Group {
         };
         let mut found = None;
         if !timeout.is_zero() {
-            self.endpoint.spin_eagerly(|| {
+            self.endpoint.spin_briefly(|| {
                 found = look();
                 found.is_some()
             });
@@ -132,7 +134,7 @@ impl Group {
             return Ok(value);
         }
         let members = &self.members;
-        self.endpoint.block_on(timeout, &change, |endpoint| {
+        self.endpoint.block_with(timeout, Interest::Progress, &change, |endpoint, _| {
             if let found @ Some(_) = look() {
                 return Ok(found);
             }

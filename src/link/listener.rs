@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Link;
-use super::handshake::Host;
-use super::lobby::Lobby;
 use crate::config::Config;
+use crate::connection::{Acceptor, Local};
 use crate::error::Result;
 use crate::sys::process::Birth;
 use crate::sys::sync::Mutex;
-use crate::sys::{Deadline, Poller, lock};
+use crate::sys::{Deadline, Descriptor, Poller, lock};
+use crate::wait::{self, Waitable};
 
 /// Accepts [`Link`]s under a name.
 ///
@@ -29,9 +29,10 @@ use crate::sys::{Deadline, Poller, lock};
 /// # Ok::<(), fastbox::Error>(())
 /// ```
 pub struct Listener {
-    lobby: Mutex<Lobby>,
+    acceptor: Mutex<Acceptor>,
+    /// The acceptor's poll set, on which threads sleep without the lock.
     poller: Arc<Poller>,
-    host: Host,
+    local: Local,
     name: String,
     birth: Birth,
 }
@@ -51,16 +52,10 @@ impl Listener {
     /// # Errors
     /// As for [`bind`](Self::bind), and `InvalidInput` for a bad option.
     pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
-        let (host, mut lobby) = (Host::for_links(config.resolve()?), Lobby::new()?);
-        lobby.open_door(name, &host)?;
-        let poller = lobby.poller().clone();
-        Ok(Self {
-            lobby: Mutex::new(lobby),
-            poller,
-            host,
-            name: name.to_owned(),
-            birth: Birth::now(),
-        })
+        let (local, mut acceptor) = (Local::for_links(config.resolve()?), Acceptor::new()?);
+        acceptor.listen(name, &local)?;
+        let (poller, name) = (acceptor.poller().clone(), name.to_owned());
+        Ok(Self { acceptor: Mutex::new(acceptor), poller, local, name, birth: Birth::now() })
     }
 
     /// Waits for the next client.
@@ -71,7 +66,7 @@ impl Listener {
     /// For a client that is refused: `PermissionDenied` as another user, `VersionMismatch`, or
     /// `InvalidInput` if it is an endpoint. The listener works on after every error.
     pub fn accept(&self) -> Result<Link> {
-        self.accept_by(Deadline::Never)
+        self.accept_timeout(Duration::MAX)
     }
 
     /// Like [`accept`](Self::accept), but it fails with `WouldBlock` if no client waits.
@@ -79,7 +74,7 @@ impl Listener {
     /// # Errors
     /// As for [`accept`](Self::accept), and `WouldBlock`.
     pub fn try_accept(&self) -> Result<Link> {
-        self.accept_by(Deadline::Now)
+        self.accept_timeout(Duration::ZERO)
     }
 
     /// Like [`accept`](Self::accept), but it waits no longer than `timeout`.
@@ -87,47 +82,28 @@ impl Listener {
     /// # Errors
     /// As for [`accept`](Self::accept), and `TimedOut`.
     pub fn accept_timeout(&self, timeout: Duration) -> Result<Link> {
-        self.accept_by(Deadline::after(timeout))
+        self.birth.check()?;
+        let accept = |this: &mut &Self| lock(&this.acceptor).poll(&this.local);
+        Link::new(wait::block(&mut &*self, timeout, accept)?, &self.local)
     }
 
     /// Whether it is now safe to sleep until the descriptor is readable. If not, try to accept.
     pub fn arm(&self) -> bool {
-        self.arm_until() == Deadline::Never
-    }
-
-    /// How long it is safe to sleep.
-    pub(crate) fn arm_until(&self) -> Deadline {
-        if self.birth.is_forked() {
-            return Deadline::Now;
-        }
-        match &*lock(&self.lobby) {
-            lobby if lobby.has_postponed() => Deadline::Never.or_retry(),
-            // Callers that are left over raise no new event for an edge-triggered loop.
-            lobby if lobby.has_more() => Deadline::Now,
-            _ => Deadline::Never,
-        }
-    }
-
-    fn accept_by(&self, deadline: Deadline) -> Result<Link> {
-        self.birth.check()?;
-        loop {
-            let mut lobby = lock(&self.lobby);
-            if let Some(connection) = lobby.welcome_any(&self.host)? {
-                return Link::new(connection, &self.host.options);
-            }
-            let must_retry = lobby.has_postponed();
-            drop(lobby);
-            deadline.check()?;
-            if must_retry {
-                crate::sys::process::sleep_until(deadline.or_retry());
-            } else {
-                self.poller.wait(deadline)?;
-            }
-        }
+        !self.birth.is_forked() && !lock(&self.acceptor).has_more()
     }
 }
 
-super::pollable!(Listener, |listener| listener.poller.descriptor());
+impl Waitable for &Listener {
+    fn arm(&mut self) -> Deadline {
+        if Listener::arm(self) { Deadline::Never } else { Deadline::Now }
+    }
+
+    fn descriptor(&self) -> Option<&Descriptor> {
+        Some(self.poller.descriptor())
+    }
+}
+
+wait::pollable!(Listener, |listener| Some(listener.poller.descriptor()));
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,35 +1,32 @@
-//! A connection between two processes, and how two processes meet.
+//! A connection between two processes.
 
-pub(crate) mod dialer;
-pub(crate) mod handshake;
 mod listener;
-pub(crate) mod lobby;
-pub(crate) mod manner;
 mod receiver;
 mod reservation;
 mod sender;
-#[cfg(not(fastbox_loom))]
-mod spawn;
-mod wait;
 
 use std::fmt;
-#[cfg(not(fastbox_loom))]
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
+#[cfg(not(fastbox_loom))]
+use {
+    crate::connection::{ChildHandshake, Handshake, ParentHandshake},
+    crate::sys::Socket,
+    std::os::unix::net::UnixStream,
+    std::process::{Child, Command},
+};
 
 pub use listener::Listener;
 pub use receiver::Receiver;
 pub use reservation::Reservation;
 pub use sender::Sender;
 
-use crate::channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
-use crate::config::{Config, Options};
+use crate::channel::{self, Limits, Message, MessageRef, Payload, Preview, Stats};
+use crate::config::Config;
+use crate::connection::{Connection, Dialer, IfAbsent, Local, PeerSocket};
 use crate::copy::EngineChoice;
 use crate::error::Result;
-use crate::sys::{Credentials, Deadline, Socket};
-use dialer::{Attempt, Dialer, IfAbsent};
-use handshake::{Connection, Host};
-use manner::{Blocking, Manner};
+use crate::sys::Credentials;
+use crate::wait;
 
 /// A two-way connection to one other process.
 ///
@@ -46,8 +43,8 @@ use manner::{Blocking, Manner};
 /// # Ok::<(), fastbox::Error>(())
 /// ```
 pub struct Link {
-    pub(crate) sender: Sender,
-    pub(crate) receiver: Receiver,
+    sender: Sender,
+    receiver: Receiver,
 }
 
 impl Link {
@@ -76,33 +73,9 @@ impl Link {
     /// # Errors
     /// As for [`connect`](Self::connect), and `InvalidInput` for a bad option.
     pub fn connect_with(name: &str, config: &Config) -> Result<Self> {
-        Blocking::run(Self::connecting::<Blocking>(name, config))
-    }
-
-    pub(crate) async fn connecting<M: Manner>(name: &str, config: &Config) -> Result<Self> {
-        let host = Host::for_links(config.resolve()?);
-        let deadline = Deadline::within(host.options.timeout);
-        let if_absent = host.options.timeout.map_or(IfAbsent::Fail, |_| IfAbsent::Retry);
-        let mut dialer = Dialer::new(name, if_absent, deadline);
-        loop {
-            match dialer.dial(&host)? {
-                Some(Attempt::Handshake(socket, _)) => {
-                    match Self::meet::<M>(socket, &host, deadline).await {
-                        Ok(link) => return Ok(link),
-                        Err(error) => dialer.recover(error)?,
-                    }
-                }
-                Some(Attempt::Probe(socket)) => {
-                    while !dialer::probe_is_over(&socket, &host)? {
-                        handshake::check_patience(deadline)?;
-                        M::readable(&socket, deadline).await?;
-                    }
-                    continue;
-                }
-                None => {}
-            }
-            M::pause(deadline.or_retry()).await;
-        }
+        let local = Local::for_links(config.resolve()?);
+        let mut dialer = Dialer::new(name, IfAbsent::given(local.options().timeout));
+        Self::new(wait::block(&mut dialer, local.timeout(), |dialer| dialer.poll(&local))?, &local)
     }
 
     /// Two ends of one link, for threads and tests.
@@ -119,22 +92,28 @@ impl Link {
     /// # Errors
     /// As for [`pair`](Self::pair), and `InvalidInput` for a bad option.
     pub fn pair_with(config: &Config) -> Result<(Self, Self)> {
-        let host = Host::for_links(config.resolve()?);
-        let [one, other] = handshake::pair(&host)?;
-        Ok((Self::new(one, &host.options)?, Self::new(other, &host.options)?))
+        let local = Local::for_links(config.resolve()?);
+        let [one, other] = Connection::pair(&local)?;
+        Ok((Self::new(one, &local)?, Self::new(other, &local)?))
     }
 
-    async fn meet<M: Manner>(socket: Socket, host: &Host, deadline: Deadline) -> Result<Self> {
-        Self::new(handshake::call::<M>(socket, host, deadline).await?, &host.options)
+    pub(crate) fn new(connection: Connection, local: &Local) -> Result<Self> {
+        let (options, credentials) = (local.options(), connection.credentials);
+        let (outbox, inbox) = channel::open(&connection, options, None)?;
+        let socket = PeerSocket::new(connection.outgoing.socket);
+        let sender = Sender::new(outbox, socket, credentials, options);
+        Ok(Self::join(sender, Receiver::new(inbox, credentials, options)))
     }
 
-    fn new(connection: Connection, options: &Options) -> Result<Self> {
-        let (outbox, inbox) = connection.channels(options, None)?;
-        let credentials = connection.credentials;
-        Ok(Self {
-            sender: Sender::new(outbox, &connection.outgoing, credentials, options),
-            receiver: Receiver::new(inbox, credentials, options),
-        })
+    /// Undoes [`split`](Self::split).
+    pub(crate) fn join(sender: Sender, receiver: Receiver) -> Self {
+        Self { sender, receiver }
+    }
+
+    /// Closes the link as dropping would, and abandons the buffers that the peer has been lent. See
+    /// [`Sender::abort`].
+    pub fn abort(self) {
+        self.sender.abort();
     }
 
     /// The two directions, each of which can go to a thread of its own and be dropped on its own.
@@ -160,6 +139,56 @@ impl Link {
 
 #[cfg(not(fastbox_loom))]
 impl Link {
+    /// Starts `command`, and returns once that has called [`from_parent`](Self::from_parent).
+    ///
+    /// The command may be a wrapper, such as a shell script, that passes on the environment. If it
+    /// ends with success, a process that it has left behind with its descriptors can still link.
+    ///
+    /// Only a [`Config::timeout`](crate::Config::timeout) limits the wait for a child that runs on
+    /// without that call. Drop the link before waiting for a child that receives until it is closed.
+    ///
+    /// # Errors
+    /// `NotFound` or `PermissionDenied` if the command cannot start, `PeerDied` if it ends without
+    /// making the link, and otherwise as for [`from_socket`](Self::from_socket). The child is then
+    /// killed and reaped.
+    pub fn spawn(command: Command) -> Result<(Self, Child)> {
+        Self::spawn_with(command, &Config::new())
+    }
+
+    /// [`spawn`](Self::spawn) with options, for this side.
+    ///
+    /// # Errors
+    /// As for [`spawn`](Self::spawn), and `InvalidInput` for a bad option.
+    pub fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
+        let local = Local::for_links(config.resolve()?);
+        let mut child = ChildHandshake::start(command, &local)?;
+        let met = wait::block(&mut child, local.timeout(), |child| child.poll(&local));
+        child.finish(met.and_then(|met| Self::new(met, &local)))
+    }
+
+    /// The link to the process that started this one with [`spawn`](Self::spawn).
+    ///
+    /// In a program that spawns itself, only `NotFound` says that this process is the first. One
+    /// that takes every error for that can start copies without end.
+    ///
+    /// # Errors
+    /// `NotFound` if no parent left a link, or it has been taken. `InvalidInput` if a wrapper has
+    /// closed the descriptors and removed `FASTBOX_PARENT_KEY`. Otherwise as for
+    /// [`from_socket`](Self::from_socket).
+    pub fn from_parent() -> Result<Self> {
+        Self::from_parent_with(&Config::new())
+    }
+
+    /// [`from_parent`](Self::from_parent) with options.
+    ///
+    /// # Errors
+    /// As for [`from_parent`](Self::from_parent), and `InvalidInput` for a bad option.
+    pub fn from_parent_with(config: &Config) -> Result<Self> {
+        let local = Local::for_links(config.resolve()?);
+        let mut parent = ParentHandshake::start(&local)?;
+        Self::new(wait::block(&mut parent, local.timeout(), |parent| parent.poll(&local))?, &local)
+    }
+
     /// Meets the peer over a socket, and returns once that has done the same with the other end.
     ///
     /// The socket is closed afterwards, so copies of it that a `fork` left around do no harm.
@@ -177,16 +206,9 @@ impl Link {
     /// # Errors
     /// As for [`from_socket`](Self::from_socket), and `InvalidInput` for a bad option.
     pub fn from_socket_with(socket: UnixStream, config: &Config) -> Result<Self> {
-        Blocking::run(Self::meeting::<Blocking>(|| Socket::from_user(socket.into()), config))
-    }
-
-    /// The socket is taken only if the options are good.
-    pub(crate) async fn meeting<M: Manner>(
-        socket: impl FnOnce() -> Result<Socket>,
-        config: &Config,
-    ) -> Result<Self> {
-        let host = Host::for_links(config.resolve()?);
-        Self::meet::<M>(socket()?, &host, Deadline::within(host.options.timeout)).await
+        let local = Local::for_links(config.resolve()?);
+        let mut peer = Handshake::call(Socket::from_user(socket.into())?, &local)?;
+        Self::new(wait::block(&mut peer, local.timeout(), |peer| peer.poll(&local))?, &local)
     }
 }
 
@@ -249,39 +271,3 @@ impl fmt::Debug for Link {
         f.debug_struct("Link").field("peer", &self.credentials()).finish_non_exhaustive()
     }
 }
-
-/// Implements `AsFd` and `AsRawFd` by way of an expression that gives a `Descriptor`.
-macro_rules! pollable {
-    ($type:ty, |$this:ident| $descriptor:expr) => {
-        #[cfg(not(fastbox_loom))]
-        impl std::os::fd::AsFd for $type {
-            /// For `poll` or `epoll`: wait until it is readable, but only after `arm` said so.
-            /// Never read it.
-            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.descriptor().as_fd()
-            }
-        }
-
-        #[cfg(not(fastbox_loom))]
-        impl std::os::fd::AsRawFd for $type {
-            fn as_raw_fd(&self) -> std::os::fd::RawFd {
-                std::os::fd::AsFd::as_fd(self).as_raw_fd()
-            }
-        }
-
-        #[cfg(fastbox_loom)]
-        impl $crate::sys::Sealed for $type {
-            fn source(&self) -> $crate::sys::Source {
-                self.descriptor().source()
-            }
-        }
-
-        impl $type {
-            pub(crate) fn descriptor(&self) -> &$crate::sys::Descriptor {
-                let $this = self;
-                $descriptor
-            }
-        }
-    };
-}
-pub(crate) use pollable;

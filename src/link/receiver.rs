@@ -3,13 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::wait::{Half, Waiter};
 use crate::channel::{Arrival, Direct, Inbox, Message, MessageRef, Preview, Stats};
 use crate::config::{Engine, Options};
 use crate::copy::EngineChoice;
 use crate::error::{ErrorKind, Result};
-use crate::queue::{Pace, Record, Watch};
-use crate::sys::{Credentials, Deadline, Socket};
+use crate::queue::Record;
+use crate::sys::{Credentials, Deadline, Descriptor};
+use crate::wait::{self, Backoff, EventLoopSource, Interval, Waitable};
 
 /// The receiving half of a [`Link`](super::Link). Dropping it closes this direction.
 ///
@@ -31,45 +31,47 @@ use crate::sys::{Credentials, Deadline, Socket};
 /// ```
 pub struct Receiver {
     inbox: Inbox,
-    waiter: Waiter,
-    pace: Pace,
-    watch: Watch,
+    backoff: Backoff,
+    /// When a receiver that never sleeps next looks for a hang-up.
+    hang_up_check: Interval,
+    event_loop: EventLoopSource,
     engine: Option<Engine>,
     credentials: Credentials,
     has_reported_end: bool,
 }
 
-impl Half for Inbox {
+impl Waitable for Receiver {
     #[inline]
     fn is_ready(&self) -> bool {
-        self.has_record()
+        self.inbox.has_record()
     }
 
-    fn arm(&mut self) -> bool {
-        Inbox::arm(self)
+    fn arm(&mut self) -> Deadline {
+        self.inbox.request_wakeup()
     }
 
-    fn socket(&self) -> &Socket {
-        self.mailbox.socket()
+    fn descriptor(&self) -> Option<&Descriptor> {
+        Some(self.inbox.socket.descriptor())
     }
 
-    fn drain(&mut self) -> Result<()> {
-        match Inbox::drain(self) {
-            // Messages ahead of the descriptor that cannot be received still can.
-            Err(_) if self.has_record() || self.sender_is_gone() => Ok(()),
-            drained => drained,
-        }
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
+        let collected = self.inbox.collect(until);
+        // The messages ahead of a descriptor that cannot be received can still be read.
+        if self.inbox.has_record() || self.inbox.sender_is_gone() { Ok(()) } else { collected }
+    }
+
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        Some(&mut self.backoff)
     }
 }
 
 impl Receiver {
     pub(super) fn new(inbox: Inbox, credentials: Credentials, options: &Options) -> Self {
-        let (waiter, pace, watch) = (Waiter::new(options), Pace::default(), Watch::new());
         Self {
             inbox,
-            waiter,
-            pace,
-            watch,
+            backoff: Backoff::new(options.spin),
+            hang_up_check: Interval::new(),
+            event_loop: EventLoopSource::default(),
             engine: options.engine,
             credentials,
             has_reported_end: false,
@@ -254,8 +256,8 @@ impl Receiver {
             return None;
         }
         if !timeout.is_zero() && !self.inbox.has_record() {
-            self.pace.caught_up(self.inbox.received(), &self.waiter.spinner);
-            self.waiter.spinner.eagerly(|| self.inbox.poll());
+            self.backoff.pause_in_flood(self.inbox.received());
+            self.backoff.spin_briefly(1, || self.inbox.poll());
         }
         self.inbox.whole()
     }
@@ -266,25 +268,21 @@ impl Receiver {
         mut attempt: impl FnMut(&mut Inbox) -> Result<Option<T>>,
     ) -> Result<T> {
         self.inbox.birth.check()?;
-        let mut deadline = None;
-        loop {
-            if let Some(found) = attempt(&mut self.inbox)? {
-                return Ok(found);
+        wait::block(self, timeout, |this| match attempt(&mut this.inbox)? {
+            None if this.hang_up_check.is_due() => {
+                this.hang_up_check.restart();
+                this.wait_for_events(Deadline::Now)?;
+                attempt(&mut this.inbox)
             }
-            if self.watch.is_due() {
-                self.watch.restart();
-                self.inbox.mailbox.has_hung_up |= self.inbox.socket().has_hung_up();
-                Half::drain(&mut self.inbox)?;
-                continue;
-            }
-            let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
-            deadline.check()?;
-            self.waiter.wait(&mut self.inbox, deadline)?;
-        }
+            found => Ok(found),
+        })
     }
 
     /// Asks the sender to make the descriptor readable with its next message. Returns whether it is
     /// now safe to sleep on it. If not, receive first.
+    ///
+    /// After a receive that failed with `LimitReached`, the descriptor becomes readable in a few
+    /// milliseconds, for another try.
     ///
     /// ```
     /// # use fastbox::ErrorKind;
@@ -305,26 +303,7 @@ impl Receiver {
     /// # Ok::<(), fastbox::Error>(())
     /// ```
     pub fn arm(&mut self) -> bool {
-        self.arm_until() == Deadline::Never
-    }
-
-    /// Arms, and returns how long it is safe to sleep.
-    pub(crate) fn arm_until(&mut self) -> Deadline {
-        if self.inbox.birth.is_forked() {
-            return Deadline::Now;
-        }
-        let drained = self.inbox.drain();
-        self.inbox.mailbox.look_behind_bells();
-        match drained {
-            Ok(()) if self.inbox.arm() => Deadline::Never,
-            Err(_) if !self.inbox.has_ended() => Deadline::Never.or_retry(),
-            _ => Deadline::Now,
-        }
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn longest_spin(&self) -> Duration {
-        self.waiter.spinner.longest()
+        !self.inbox.birth.is_forked() && wait::arm_event_loop(self, |this| &this.event_loop)
     }
 
     /// Tries the engines on the peer's memory, and returns the best that can read it, and why.
@@ -343,7 +322,7 @@ impl Receiver {
 
     /// The counters of this direction.
     pub fn stats(&self) -> Stats {
-        Stats { sleeps: self.waiter.sleeps, ..self.inbox.stats() }
+        Stats { sleeps: self.backoff.sleeps(), ..self.inbox.stats() }
     }
 }
 
@@ -357,7 +336,7 @@ impl Iterator for Receiver {
     }
 }
 
-super::pollable!(Receiver, |receiver| receiver.inbox.socket().descriptor());
+wait::pollable!(Receiver, |receiver| receiver.event_loop.descriptor(receiver));
 
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -51,7 +51,7 @@ impl<'a> Reservation<'a> {
     /// `reserve` it does not wait.
     #[inline(always)]
     pub fn commit(self) -> Result<()> {
-        let outbox = &mut self.sender.half.outbox;
+        let outbox = self.sender.outbox_mut();
         outbox.birth.check()?;
         match self.place {
             Place::Ring(span) => {
@@ -75,7 +75,7 @@ impl Deref for Reservation<'_> {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.place {
-            Place::Ring(span) => &self.sender.half.outbox.reserved(*span)[..self.len],
+            Place::Ring(span) => &self.sender.outbox().reserved(*span)[..self.len],
             Place::Spill(buffer) => &buffer[..self.len],
         }
     }
@@ -85,7 +85,7 @@ impl DerefMut for Reservation<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.place {
-            Place::Ring(span) => &mut self.sender.half.outbox.reserved_mut(*span)[..self.len],
+            Place::Ring(span) => &mut self.sender.outbox_mut().reserved_mut(*span)[..self.len],
             Place::Spill(buffer) => &mut buffer[..self.len],
         }
     }

@@ -4,59 +4,70 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Reservation;
-use super::wait::{Half, Waiter};
-use crate::channel::{Limits, Mailbox, Outbox, Parts, Payload, Place, Stats, Style, Transfer};
+use crate::channel::{Limits, Outbox, Parts, Payload, Place, Stats, Style, Transfer};
 use crate::config::Options;
+use crate::connection::PeerSocket;
 use crate::copy::EngineChoice;
-use crate::error::Result;
-use crate::queue::Wires;
-use crate::sys::{Credentials, Deadline, Socket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Credentials, Deadline, Descriptor};
+use crate::wait::{self, Backoff, EventLoopSource, Waitable};
 
 /// The sending half of a [`Link`](super::Link). Dropping it closes this direction.
 pub struct Sender {
-    pub(super) half: Sending,
-    waiter: Waiter,
+    outbox: Outbox,
+    socket: PeerSocket,
+    backoff: Backoff,
+    event_loop: EventLoopSource,
     credentials: Credentials,
 }
 
-pub(super) struct Sending {
-    pub(super) outbox: Outbox,
-    mailbox: Mailbox,
-}
-
-impl Half for Sending {
+impl Waitable for Sender {
     #[inline]
     fn is_ready(&self) -> bool {
         self.outbox.may_go_on()
     }
 
-    fn arm(&mut self) -> bool {
-        self.outbox.arm()
+    fn arm(&mut self) -> Deadline {
+        self.outbox.request_wakeup()
     }
 
-    fn socket(&self) -> &Socket {
-        self.mailbox.socket()
+    fn descriptor(&self) -> Option<&Descriptor> {
+        Some(self.socket.descriptor())
     }
 
-    fn drain(&mut self) -> Result<()> {
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
         // Only bells come this way, so a failure is final.
-        self.mailbox.drain().map_err(|error| self.outbox.finish(error))?;
-        if self.mailbox.has_hung_up {
+        self.socket.collect(until).map_err(|error| self.outbox.finish(error))?;
+        if self.socket.has_hung_up() {
             self.outbox.hang_up();
         }
         Ok(())
+    }
+
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        Some(&mut self.backoff)
     }
 }
 
 impl Sender {
     pub(super) fn new(
         outbox: Outbox,
-        wires: &Wires,
+        socket: PeerSocket,
         credentials: Credentials,
         options: &Options,
     ) -> Self {
-        let half = Sending { outbox, mailbox: Mailbox::new(wires.socket.clone()) };
-        Self { half, waiter: Waiter::new(options), credentials }
+        let (backoff, event_loop) = (Backoff::new(options.spin), EventLoopSource::default());
+        Self { outbox, socket, backoff, event_loop, credentials }
+    }
+
+    #[inline(always)]
+    pub(super) fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    #[inline(always)]
+    pub(super) fn outbox_mut(&mut self) -> &mut Outbox {
+        &mut self.outbox
     }
 
     /// Sends a message, and waits for room if the receiver is behind.
@@ -70,7 +81,7 @@ impl Sender {
     /// [limit](Limits::message), and `Unavailable` if a forced engine does not work.
     #[inline(always)]
     pub fn send(&mut self, payload: impl Payload) -> Result<()> {
-        self.send_within(Parts::of(&payload), None)
+        self.send_timeout(payload, Duration::MAX)
     }
 
     /// Sends a whole message of any length, or fails with `WouldBlock` and sends nothing.
@@ -88,37 +99,24 @@ impl Sender {
     /// As for [`send`](Self::send), and `TimedOut`.
     #[inline(always)]
     pub fn send_timeout(&mut self, payload: impl Payload, timeout: Duration) -> Result<()> {
-        self.send_within(Parts::of(&payload), Some(timeout))
+        self.send_within(Parts::of(&payload), timeout)
     }
 
     #[inline(always)]
-    pub(crate) fn send_within(
-        &mut self,
-        parts: Parts<'_>,
-        timeout: Option<Duration>,
-    ) -> Result<()> {
-        match self.half.outbox.send_at_once(parts) {
+    pub(crate) fn send_within(&mut self, parts: Parts<'_>, timeout: Duration) -> Result<()> {
+        match self.outbox.send_at_once(parts) {
             Some(sent) => sent,
             // A copy, so that the quick path need not put its own in memory.
             None => self.transfer(&{ parts }, timeout),
         }
     }
 
-    fn transfer(&mut self, parts: &Parts<'_>, timeout: Option<Duration>) -> Result<()> {
-        let deadline = Deadline::within(timeout);
-        let mut transfer = Transfer::within(timeout.unwrap_or(Duration::MAX));
-        while !self.half.outbox.advance(parts, &mut transfer)? {
-            self.wait(deadline).map_err(|error| {
-                if transfer.has_begun() { self.half.outbox.finish(error) } else { error }
-            })?;
-        }
-        Ok(())
-    }
-
-    fn wait(&mut self, deadline: Deadline) -> Result<()> {
-        deadline.check()?;
-        let until = if self.half.outbox.must_retry() { deadline.or_retry() } else { deadline };
-        self.waiter.wait(&mut self.half, until)
+    fn transfer(&mut self, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
+        let mut transfer = Transfer::within(timeout);
+        let advance =
+            |this: &mut Self| Ok(this.outbox.advance(parts, &mut transfer)?.then_some(()));
+        wait::block(self, timeout, advance)
+            .map_err(|error| if transfer.has_begun() { self.outbox.finish(error) } else { error })
     }
 
     /// Waits for room for a message of `len` bytes, which the caller then writes in place.
@@ -160,58 +158,39 @@ impl Sender {
 
     #[inline(always)]
     pub(crate) fn place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
-        match self.half.outbox.reserve_at_once(len) {
+        match self.outbox.reserve_at_once(len) {
             Some(place) => Ok(place),
             None => self.wait_for_place(len, timeout),
         }
     }
 
     fn wait_for_place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
-        let mut deadline = None;
-        loop {
-            if let Some(place) = self.half.outbox.reserve(len)? {
-                return Ok(place);
-            }
-            self.wait(*deadline.get_or_insert_with(|| Deadline::after(timeout)))?;
-        }
+        wait::block(self, timeout, |this| this.outbox.reserve(len))
     }
 
     /// After a send that said `WouldBlock`: asks the receiver to make the descriptor readable when
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
     pub fn arm(&mut self) -> bool {
-        self.arm_until() == Deadline::Never
+        !self.outbox.birth.is_forked() && wait::arm_event_loop(self, |this| &this.event_loop)
     }
 
-    /// Arms, and returns how long it is safe to sleep.
-    pub(crate) fn arm_until(&mut self) -> Deadline {
-        let half = &mut self.half;
-        if half.outbox.birth.is_forked() || half.drain().is_err() {
-            return Deadline::Now;
-        }
-        half.mailbox.look_behind_bells();
-        if half.mailbox.has_hung_up {
-            half.outbox.hang_up();
-            Deadline::Now
-        } else if half.outbox.must_retry() {
-            Deadline::Never.or_retry()
-        } else if half.arm() {
-            Deadline::Never
-        } else {
-            Deadline::Now
+    /// Closes this direction as dropping would, and also stops waiting for the buffers that the
+    /// receiver has been lent. Use it to get rid of a receiver that has stalled.
+    ///
+    /// Those buffers are never used again, since the receiver may still be reading them. They stop
+    /// counting against their pools' limits, and their memory is freed when the receiver ends.
+    pub fn abort(mut self) {
+        if !self.outbox.birth.is_forked() {
+            self.outbox.abort(ErrorKind::Closed.into());
         }
     }
 
     /// Closes this direction, as dropping would.
     pub(crate) fn close(&mut self) -> Result<()> {
-        self.half.outbox.birth.check()?;
+        self.outbox.birth.check()?;
         let text = "this side has shut down its sending; open another link to send more";
-        self.half.outbox.finish(crate::Error::new(crate::ErrorKind::Closed, text));
+        self.outbox.finish(Error::new(ErrorKind::Closed, text));
         Ok(())
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn longest_spin(&self) -> Duration {
-        self.waiter.spinner.longest()
     }
 
     /// The engine that [`send`](Self::send) would use for `len` bytes, and why.
@@ -219,12 +198,12 @@ impl Sender {
     /// # Errors
     /// Only `Forked`.
     pub fn send_engine(&self, len: usize) -> Result<EngineChoice> {
-        self.half.outbox.engine_for(len, Style::Blocking)
+        self.outbox.engine_for(len, Style::Blocking)
     }
 
     /// The longest message on each path.
     pub fn limits(&self) -> Limits {
-        self.half.outbox.limits()
+        self.outbox.limits()
     }
 
     /// Who the peer is.
@@ -234,11 +213,11 @@ impl Sender {
 
     /// The counters of this direction.
     pub fn stats(&self) -> Stats {
-        Stats { sleeps: self.waiter.sleeps, ..self.half.outbox.stats() }
+        Stats { sleeps: self.backoff.sleeps(), ..self.outbox.stats() }
     }
 }
 
-super::pollable!(Sender, |sender| sender.half.socket().descriptor());
+wait::pollable!(Sender, |sender| sender.event_loop.descriptor(sender));
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -26,23 +26,15 @@
 
 mod consumer;
 mod grant;
-mod pace;
 mod producer;
 mod sleep;
-mod spin;
-mod watch;
 
 use std::sync::Arc;
 
 pub(crate) use consumer::{Consumer, Record};
 pub(crate) use grant::Budget;
-pub(crate) use pace::Pace;
 pub(crate) use producer::{Producer, Room};
 pub(crate) use sleep::ring;
-#[cfg(feature = "tokio")]
-pub(crate) use spin::Backoff;
-pub(crate) use spin::{Spinner, poll_weight};
-pub(crate) use watch::Watch;
 
 use crate::sys::sync::Ordering;
 use crate::sys::{Mapping, Socket};

@@ -129,9 +129,21 @@ impl Deadline {
         }
     }
 
-    /// This deadline, cut short for a condition that has no event to wait for.
-    pub(crate) fn or_retry(self) -> Self {
-        self.min(Self::after(RETRY))
+    /// When to look again at a condition that has no event to wait for.
+    pub(crate) fn retry() -> Self {
+        Self::after(RETRY)
+    }
+
+    /// The sooner of the two. `other` is not called if this one allows no wait.
+    pub(crate) fn or_sooner(self, other: impl FnOnce() -> Self) -> Self {
+        if self == Self::Now { self } else { self.min(other()) }
+    }
+
+    /// The timeout for a wait that ends at this deadline. Only `Now` gives zero, so that a deadline
+    /// that has passed is reported as `TimedOut`.
+    pub(crate) fn timeout(self) -> Duration {
+        let least = Duration::from_nanos((self != Self::Now).into());
+        self.remaining().map_or(Duration::MAX, |left| left.max(least))
     }
 }
 

@@ -7,20 +7,18 @@ use std::time::Duration;
 
 use futures_core::Stream;
 
-use super::watched::Watched;
 use crate::channel::{Limits, Message, Payload, Stats};
 use crate::config::Config;
+use crate::connection::{Dialer, IfAbsent};
 use crate::copy::EngineChoice;
-use crate::endpoint::receiving::{AnyMessage, MessageFrom};
-use crate::endpoint::region::Action;
-use crate::endpoint::sending::Room;
-use crate::endpoint::waiting::{Chores, Driver, Goal};
 use crate::endpoint::{
-    Access, Address, Context, Event, Key, Memory, Op, OperationId, OwnedPayload, Region, Waker,
+    Access, Action, Address, Context, Event, Interest, Key, Memory, Op, OperationId, OwnedPayload,
+    Region, Waiting, Waker,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-use crate::sys::{Credentials, Deadline};
+use crate::sys::Credentials;
+use crate::wait::{Registration, Waitable, unless_would_block};
 
 type Blocking = crate::Endpoint;
 
@@ -29,11 +27,8 @@ type Blocking = crate::Endpoint;
 /// It answers callers, moves started operations and serves peers' requests while one of its futures
 /// is awaited. As a [`Stream`] it gives what [`recv`](Self::recv) does, and never ends.
 pub struct Endpoint {
-    endpoint: Watched<Blocking>,
-}
-
-fn arm(endpoint: &mut Blocking, goal: impl Goal) -> Deadline {
-    endpoint.arm_for(goal).min(endpoint.next_tidy())
+    registration: Registration,
+    endpoint: Blocking,
 }
 
 impl Endpoint {
@@ -59,28 +54,55 @@ impl Endpoint {
 
     /// Takes it out of the runtime.
     pub fn into_blocking(self) -> crate::Endpoint {
-        self.endpoint.into_inner()
+        self.endpoint
+    }
+
+    /// Repeats a `try_` call.
+    async fn retry<R>(
+        &mut self,
+        timeout: Duration,
+        interest: Interest,
+        mut call: impl FnMut(&mut Blocking) -> Result<R>,
+    ) -> Result<R> {
+        let mut waiting = self.endpoint.waiting(interest);
+        self.registration.wait(&mut waiting, timeout, |it| unless_would_block(call(it))).await
+    }
+
+    /// The async form of [`Blocking::block_with`].
+    async fn wait_with<C: Waitable, R>(
+        &mut self,
+        timeout: Duration,
+        interest: Interest,
+        condition: C,
+        mut attempt: impl FnMut(&mut Blocking, &mut C) -> Result<Option<R>>,
+    ) -> Result<R> {
+        let mut source = (self.endpoint.waiting(interest), condition);
+        let attempt = |(waiting, condition): &mut (Waiting<'_>, C)| {
+            waiting.poll(|endpoint| attempt(endpoint, condition))
+        };
+        self.registration.wait(&mut source, timeout, attempt).await
     }
 
     /// See [`crate::Endpoint::connect`]. If the future is dropped, the other side may see a peer
     /// that joins and dies.
     pub async fn connect(&mut self, name: &str) -> Result<PeerId> {
-        let timeout = self.endpoint.get().options().timeout;
-        self.call(name, timeout.is_some(), timeout).await
+        let local = self.endpoint.local();
+        self.dial(name, IfAbsent::given(local.options().timeout), local.timeout()).await
     }
 
     /// See [`crate::Endpoint::connect_timeout`].
     pub async fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
-        self.call(name, true, Some(timeout)).await
+        self.dial(name, IfAbsent::given(Some(timeout)), timeout).await
     }
 
     /// See [`crate::Endpoint::connect_address`].
     pub async fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
-        self.call(&address.to_string(), false, self.endpoint.get().options().timeout).await
+        self.dial(&address.to_string(), IfAbsent::Fail, self.endpoint.local().timeout()).await
     }
 
-    async fn call(&mut self, name: &str, waits: bool, timeout: Option<Duration>) -> Result<PeerId> {
-        Blocking::calling(&mut self.endpoint, name, waits, Deadline::within(timeout)).await
+    async fn dial(&mut self, name: &str, if_absent: IfAbsent, timeout: Duration) -> Result<PeerId> {
+        let dialer = Dialer::new(name, if_absent);
+        self.wait_with(timeout, Interest::Connection, dialer, Blocking::poll_dialer).await
     }
 
     /// Sends a message as [`Sender::send`](super::Sender::send) does. A send to this endpoint itself
@@ -96,9 +118,8 @@ impl Endpoint {
         payload: impl Payload,
         timeout: Duration,
     ) -> Result<()> {
-        let timeout = self.endpoint.get().patience_with(to, timeout);
-        let attempt = move |endpoint: &mut Blocking| endpoint.try_send(to, payload);
-        self.endpoint.wait(timeout, |endpoint| arm(endpoint, Room(to)), attempt).await
+        let timeout = self.endpoint.send_timeout_for(to, timeout);
+        self.retry(timeout, Interest::Room(to), move |it| it.try_send(to, payload)).await
     }
 
     /// See [`crate::Endpoint::recv`].
@@ -108,7 +129,7 @@ impl Endpoint {
 
     /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
     pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
-        self.endpoint.wait(timeout, |endpoint| arm(endpoint, AnyMessage), Blocking::try_recv).await
+        self.retry(timeout, Interest::AnyMessage, Blocking::try_recv).await
     }
 
     /// See [`crate::Endpoint::recv_from`].
@@ -118,22 +139,19 @@ impl Endpoint {
 
     /// Like [`recv_from`](Self::recv_from), but it waits no longer than `timeout`.
     pub async fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
-        let attempt = |endpoint: &mut Blocking| endpoint.recv_from_timeout(peer, Duration::ZERO);
-        self.endpoint.wait(timeout, |endpoint| arm(endpoint, MessageFrom(peer)), attempt).await
+        self.retry(timeout, Interest::MessageFrom(peer), |it| it.try_recv_from(peer)).await
     }
 
     /// See [`crate::Endpoint::wait`].
     pub async fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        let arm = |endpoint: &mut Blocking| {
-            let until = arm(endpoint, AnyMessage);
-            if endpoint.has_events() { Deadline::Now } else { until }
-        };
         let attempt = |endpoint: &mut Blocking| {
             endpoint.wait(Duration::ZERO)?.then_some(true).ok_or(ErrorKind::WouldBlock.into())
         };
-        self.endpoint.wait(timeout, arm, attempt).await.or_else(|error| match error.kind() {
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => Ok(false),
-            _ => Err(error),
+        self.retry(timeout, Interest::AnyMessage, attempt).await.or_else(|error| {
+            match error.kind() {
+                ErrorKind::WouldBlock | ErrorKind::TimedOut => Ok(false),
+                _ => Err(error),
+            }
         })
     }
 
@@ -144,7 +162,7 @@ impl Endpoint {
         if self.act_at_once(peer, key, offset, Action::put(from)).await.is_none() {
             // A future that is forgotten ends its borrow, but leaks what it owns.
             let copy = from.to_vec();
-            Blocking::acting(&mut self.endpoint, peer, key, offset, Action::put(&copy)).await?;
+            self.act_slowly(peer, key, offset, Action::put(&copy)).await?;
         }
         Ok(())
     }
@@ -160,7 +178,7 @@ impl Endpoint {
         if self.act_at_once(peer, key, offset, Action::get(into)).await.is_none() {
             // Owned, as in `put`.
             let mut copy = vec![0; into.len()];
-            Blocking::acting(&mut self.endpoint, peer, key, offset, Action::get(&mut copy)).await?;
+            self.act_slowly(peer, key, offset, Action::get(&mut copy)).await?;
             into.copy_from_slice(&copy);
         }
         Ok(())
@@ -186,8 +204,21 @@ impl Endpoint {
     async fn act(&mut self, peer: PeerId, key: &Key, offset: usize, atomic: Action) -> Result<u64> {
         match self.act_at_once(peer, key, offset, atomic).await {
             Some(old) => Ok(old),
-            None => Blocking::acting(&mut self.endpoint, peer, key, offset, atomic).await,
+            None => self.act_slowly(peer, key, offset, atomic).await,
         }
+    }
+
+    async fn act_slowly(
+        &mut self,
+        peer: PeerId,
+        key: &Key,
+        offset: usize,
+        action: Action,
+    ) -> Result<u64> {
+        self.endpoint.begin_operation(peer, key, offset, action)?;
+        let timeout = self.endpoint.local().timeout();
+        let outcome = self.wait_with(timeout, Interest::Operation, (), |it, ()| it.take_outcome());
+        outcome.await.map_err(|error| error.about(peer))
     }
 
     async fn act_at_once(
@@ -199,7 +230,7 @@ impl Endpoint {
     ) -> Option<u64> {
         // A loop that polls a word must let other tasks run.
         tokio::task::coop::consume_budget().await;
-        self.endpoint.get_mut().act_at_once(peer, key, offset, action)
+        self.endpoint.act_at_once(peer, key, offset, action)
     }
 
     /// See [`crate::Endpoint::expose_raw`].
@@ -213,12 +244,12 @@ impl Endpoint {
         access: Access,
     ) -> Result<Region> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.endpoint.get_mut().expose_raw(start, len, access) }
+        unsafe { self.endpoint.expose_raw(start, len, access) }
     }
 }
 
 super::forward! {
-    Endpoint => crate::Endpoint, |this| this.endpoint.get(), this.endpoint.get_mut();
+    Endpoint => crate::Endpoint, endpoint;
     shared {
         address() -> Address;
         peers() -> impl Iterator<Item = PeerId>;
@@ -247,32 +278,13 @@ super::forward! {
     waiting {}
 }
 
-impl Driver for Watched<Blocking> {
-    fn endpoint(&mut self) -> &mut Blocking {
-        self.get_mut()
-    }
-
-    async fn drive<T>(
-        &mut self,
-        timeout: Duration,
-        mut attempt: impl FnMut(&mut Blocking) -> Result<Option<T>>,
-    ) -> Result<T> {
-        // No chores between the attempt and the sleep: they may bring about what it waits for.
-        let arm = |endpoint: &mut Blocking| endpoint.arm_until(&mut Chores);
-        // An attempt's own `WouldBlock` ends the wait, like its other errors.
-        let mut attempt = |endpoint: &mut Blocking| Ok(attempt(endpoint).transpose());
-        self.wait(timeout, arm, |endpoint| endpoint.block_on(Duration::ZERO, Chores, &mut attempt))
-            .await?
-    }
-}
-
 impl TryFrom<crate::Endpoint> for Endpoint {
     type Error = Error;
 
     /// Hands a blocking endpoint to the present runtime.
-    fn try_from(endpoint: crate::Endpoint) -> Result<Self> {
-        let spin = endpoint.options().spin;
-        Ok(Self { endpoint: Watched::new(endpoint, spin)? })
+    fn try_from(mut endpoint: crate::Endpoint) -> Result<Self> {
+        let registration = Registration::of(&endpoint.waiting(Interest::Progress))?;
+        Ok(Self { registration, endpoint })
     }
 }
 
@@ -280,16 +292,17 @@ impl Stream for Endpoint {
     type Item = Result<(PeerId, Message)>;
 
     fn poll_next(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut task::Context<'_>,
     ) -> Poll<Option<Self::Item>> {
-        let arm = |endpoint: &mut _| arm(endpoint, AnyMessage);
-        self.endpoint.poll(context, Deadline::Never, arm, Blocking::try_recv).map(Some)
+        let Self { registration, endpoint } = self.get_mut();
+        let mut waiting = endpoint.waiting(Interest::AnyMessage);
+        registration.poll(context, &mut waiting, |it| unless_would_block(it.try_recv())).map(Some)
     }
 }
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.endpoint.get().fmt(f)
+        self.endpoint.fmt(f)
     }
 }

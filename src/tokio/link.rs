@@ -10,15 +10,18 @@ use futures_core::Stream;
 use futures_sink::Sink;
 use tokio::net::UnixStream;
 
-use super::watched::Yielding;
 use super::{Receiver, Sender};
 use crate::channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
 use crate::config::Config;
+use crate::connection::{
+    ChildHandshake, Connection, Dialer, Handshake, IfAbsent, Local, ParentHandshake,
+};
 use crate::copy::EngineChoice;
 use crate::endpoint::OwnedPayload;
 use crate::error::{Error, Result};
 use crate::link::Reservation;
 use crate::sys::{Credentials, Socket};
+use crate::wait::{Registration, Waitable};
 
 /// A two-way connection to one other process: the async form of [`crate::Link`].
 ///
@@ -42,7 +45,19 @@ impl Link {
 
     /// [`connect`](Self::connect) with options.
     pub async fn connect_with(name: &str, config: &Config) -> Result<Self> {
-        crate::Link::connecting::<Yielding>(name, config).await?.try_into()
+        let local = Local::for_links(config.resolve()?);
+        let mut dialer = Dialer::new(name, IfAbsent::given(local.options().timeout));
+        Self::meet(&mut dialer, &local, Dialer::poll).await
+    }
+
+    async fn meet<S: Waitable>(
+        peer: &mut S,
+        local: &Local,
+        poll: fn(&mut S, &Local) -> Result<Option<Connection>>,
+    ) -> Result<Self> {
+        let met =
+            Registration::default().wait(peer, local.timeout(), |peer| poll(peer, local)).await;
+        crate::Link::new(met?, local)?.try_into()
     }
 
     /// Two ends of one link, for tasks and tests.
@@ -63,7 +78,10 @@ impl Link {
 
     /// [`spawn`](Self::spawn) with options, for this side.
     pub async fn spawn_with(command: Command, config: &Config) -> Result<(Self, Child)> {
-        crate::Link::spawning::<Yielding, _>(command, config, Self::try_from).await
+        let local = Local::for_links(config.resolve()?);
+        let mut child = ChildHandshake::start(command, &local)?;
+        let link = Self::meet(&mut child, &local, ChildHandshake::poll).await;
+        child.finish(link)
     }
 
     /// See [`crate::Link::from_parent`]. There is one attempt: dropping the future ends it.
@@ -73,7 +91,8 @@ impl Link {
 
     /// [`from_parent`](Self::from_parent) with options.
     pub async fn from_parent_with(config: &Config) -> Result<Self> {
-        crate::Link::meeting_parent::<Yielding>(config).await?.try_into()
+        let local = Local::for_links(config.resolve()?);
+        Self::meet(&mut ParentHandshake::start(&local)?, &local, ParentHandshake::poll).await
     }
 
     /// See [`crate::Link::from_socket`].
@@ -84,8 +103,14 @@ impl Link {
     /// [`from_socket`](Self::from_socket) with options.
     pub async fn from_socket_with(socket: UnixStream, config: &Config) -> Result<Self> {
         let socket = socket.into_std().map_err(|cause| Error::os("adopt the socket", cause))?;
-        let adopt = || Socket::from_user(socket.into());
-        crate::Link::meeting::<Yielding>(adopt, config).await?.try_into()
+        let local = Local::for_links(config.resolve()?);
+        let mut peer = Handshake::call(Socket::from_user(socket.into())?, &local)?;
+        Self::meet(&mut peer, &local, Handshake::poll).await
+    }
+
+    /// See [`crate::Link::abort`].
+    pub fn abort(self) {
+        self.sender.abort();
     }
 
     /// The two directions, each of which can go to a task of its own and be dropped on its own.
@@ -100,7 +125,7 @@ impl Link {
 
     /// Takes it out of the runtime, as [`Sender::into_blocking`] does.
     pub fn into_blocking(self) -> crate::Link {
-        crate::Link { sender: self.sender.into_blocking(), receiver: self.receiver.into_blocking() }
+        crate::Link::join(self.sender.into_blocking(), self.receiver.into_blocking())
     }
 
     /// The counters of both directions.
@@ -110,7 +135,7 @@ impl Link {
 }
 
 super::forward! {
-    Link => Sender, |this| this.sender, this.sender;
+    Link => Sender, sender;
     shared {
         limits() -> Limits;
         credentials() -> Credentials;
@@ -127,7 +152,7 @@ super::forward! {
 }
 
 super::forward! {
-    Link => Receiver, |this| this.receiver, this.receiver;
+    Link => Receiver, receiver;
     shared {}
     unique {
         try_recv() -> Result<Message>;

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,18 +9,17 @@ use futures_core::Stream;
 use tokio::sync::Mutex;
 
 use super::Link;
-use super::watched::Watched;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::Deadline;
+use crate::wait::{Registration, unless_would_block};
 
 /// Accepts [`Link`]s under a name: the async form of [`crate::Listener`].
 ///
 /// It is also a [`Stream`] of them, which goes on after an error and never ends.
 pub struct Listener {
-    door: Arc<crate::Listener>,
     /// The reactor keeps one waker, so tasks take turns.
-    turn: Mutex<Watched<Arc<crate::Listener>>>,
+    registration: Mutex<Registration>,
+    listener: crate::Listener,
 }
 
 impl Listener {
@@ -37,15 +35,13 @@ impl Listener {
 
     /// See [`crate::Listener::accept`]. Several tasks can wait at once.
     pub async fn accept(&self) -> Result<Link> {
-        let mut door = self.turn.lock().await;
-        door.wait(Duration::MAX, |door| door.arm_until(), |door| door.try_accept())
-            .await?
-            .try_into()
+        let mut registration = self.registration.lock().await;
+        registration.wait(&mut &self.listener, Duration::MAX, attempt).await
     }
 
     /// Like [`accept`](Self::accept), but it fails with `WouldBlock` if no client waits.
     pub fn try_accept(&self) -> Result<Link> {
-        self.door.try_accept()?.try_into()
+        self.listener.try_accept()?.try_into()
     }
 
     /// Like [`accept`](Self::accept), but it waits no longer than `timeout`.
@@ -64,23 +60,25 @@ impl TryFrom<crate::Listener> for Listener {
 
     /// Hands a blocking listener to the present runtime.
     fn try_from(listener: crate::Listener) -> Result<Self> {
-        let door = Arc::new(listener);
-        Ok(Self { turn: Mutex::new(Watched::new(door.clone(), Duration::ZERO)?), door })
+        Ok(Self { registration: Mutex::new(Registration::of(&&listener)?), listener })
     }
 }
 
 impl Stream for Listener {
     type Item = Result<Link>;
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let door = self.turn.get_mut();
-        door.poll(context, Deadline::Never, |door| door.arm_until(), |door| door.try_accept())
-            .map(|accepted| Some(accepted.and_then(Link::try_from)))
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { registration, listener } = self.get_mut();
+        registration.get_mut().poll(context, &mut &*listener, attempt).map(Some)
     }
+}
+
+fn attempt(listener: &mut &crate::Listener) -> Result<Option<Link>> {
+    unless_would_block(listener.try_accept().and_then(Link::try_from))
 }
 
 impl fmt::Debug for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.door.fmt(f)
+        self.listener.fmt(f)
     }
 }

@@ -5,8 +5,12 @@
 //! `#[tokio::main]` makes it, and like tokio's own sockets they panic when they are made outside one,
 //! or in one that lacks either.
 //!
-//! Every future is cancel-safe: a dropped send has sent nothing, and a dropped receive or accept
-//! has taken nothing. So they can be used in `select!`.
+//! Sends, receives and accepts are cancel-safe: a dropped send has sent nothing, and a dropped receive
+//! or accept has taken nothing. So they can be used in `select!`. A dropped connect, put or atomic may
+//! still take effect, as each of them says.
+//!
+//! Timeouts follow tokio's clock. While a test has paused that, they pass as soon as the runtime is
+//! idle, as tokio's own do.
 //!
 //! ```
 //! use fastbox::tokio::{Link, Listener};
@@ -23,12 +27,10 @@
 
 mod byte_stream;
 mod endpoint;
-mod linger;
 mod link;
 mod listener;
 mod receiver;
 mod sender;
-mod watched;
 
 pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
 pub use endpoint::Endpoint;
@@ -37,9 +39,9 @@ pub use listener::Listener;
 pub use receiver::Receiver;
 pub use sender::Sender;
 
-/// Gives a type the methods of `$source`, which `$shared` and `$unique` lead to.
+/// Gives a type the methods of `$source`, which is the type of its field `$field`.
 macro_rules! forward {
-    ($type:ty => $source:path, |$this:ident| $shared:expr, $unique:expr;
+    ($type:ty => $source:path, $field:ident;
      shared { $($look:ident($($a:ident: $at:ty),*) -> $seen:ty;)* }
      unique { $($name:ident$(<$generic:ident>)?($($b:ident: $bt:ty),*) -> $result:ty;)* }
      waiting { $($wait:ident$(<$other:ident>)?($($c:ident: $ct:ty),*) -> $awaited:ty;)* }) => {
@@ -47,23 +49,20 @@ macro_rules! forward {
             $(
                 #[doc = concat!("See [`", stringify!($source), "::", stringify!($look), "`].")]
                 pub fn $look(&self, $($a: $at),*) -> $seen {
-                    let $this = self;
-                    $shared.$look($($a),*)
+                    self.$field.$look($($a),*)
                 }
             )*
             $(
                 #[doc = concat!("See [`", stringify!($source), "::", stringify!($name), "`].")]
                 #[inline]
                 pub fn $name$(<$generic>)?(&mut self, $($b: $bt),*) -> $result {
-                    let $this = self;
-                    $unique.$name($($b),*)
+                    self.$field.$name($($b),*)
                 }
             )*
             $(
                 #[doc = concat!("See [`", stringify!($source), "::", stringify!($wait), "`].")]
                 pub async fn $wait$(<$other>)?(&mut self, $($c: $ct),*) -> $awaited {
-                    let $this = self;
-                    $unique.$wait($($c),*).await
+                    self.$field.$wait($($c),*).await
                 }
             )*
         }

@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use futures_core::Stream;
 
-use super::watched::Watched;
 use crate::channel::{Message, MessageRef, Preview, Stats};
 use crate::copy::EngineChoice;
 use crate::error::{Error, Result};
-use crate::sys::{Credentials, Deadline};
+use crate::sys::Credentials;
+use crate::wait::{Registration, unless_would_block};
 
 /// The receiving half of a [`Link`](super::Link). Dropping it closes this direction.
 ///
 /// As a [`Stream`] it ends when the peer has closed. A death is its last item, as an error.
 pub struct Receiver {
-    half: Watched<crate::Receiver>,
+    registration: Registration,
+    half: crate::Receiver,
 }
 
 impl Receiver {
@@ -28,19 +29,19 @@ impl Receiver {
 
     /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
     pub async fn recv_timeout(&mut self, timeout: Duration) -> Result<Message> {
-        self.half.wait(timeout, crate::Receiver::arm_until, crate::Receiver::try_recv).await
+        self.wait(timeout, crate::Receiver::try_recv).await
     }
 
     /// Waits for the next message, copies it to the start of `buffer` and returns its length. If
     /// `buffer` is too small, the message stays, and [`Error::needed`] gives its length.
     pub async fn recv_into(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        self.wait(|half| half.try_recv_into(buffer)).await
+        self.wait(Duration::MAX, |half| half.try_recv_into(buffer)).await
     }
 
     /// Waits for the next message, and lets `read` see it where it arrived.
     pub async fn recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
         let mut read = Some(read);
-        self.wait(|half| {
+        self.wait(Duration::MAX, |half| {
             half.try_recv_with(|message| {
                 read.take().expect("the first message ends the wait")(message)
             })
@@ -50,33 +51,34 @@ impl Receiver {
 
     /// Waits until the next message has begun to arrive, and leaves it there.
     pub async fn peek(&mut self) -> Result<Preview> {
-        self.wait(crate::Receiver::try_peek).await
+        self.wait(Duration::MAX, crate::Receiver::try_peek).await
     }
 
     async fn wait<R>(
         &mut self,
-        attempt: impl FnMut(&mut crate::Receiver) -> Result<R>,
+        timeout: Duration,
+        mut call: impl FnMut(&mut crate::Receiver) -> Result<R>,
     ) -> Result<R> {
-        self.half.wait(Duration::MAX, crate::Receiver::arm_until, attempt).await
+        self.registration.wait(&mut self.half, timeout, |half| unless_would_block(call(half))).await
     }
 
     #[inline]
     pub(super) fn poll<R>(
         &mut self,
         context: &mut Context<'_>,
-        attempt: impl FnMut(&mut crate::Receiver) -> Result<R>,
+        mut call: impl FnMut(&mut crate::Receiver) -> Result<R>,
     ) -> Poll<Result<R>> {
-        self.half.poll(context, Deadline::Never, crate::Receiver::arm_until, attempt)
+        self.registration.poll(context, &mut self.half, |half| unless_would_block(call(half)))
     }
 
     /// Takes it out of the runtime.
     pub fn into_blocking(self) -> crate::Receiver {
-        self.half.into_inner()
+        self.half
     }
 }
 
 super::forward! {
-    Receiver => crate::Receiver, |this| this.half.get(), this.half.get_mut();
+    Receiver => crate::Receiver, half;
     shared {
         credentials() -> Credentials;
         stats() -> Stats;
@@ -96,8 +98,7 @@ impl TryFrom<crate::Receiver> for Receiver {
 
     /// Hands a blocking receiver to the present runtime.
     fn try_from(half: crate::Receiver) -> Result<Self> {
-        let spin = half.longest_spin();
-        Ok(Self { half: Watched::new(half, spin)? })
+        Ok(Self { registration: Registration::of(&half)?, half })
     }
 }
 
@@ -105,13 +106,12 @@ impl Stream for Receiver {
     type Item = Result<Message>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.poll(context, crate::Receiver::try_recv)
-            .map(|received| self.half.get_mut().item(received))
+        self.poll(context, crate::Receiver::try_recv).map(|received| self.half.item(received))
     }
 }
 
 impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.half.get().fmt(f)
+        self.half.fmt(f)
     }
 }

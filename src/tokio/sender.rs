@@ -7,19 +7,20 @@ use std::time::Duration;
 
 use futures_sink::Sink;
 
-use super::watched::Watched;
 use crate::channel::{Limits, Payload, Stats};
 use crate::endpoint::owned::{Owned, OwnedPayload};
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::Reservation;
-use crate::sys::{Credentials, Deadline};
+use crate::sys::Credentials;
+use crate::wait::{Registration, unless_would_block};
 
 /// The sending half of a [`Link`](super::Link). Dropping it closes this direction.
 ///
 /// It is a [`Sink`] of any [`OwnedPayload`], and closing that closes this direction. The sink keeps
 /// one item that has found no room: that goes out with a flush, or before the next send.
 pub struct Sender {
-    half: Watched<crate::Sender>,
+    registration: Registration,
+    half: crate::Sender,
     unsent: Option<Owned>,
 }
 
@@ -27,7 +28,7 @@ pub struct Sender {
 #[inline]
 fn flush(half: &mut crate::Sender, unsent: &mut Option<Owned>) -> Result<()> {
     let Some(item) = unsent else { return Ok(()) };
-    let sent = half.send_within(item.parts(), Some(Duration::ZERO));
+    let sent = half.send_within(item.parts(), Duration::ZERO);
     if !matches!(&sent, Err(error) if error.kind() == ErrorKind::WouldBlock) {
         *unsent = None;
     }
@@ -51,49 +52,58 @@ impl Sender {
     /// Sends a whole message of any length, or fails with `WouldBlock` and sends nothing.
     #[inline]
     pub fn try_send(&mut self, payload: impl Payload) -> Result<()> {
-        flush(self.half.get_mut(), &mut self.unsent)?;
-        self.half.get_mut().try_send(payload)
+        flush(&mut self.half, &mut self.unsent)?;
+        self.half.try_send(payload)
     }
 
     /// Waits for room for a message of `len` bytes, which the caller then writes in place.
     pub async fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
         let place = self.wait(Duration::MAX, |half| half.place(len, Duration::ZERO)).await?;
-        Ok(Reservation::new(self.half.get_mut(), place, Duration::ZERO))
+        Ok(Reservation::new(&mut self.half, place, Duration::ZERO))
     }
 
     /// Like [`reserve`](Self::reserve), but it does not wait.
     pub fn try_reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
-        flush(self.half.get_mut(), &mut self.unsent)?;
-        self.half.get_mut().try_reserve(len)
+        flush(&mut self.half, &mut self.unsent)?;
+        self.half.try_reserve(len)
     }
 
     async fn wait<R>(
         &mut self,
         timeout: Duration,
-        mut attempt: impl FnMut(&mut crate::Sender) -> Result<R>,
+        mut call: impl FnMut(&mut crate::Sender) -> Result<R>,
     ) -> Result<R> {
-        let attempt = |half: &mut _| flush(half, &mut self.unsent).and_then(|()| attempt(half));
-        self.half.wait(timeout, crate::Sender::arm_until, attempt).await
+        let Self { registration, half, unsent } = self;
+        let attempt =
+            |half: &mut _| unless_would_block(flush(half, unsent).and_then(|()| call(half)));
+        registration.wait(half, timeout, attempt).await
     }
 
     #[inline]
     pub(super) fn poll<R>(
         &mut self,
         context: &mut Context<'_>,
-        mut attempt: impl FnMut(&mut crate::Sender) -> Result<R>,
+        mut call: impl FnMut(&mut crate::Sender) -> Result<R>,
     ) -> Poll<Result<R>> {
-        let attempt = |half: &mut _| flush(half, &mut self.unsent).and_then(|()| attempt(half));
-        self.half.poll(context, Deadline::Never, crate::Sender::arm_until, attempt)
+        let Self { registration, half, unsent } = self;
+        let attempt =
+            |half: &mut _| unless_would_block(flush(half, unsent).and_then(|()| call(half)));
+        registration.poll(context, half, attempt)
+    }
+
+    /// See [`crate::Sender::abort`].
+    pub fn abort(self) {
+        self.into_blocking().abort();
     }
 
     /// Takes it out of the runtime. An item of the sink that has not been flushed is dropped.
     pub fn into_blocking(self) -> crate::Sender {
-        self.half.into_inner()
+        self.half
     }
 }
 
 super::forward! {
-    Sender => crate::Sender, |this| this.half.get(), this.half.get_mut();
+    Sender => crate::Sender, half;
     shared {
         limits() -> Limits;
         credentials() -> Credentials;
@@ -108,8 +118,7 @@ impl TryFrom<crate::Sender> for Sender {
 
     /// Hands a blocking sender to the present runtime.
     fn try_from(half: crate::Sender) -> Result<Self> {
-        let spin = half.longest_spin();
-        Ok(Self { half: Watched::new(half, spin)?, unsent: None })
+        Ok(Self { registration: Registration::of(&half)?, half, unsent: None })
     }
 }
 
@@ -121,12 +130,12 @@ impl<P: OwnedPayload> Sink<P> for Sender {
     }
 
     fn start_send(self: Pin<&mut Self>, item: P) -> Result<()> {
-        let Self { half, unsent } = self.get_mut();
+        let Self { half, unsent, .. } = self.get_mut();
         if unsent.is_some() {
             return Err(Error::invalid("the sink is not ready; call poll_ready before start_send"));
         }
         *unsent = Some(item.into_owned());
-        match flush(half.get_mut(), unsent) {
+        match flush(half, unsent) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
             sent => sent,
         }
@@ -146,6 +155,6 @@ impl<P: OwnedPayload> Sink<P> for Sender {
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.half.get().fmt(f)
+        self.half.fmt(f)
     }
 }

@@ -1,7 +1,7 @@
 //! The first message of each side, sixteen words.
 //!
 //! ```text
-//! 0 magic   1 version   2 role   3 verdict   4 fastbox size   5 FIFO size   6 longest message
+//! 0 magic   1 version   2 role   3 status   4 fastbox size   5 FIFO size   6 longest message
 //! 7..10 identity for the engines   10, 11 address of an endpoint   12 rank   13 size of the group
 //! 14, 15 capabilities
 //! ```
@@ -24,10 +24,10 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Welcome = 0,
+pub(crate) enum Status {
+    Accepted = 0,
     /// The receiver's user is not allowed.
-    Stranger = 1,
+    UserNotAllowed = 1,
     /// The two endpoints have a connection already.
     Duplicate = 2,
     /// The other words tell why: the version, the role or the group is another.
@@ -36,9 +36,9 @@ pub(crate) enum Verdict {
     Exhausted = 4,
 }
 
-/// A place in a group.
+/// A rank, and the size of its group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Seat {
+pub(crate) struct Membership {
     pub(crate) rank: usize,
     pub(crate) size: usize,
 }
@@ -46,21 +46,21 @@ pub(crate) struct Seat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
     pub(crate) role: Role,
-    pub(crate) verdict: Verdict,
+    pub(crate) status: Status,
     pub(crate) fastbox_size: usize,
     pub(crate) fifo_size: usize,
     pub(crate) max_message: usize,
     pub(crate) identity: [u64; 3],
     pub(crate) address: [u64; 2],
-    pub(crate) seat: Option<Seat>,
+    pub(crate) membership: Option<Membership>,
     pub(crate) capabilities: Capabilities,
 }
 
 impl Hello {
     pub(crate) fn encode(&self) -> [u8; LEN] {
-        let Seat { rank, size } = self.seat.unwrap_or(Seat { rank: 0, size: 0 });
+        let Membership { rank, size } = self.membership.unwrap_or(Membership { rank: 0, size: 0 });
         let mut words = [0; LEN / 8];
-        words[..4].copy_from_slice(&[MAGIC, VERSION, self.role as u64, self.verdict as u64]);
+        words[..4].copy_from_slice(&[MAGIC, VERSION, self.role as u64, self.status as u64]);
         words[4..7].copy_from_slice(
             &[self.fastbox_size, self.fifo_size, self.max_message].map(|n| n as u64),
         );
@@ -88,29 +88,29 @@ impl Hello {
         }
         let (words, _) = split_words::<{ LEN / 8 }>(bytes).ok_or_else(nonsense)?;
         let role = [Role::Link, Role::Endpoint].into_iter().find(|&role| role as u64 == words[2]);
-        let verdict = [
-            Verdict::Welcome,
-            Verdict::Stranger,
-            Verdict::Duplicate,
-            Verdict::Mismatch,
-            Verdict::Exhausted,
+        let status = [
+            Status::Accepted,
+            Status::UserNotAllowed,
+            Status::Duplicate,
+            Status::Mismatch,
+            Status::Exhausted,
         ]
         .into_iter()
-        .find(|&verdict| verdict as u64 == words[3]);
-        let seat = match (words[12] as usize, words[13] as usize) {
+        .find(|&status| status as u64 == words[3]);
+        let membership = match (words[12] as usize, words[13] as usize) {
             (0, 0) => None,
-            (rank, size) if rank < size => Some(Seat { rank, size }),
+            (rank, size) if rank < size => Some(Membership { rank, size }),
             _ => return Err(nonsense()),
         };
         Ok(Self {
             role: role.ok_or_else(nonsense)?,
-            verdict: verdict.ok_or_else(nonsense)?,
+            status: status.ok_or_else(nonsense)?,
             fastbox_size: words[4] as usize,
             fifo_size: words[5] as usize,
             max_message: words[6] as usize,
             identity: [words[7], words[8], words[9]],
             address: [words[10], words[11]],
-            seat,
+            membership,
             capabilities: Capabilities::from_words([words[14], words[15]]),
         })
     }

@@ -1,7 +1,7 @@
 //! Version 1 of the layouts, as numbers. `tests/wire` pins what real conversations leave in them.
 
 use super::capabilities::Capabilities;
-use super::hello::{self, Hello, Role, Seat, Verdict};
+use super::hello::{self, Hello, Membership, Role, Status};
 use super::notice::Notice;
 use super::record::{Header, Span, kind};
 use super::segment::{self, Layout};
@@ -23,26 +23,26 @@ const MAGIC: u64 = u64::from_ne_bytes(*b"fastbox\0");
 fn the_hello() {
     let mut hello = Hello {
         role: Role::Endpoint,
-        verdict: Verdict::Welcome,
+        status: Status::Accepted,
         fastbox_size: 512,
         fifo_size: 1024,
         max_message: 1 << 34,
         identity: [71, 72, 73],
         address: [81, 82],
-        seat: Some(Seat { rank: 5, size: 9 }),
+        membership: Some(Membership { rank: 5, size: 9 }),
         capabilities: Capabilities::from_words([91, 1 << 63]),
     };
     let mut words = [MAGIC, 1, 2, 0, 512, 1024, 1 << 34, 71, 72, 73, 81, 82, 5, 9, 91, 1 << 63];
-    let verdicts = [
-        (Verdict::Welcome, 0),
-        (Verdict::Stranger, 1),
-        (Verdict::Duplicate, 2),
-        (Verdict::Mismatch, 3),
-        (Verdict::Exhausted, 4),
+    let statuss = [
+        (Status::Accepted, 0),
+        (Status::UserNotAllowed, 1),
+        (Status::Duplicate, 2),
+        (Status::Mismatch, 3),
+        (Status::Exhausted, 4),
     ];
     for role in [(Role::Link, 1), (Role::Endpoint, 2)] {
-        for verdict in verdicts {
-            ((hello.role, words[2]), (hello.verdict, words[3])) = (role, verdict);
+        for status in statuss {
+            ((hello.role, words[2]), (hello.status, words[3])) = (role, status);
             pin!(bytemuck::cast::<_, [u64; 16]>(hello.encode()), words);
             pin!(Hello::decode(bytemuck::cast_slice(&words)).ok(), Some(hello));
         }

@@ -9,6 +9,7 @@ mod endpoints;
 mod executor;
 mod links;
 mod meeting;
+mod paused_clock;
 
 use std::future::poll_fn;
 use std::pin::pin;

@@ -229,6 +229,14 @@ impl Counter {
     }
 }
 
+/// The kernel lets a user other than root have as many descriptors in flight as `RLIMIT_NOFILE`.
+/// Descriptors in flight count against a user, so each test takes one of its own, by its pid.
+pub fn give_up_root(test: u32) {
+    if nix::unistd::geteuid().is_root() {
+        become_user(40_000 + test % 20_000);
+    }
+}
+
 /// A real epoll set with one descriptor in it.
 pub struct Watcher(Epoll);
 

@@ -3,7 +3,7 @@
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
 
 use crate::common::system::{
-    Resource, become_user, holdings, thread_id, until_asleep, with_limit, with_spare_descriptors,
+    Resource, give_up_root, holdings, thread_id, until_asleep, with_limit, with_spare_descriptors,
 };
 use crate::common::{
     PATIENCE, alone, fails, frozen, kind, memory, not_tried, open_descriptors, pattern, role,
@@ -76,14 +76,6 @@ fn a_listener_without_descriptors_says_so_and_accepts_again_later() {
         assert_echoes(&mut { accepted.unwrap() });
         child.succeeds();
     });
-}
-
-/// The kernel lets a user other than root have as many descriptors in flight as `RLIMIT_NOFILE`.
-/// Descriptors in flight count against a user, so each test takes one of its own, by its pid.
-fn give_up_root(test: u32) {
-    if nix::unistd::geteuid().is_root() {
-        become_user(40_000 + test % 20_000);
-    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod common;
 mod copies;
 mod costs;
 mod death;
+mod event_loops;
 mod examples;
 mod forks;
 mod limits;

@@ -1,15 +1,11 @@
 //! An endpoint's one-sided calls.
 
-use std::time::Duration;
-
 use super::action::Action;
 use super::job::Job;
 use super::{Access, Key, Memory, Op, Region};
-use crate::endpoint::waiting::Driver;
-use crate::endpoint::{Endpoint, OperationId};
+use crate::endpoint::{Endpoint, Interest, OperationId};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
-use crate::link::manner::Blocking;
 use crate::sys::{Mapping, Volatile};
 
 impl Endpoint {
@@ -256,61 +252,35 @@ impl Endpoint {
 
     #[inline(never)]
     fn act_slowly(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
-        Blocking::run(Self::acting(self, id, key, offset, action))
+        self.begin_operation(id, key, offset, action)?;
+        self.block_on(self.local.timeout(), Interest::Operation, Self::take_outcome)
+            .map_err(|error| error.about(id))
     }
 
-    /// The action's bytes must last until this is dropped, and for ever if it is forgotten.
-    pub(crate) async fn acting(
-        driver: &mut impl Driver,
+    /// Begins an operation. The caller must wait for it at once, with [`Interest::Operation`].
+    pub(crate) fn begin_operation(
+        &mut self,
         peer: PeerId,
         key: &Key,
         offset: usize,
         action: Action,
-    ) -> Result<u64> {
-        Self::acting_while(driver, peer, key, offset, action, |_| true).await
-    }
-
-    /// `WouldBlock` if it has to wait, and `is_wanted` no longer holds.
-    async fn acting_while(
-        driver: &mut impl Driver,
-        peer: PeerId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-        is_wanted: impl Fn(&Self) -> bool,
-    ) -> Result<u64> {
-        /// Takes the job out again, on a panic too, since it points at the caller's bytes.
-        struct Pending<'a, D: Driver>(&'a mut D);
-
-        impl<D: Driver> Drop for Pending<'_, D> {
-            fn drop(&mut self) {
-                self.0.endpoint().stop_awaiting();
-            }
-        }
-
-        let this = driver.endpoint();
-        this.birth.check()?;
+    ) -> Result<()> {
+        self.birth.check()?;
         // A future that was forgotten has left its job behind.
-        this.stop_awaiting();
-        this.serve()?;
-        this.peer(peer)?;
-        let (id, timeout) =
-            (this.routes.next_operation(), this.host.options.timeout.unwrap_or(Duration::MAX));
-        this.awaited = Some((peer, id));
-        let pending = Pending(driver);
-        pending.0.endpoint().enqueue(peer, Job::new(id, key, offset, action));
-        let attempt = |this: &mut Self| match this.outcome.take() {
-            None if !is_wanted(this) => Err(ErrorKind::WouldBlock.into()),
-            outcome => outcome.transpose(),
-        };
-        let outcome = match pending.0.endpoint().outcome.take() {
-            Some(outcome) => outcome,
-            None => pending.0.drive(timeout, attempt).await,
-        };
-        outcome.map_err(|error| error.about(peer))
+        self.stop_awaiting();
+        self.serve()?;
+        self.peer(peer)?;
+        let id = self.routes.next_operation();
+        self.awaited = Some((peer, id));
+        self.enqueue(peer, Job::new(id, key, offset, action));
+        Ok(())
     }
 
-    fn stop_awaiting(&mut self) {
+    pub(crate) fn take_outcome(&mut self) -> Result<Option<u64>> {
+        self.outcome.take().transpose()
+    }
+
+    pub(in crate::endpoint) fn stop_awaiting(&mut self) {
         if let Some((id, operation)) = self.awaited.take()
             && let Some(peer) = self.peers.table.get_mut(id)
         {
@@ -331,9 +301,16 @@ impl Endpoint {
         key: &Key,
         needs_every_rank: bool,
     ) -> Result<Mapping> {
-        let is_wanted = |this: &Self| !needs_every_rank || this.departures().is_empty();
+        let attempt = |this: &mut Self| match this.take_outcome()? {
+            None if needs_every_rank && !this.departures().is_empty() => {
+                Err(ErrorKind::WouldBlock.into())
+            }
+            outcome => Ok(outcome),
+        };
         loop {
-            Blocking::run(Self::acting_while(self, peer, key, 0, Action::put(&[]), is_wanted))?;
+            self.begin_operation(peer, key, 0, Action::put(&[]))?;
+            self.block_on(self.local.timeout(), Interest::Operation, attempt)
+                .map_err(|error| error.about(peer))?;
             // It is gone again only if the peer is, which the next put reports.
             if let Some(mapping) = self.peer_mut(peer)?.reach.gate.take(key)? {
                 return Ok(mapping);
@@ -343,7 +320,7 @@ impl Endpoint {
 
     pub(in crate::endpoint) fn pump_lane(&mut self, id: PeerId) {
         let Some(peer) = self.peers.table.get_mut(id) else { return };
-        peer.reach.pump(&mut peer.inbox, self.host.options.engine, |job| match job.outcome {
+        peer.reach.pump(&mut peer.inbox, self.local.options().engine, |job| match job.outcome {
             Some(outcome) if job.is_started => {
                 self.routes.complete(job.id, id, outcome, job.buffer)
             }
@@ -356,7 +333,7 @@ impl Endpoint {
             self.routes.heat(id);
             self.peers.heat(id);
         }
-        self.follow_mailbox(id);
+        self.handle_read_bells(id);
     }
 
     /// Frees the regions that peers have left, and lets at most `most` lanes give memory back.

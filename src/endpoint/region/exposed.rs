@@ -120,7 +120,7 @@ impl Region {
             match deadline.check() {
                 Err(_) => return Err(self),
                 Ok(()) if looks < YIELDS => process::yield_now(),
-                Ok(()) => process::sleep_until(deadline.or_retry()),
+                Ok(()) => process::sleep_until(deadline.min(Deadline::retry())),
             }
         }
         self.memory.take().map(Memory::returned).ok_or(self)

@@ -118,7 +118,7 @@ impl Job {
         let protection = if is_read_only { Protection::ReadOnly } else { Protection::ReadWrite };
         let descriptor = tools
             .inbox
-            .mailbox
+            .socket
             .open(Notice::Region(self.id.0), |descriptors| Ok(descriptors.remove(0)))?;
         let mapping = SharedFile::map_from_peer(&descriptor, protection)?;
         if mapping.len() < self.key.len() {
@@ -133,8 +133,8 @@ impl Job {
         if tools.forced == Some(Engine::Plain) || matches!(self.action, Action::Atomic { .. }) {
             return Ok(false);
         }
-        let Inbox { remote, mailbox, .. } = &mut *tools.inbox;
-        let is_alive = || !mailbox.socket().has_hung_up();
+        let Inbox { remote, socket, .. } = &mut *tools.inbox;
+        let is_alive = || !socket.ask_for_hang_up();
         let address = self.key.address().wrapping_add(self.offset as u64);
         // SAFETY: the job's maker keeps the local side valid, and exclusive for a get.
         let copy = || unsafe {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::Directory;
 use super::action::Action;
+use crate::connection::Connection;
 use crate::error::{Error, Result};
-use crate::link::handshake::Connection;
 use crate::queue::{Budget, Consumer, Producer};
 use crate::sys::Sent;
 use crate::wire::key::{PIECE, REPLY_WORDS, REQUEST_WORDS, WINDOW, ask, status};

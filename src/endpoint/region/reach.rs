@@ -9,10 +9,10 @@ use super::job::{Job, Tools};
 use super::lane::Lane;
 use crate::channel::{Inbox, Stats};
 use crate::config::Engine;
+use crate::connection::Connection;
 use crate::endpoint::OperationId;
 use crate::endpoint::shrink::Shrink;
 use crate::error::{Error, ErrorKind, Result};
-use crate::link::handshake::Connection;
 use crate::queue::Budget;
 use crate::sys::Mapping;
 
@@ -107,11 +107,11 @@ impl Reach {
 
     /// Closes the memory that was sent for jobs that are over. It may be read long after their end.
     pub(crate) fn discard_unwanted(&self, inbox: &mut Inbox) {
-        inbox.mailbox.discard_regions(self.jobs.front().map(|job| job.id.0));
+        inbox.socket.discard_regions(self.jobs.front().map(|job| job.id.0));
     }
 
     fn listen(&mut self, inbox: &Inbox) -> Result<()> {
-        if !self.lane.is_announced && !inbox.mailbox.uses_service_lane {
+        if !self.lane.is_announced && !inbox.socket.uses_service_lane() {
             return Ok(());
         }
         let mut first = self.jobs.front_mut();
@@ -129,7 +129,7 @@ impl Reach {
         if self.gate.owner_has_closed() {
             return Some(ErrorKind::Closed.into());
         }
-        inbox.mailbox.has_hung_up.then(|| ErrorKind::PeerDied.into())
+        inbox.socket.has_hung_up().then(|| ErrorKind::PeerDied.into())
     }
 
     /// The peer's directory.

@@ -137,6 +137,12 @@ impl Descriptor {
         result
     }
 
+    /// For an `AsFd` whose descriptor could not be opened. Every use of the result then fails.
+    pub(crate) fn borrow_or_invalid(descriptor: Option<&Self>) -> BorrowedFd<'_> {
+        // SAFETY: this number can never name a file.
+        descriptor.map_or(unsafe { BorrowedFd::borrow_raw(NEVER_OPEN) }, Self::as_fd)
+    }
+
     /// False in a forked child that has closed the number, and may have used it again.
     fn owns_its_number(&self) -> bool {
         match self.status.get() {

@@ -198,7 +198,7 @@ fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
                     format_args!("another process keeps {folder:?} locked; use another folder"),
                 ));
             }
-            Err(Errno::EWOULDBLOCK) => process::sleep_until(deadline.or_retry()),
+            Err(Errno::EWOULDBLOCK) => process::sleep_until(deadline.min(Deadline::retry())),
             Err(_) => return Ok(None),
         }
     }

@@ -1,6 +1,5 @@
 //! The real machine.
 
-mod alarm;
 pub(crate) mod child;
 pub(crate) mod clock;
 pub(crate) mod cma;
@@ -16,15 +15,16 @@ pub(crate) mod region;
 mod socket;
 mod stdio;
 mod tick;
+mod timer;
 
-pub(crate) use alarm::Alarm;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size, trim_heap};
-pub(crate) use poller::Poller;
+pub(crate) use poller::{Poller, wait_readable};
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
 pub(crate) use tick::Tick;
+pub(crate) use timer::Timer;
 
 /// Whether this is the model, in which nothing spins and no timer runs.
 pub(crate) const MODEL: bool = false;

@@ -57,18 +57,12 @@ impl Poller {
             .map_err(|cause| Error::os("watch a socket with epoll", cause))
     }
 
-    /// Sleeps until something is ready, and leaves it to be collected. It may wake early.
-    pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        let fd = self.0.as_fd().as_raw_fd();
-        poll(&mut [libc::pollfd { fd, events: libc::POLLIN, revents: 0 }], deadline)
-    }
-
     /// Sleeps until something is ready, and appends some of the ready tokens. It may wake early.
     /// Returns whether there may be more.
     pub(crate) fn collect(&self, ready: &mut Vec<Ready>, deadline: Deadline) -> Result<bool> {
-        // epoll's own timeout counts whole milliseconds, so `wait` does the timed sleeps.
+        // epoll's own timeout counts whole milliseconds, so `ppoll` does the timed sleeps.
         if let Deadline::At(_) = deadline {
-            self.wait(deadline)?;
+            wait_readable(Some(&self.0), deadline)?;
         }
         let timeout = if deadline == Deadline::Never { -1 } else { 0 };
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; EVENTS_AT_ONCE];
@@ -87,6 +81,16 @@ impl Poller {
             has_hung_up: event.events & !(libc::EPOLLIN as u32) != 0,
         }));
         Ok(count == EVENTS_AT_ONCE)
+    }
+}
+
+/// Sleeps until the descriptor, if there is one, is readable. It may wake early.
+pub(crate) fn wait_readable(descriptor: Option<&Descriptor>, deadline: Deadline) -> Result<()> {
+    // The kernel skips a negative number.
+    let fd = descriptor.map_or(-1, |descriptor| descriptor.as_fd().as_raw_fd());
+    match deadline {
+        Deadline::Now => Ok(()),
+        _ => poll(&mut [libc::pollfd { fd, events: libc::POLLIN, revents: 0 }], deadline),
     }
 }
 

@@ -28,7 +28,7 @@ mod thread;
 pub(crate) use descriptor::{Descriptor, Source};
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile, page_size};
-pub(crate) use poller::{Poller, Sealed};
+pub(crate) use poller::{Poller, Sealed, Timer, wait_for as wait_readable};
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
 
@@ -58,19 +58,6 @@ impl Tick {
     pub(crate) fn is_current(&self) -> bool {
         execution::tick_if_due();
         self.0 == clock::coarse()
-    }
-}
-
-/// Stands for a timerfd that cannot be set, so a caller that needs one does not sleep.
-pub(crate) struct Alarm;
-
-impl Alarm {
-    pub(crate) fn new(_: &Poller, _: u64) -> crate::Result<Self> {
-        Ok(Self)
-    }
-
-    pub(crate) fn set(&self, _: std::time::Duration) -> bool {
-        false
     }
 }
 

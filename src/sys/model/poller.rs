@@ -75,6 +75,15 @@ fn poll(source: Source, deadline: Deadline) {
     }
 }
 
+pub(crate) fn wait_for(descriptor: Option<&Descriptor>, deadline: Deadline) -> Result<()> {
+    match descriptor {
+        _ if deadline == Deadline::Now => {}
+        Some(descriptor) => poll(descriptor.source(), deadline),
+        None => super::process::sleep_until(deadline),
+    }
+    Ok(())
+}
+
 pub(crate) struct Poller {
     set: Arc<PollSet>,
     descriptor: Descriptor,
@@ -119,18 +128,11 @@ impl Poller {
         }
     }
 
-    pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        poll(self.descriptor.source(), deadline);
-        Ok(())
-    }
-
     pub(crate) fn collect(&self, ready: &mut Vec<Ready>, deadline: Deadline) -> Result<bool> {
         if execution::is_unwinding() {
             return Ok(false);
         }
-        if deadline != Deadline::Now {
-            self.wait(deadline)?;
-        }
+        wait_for(Some(&self.descriptor), deadline)?;
         // Other threads may run between two sources, so this repeats until no event came meanwhile.
         let mut event_count = None;
         while event_count != Some(self.set.event_count()) {
@@ -144,6 +146,23 @@ impl Poller {
             ready.push(Ready { token: interest.token, has_hung_up: state.has_hung_up() });
         }
         Ok(false)
+    }
+}
+
+/// Stands for a timerfd that never fires, so a caller that needs one does not sleep.
+pub(crate) struct Timer(Poller);
+
+impl Timer {
+    pub(crate) fn new() -> Result<Self> {
+        Poller::new().map(Self)
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        self.0.descriptor()
+    }
+
+    pub(crate) fn set(&self, deadline: Deadline) -> bool {
+        deadline == Deadline::Never
     }
 }
 

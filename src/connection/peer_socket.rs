@@ -1,45 +1,97 @@
-//! What arrives on a connection's socket: bells, descriptors, and in the end a hang-up.
+//! A live peer's socket, and what arrives on it: bells, descriptors, and in the end a hang-up.
+//!
+//! The kernel hangs up a dead peer's socket, which wakes whoever sleeps on it. Calls that never sleep
+//! look at the socket every few milliseconds instead.
 
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::sys::{Descriptor, Received, Socket};
+use crate::sys::{self, Deadline, Descriptor, Received, Socket};
 use crate::wire::notice::{self, Notice};
 use crate::wire::segment::LOAN_SLOTS;
 
 const NOTICES_AT_ONCE: usize = 64;
-/// Each waits for a record that a correct peer sends at once, and those are limited.
-const MOST_PARCELS: usize = LOAN_SLOTS + 64;
+/// The most notices with descriptors that are kept. A correct peer follows each with a record at
+/// once, and can have only so many records outstanding.
+const MOST_KEPT: usize = LOAN_SLOTS + 64;
 
-pub(crate) struct Mailbox {
+pub(crate) struct PeerSocket {
     socket: Arc<Socket>,
-    parcels: Vec<(Notice, Vec<Descriptor>)>,
-    pub(crate) has_hung_up: bool,
-    /// Something has been read since this was last cleared.
-    pub(crate) has_news: bool,
-    pub(crate) uses_service_lane: bool,
+    /// Descriptors that wait for the record that uses them.
+    kept: Vec<(Notice, Vec<Descriptor>)>,
+    has_hung_up: bool,
+    has_news: bool,
+    uses_service_lane: bool,
 }
 
-impl Mailbox {
+impl PeerSocket {
     pub(crate) fn new(socket: Arc<Socket>) -> Self {
         Self {
             socket,
-            parcels: Vec::new(),
+            kept: Vec::new(),
             has_hung_up: false,
             has_news: false,
             uses_service_lane: false,
         }
     }
 
-    pub(crate) fn socket(&self) -> &Socket {
-        &self.socket
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        self.socket.descriptor()
+    }
+
+    /// Wakes the peer. Returns false if the kernel had no memory for that.
+    pub(crate) fn ring(&self) -> bool {
+        crate::queue::ring(&self.socket)
+    }
+
+    /// Whether a hang-up has been noticed.
+    #[inline(always)]
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.has_hung_up
+    }
+
+    /// Takes note of a hang-up that a poll set has reported.
+    pub(crate) fn handle_hang_up(&mut self) {
+        self.has_hung_up = true;
+    }
+
+    /// Asks the kernel whether the peer has hung up by now.
+    pub(crate) fn ask_for_hang_up(&self) -> bool {
+        self.socket.has_hung_up()
+    }
+
+    /// Whether something has been read since [`clear_news`](Self::clear_news).
+    pub(crate) fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    pub(crate) fn clear_news(&mut self) {
+        self.has_news = false;
+    }
+
+    /// Whether the peer has announced that it sends requests on the service lane.
+    pub(crate) fn uses_service_lane(&self) -> bool {
+        self.uses_service_lane
+    }
+
+    /// Sleeps until something arrives or the time is up, and reads it. `Now` is for a caller that is
+    /// about to sleep elsewhere, or that never sleeps.
+    pub(crate) fn collect(&mut self, until: Deadline) -> Result<()> {
+        sys::wait_readable(Some(self.descriptor()), until)?;
+        self.drain()?;
+        // To an edge-triggered poller, a bell and the hang-up after it can be one event. A drain may
+        // stop between the two, and no other event will come.
+        if until == Deadline::Now && std::mem::take(&mut self.has_news) {
+            self.has_hung_up |= self.socket.has_hung_up();
+        }
+        Ok(())
     }
 
     /// Reads what is there. A hang-up behind it may be left for the next call.
     pub(crate) fn drain(&mut self) -> Result<()> {
         let mut bytes = [0; NOTICES_AT_ONCE * notice::LEN];
         // A peer that writes without end must not keep this side here.
-        for _ in 0..MOST_PARCELS {
+        for _ in 0..MOST_KEPT {
             match self.socket.receive(&mut bytes) {
                 Ok(Received::Bytes(len, descriptors)) => {
                     self.has_news = true;
@@ -63,15 +115,8 @@ impl Mailbox {
         Ok(())
     }
 
-    /// Follows a drain before a sleep in the caller's own poller. A bell and the hang-up behind it
-    /// may have been one edge, and no other will come.
-    pub(crate) fn look_behind_bells(&mut self) {
-        if std::mem::take(&mut self.has_news) {
-            self.has_hung_up |= self.socket.has_hung_up();
-        }
-    }
-
-    /// Descriptors belong to the last notice of a read, or after a full read to one that is to come.
+    /// The descriptors of a read belong to its last notice. But a read that fills its buffer may also
+    /// show those of a later notice, which come again with that one.
     fn sort(&mut self, bytes: &[u8], mut descriptors: Vec<Descriptor>) -> Result<()> {
         let (notices, []) = bytes.as_chunks() else {
             return Err(Error::corrupt("part of a notice"));
@@ -89,9 +134,9 @@ impl Mailbox {
                 (Some(Notice::Service), 0) => self.uses_service_lane = true,
                 (Some(notice @ Notice::Chunk(_)), 1 | 2)
                 | (Some(notice @ Notice::Region(_)), 1)
-                    if self.parcels.len() < MOST_PARCELS =>
+                    if self.kept.len() < MOST_KEPT =>
                 {
-                    self.parcels.push((notice, descriptors));
+                    self.kept.push((notice, descriptors));
                 }
                 _ => return Err(Error::corrupt("a notice that makes no sense")),
             }
@@ -105,27 +150,26 @@ impl Mailbox {
         notice: Notice,
         open: impl FnOnce(&mut Vec<Descriptor>) -> Result<T>,
     ) -> Result<T> {
-        let find = |this: &Self| this.parcels.iter().position(|(found, _)| *found == notice);
+        let find = |this: &Self| this.kept.iter().position(|(found, _)| *found == notice);
         let drained = if find(self).is_none() { self.drain() } else { Ok(()) };
         let Some(index) = find(self) else {
             return Err(drained
                 .err()
                 .unwrap_or_else(|| Error::corrupt("a record without its descriptor")));
         };
-        let opened = open(&mut self.parcels[index].1)?;
-        self.parcels.remove(index);
+        let opened = open(&mut self.kept[index].1)?;
+        self.kept.remove(index);
         Ok(opened)
     }
 
     /// Closes the descriptors of regions, but for the one that the request `wanted` asked for.
     pub(crate) fn discard_regions(&mut self, wanted: Option<u64>) {
-        self.parcels
-            .retain(|(found, _)| !matches!(*found, Notice::Region(id) if Some(id) != wanted));
+        self.kept.retain(|(found, _)| !matches!(*found, Notice::Region(id) if Some(id) != wanted));
     }
 
     /// Takes the bells of pools whose chunks no record has used yet.
-    pub(super) fn take_bells(&mut self) -> impl Iterator<Item = Descriptor> {
-        self.parcels.drain(..).filter_map(|(_, descriptors)| descriptors.into_iter().nth(1))
+    pub(crate) fn take_bells(&mut self) -> impl Iterator<Item = Descriptor> {
+        self.kept.drain(..).filter_map(|(_, descriptors)| descriptors.into_iter().nth(1))
     }
 }
 
@@ -137,7 +181,7 @@ mod tests {
     #[test]
     fn a_descriptor_stays_with_its_notice_behind_any_number_of_bells() {
         let (writer, reader) = Socket::pair().unwrap();
-        let mut mailbox = Mailbox::new(Arc::new(reader));
+        let mut socket = PeerSocket::new(Arc::new(reader));
         let send = |notice: Notice, descriptors: &[&Descriptor]| {
             assert!(writer.send(&notice.encode(), descriptors).unwrap() == Sent::Done);
         };
@@ -145,9 +189,9 @@ mod tests {
             (0..bells).for_each(|_| send(Notice::Bell, &[]));
             send(Notice::Region(7), &[writer.descriptor()]);
             send(Notice::Chunk(8), &[writer.descriptor(); 2]);
-            mailbox.drain().unwrap_or_else(|error| panic!("{bells} bells: {error}"));
-            let parcels = mailbox.parcels.drain(..).map(|(notice, found)| (notice, found.len()));
-            assert!(parcels.eq([(Notice::Region(7), 1), (Notice::Chunk(8), 2)]));
+            socket.drain().unwrap_or_else(|error| panic!("{bells} bells: {error}"));
+            let kept = socket.kept.drain(..).map(|(notice, found)| (notice, found.len()));
+            assert!(kept.eq([(Notice::Region(7), 1), (Notice::Chunk(8), 2)]));
         }
     }
 }

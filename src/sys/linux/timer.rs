@@ -1,4 +1,4 @@
-//! A timer in a poller, for a caller that sleeps on that with no timeout of its own.
+//! A timer that can be polled, for a caller that sleeps with no timeout of its own.
 
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
@@ -6,27 +6,30 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use super::{Descriptor, Poller};
+use super::Descriptor;
 use crate::error::{Error, Result};
+use crate::sys::Deadline;
 
-/// It is made ahead of time, since it is needed most when descriptors have run out.
-pub(crate) struct Alarm(Descriptor);
+/// A timerfd. Watch it edge-triggered: each expiry is a new edge, so it is never read.
+pub(crate) struct Timer(Descriptor);
 
-impl Alarm {
-    pub(crate) fn new(poller: &Poller, token: u64) -> Result<Self> {
+impl Timer {
+    pub(crate) fn new() -> Result<Self> {
         // SAFETY: this takes no pointer, and nothing else owns the new descriptor.
         let timer = Descriptor::open(|| unsafe {
             Errno::result(libc::timerfd_create(libc::CLOCK_MONOTONIC, libc::TFD_CLOEXEC))
                 .map(|fd| OwnedFd::from_raw_fd(fd))
         });
-        let timer = timer.map_err(|cause| Error::os("make a timer", cause))?;
-        // Setting it anew makes its next expiry an edge, so it is never read.
-        poller.add_edge(&timer, token)?;
-        Ok(Self(timer))
+        timer.map(Self).map_err(|cause| Error::os("make a timer", cause))
     }
 
-    /// Makes the poller report the token once, after `delay`. Returns whether it will.
-    pub(crate) fn set(&self, delay: Duration) -> bool {
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        &self.0
+    }
+
+    /// Makes the descriptor readable at `deadline`, and returns whether a sleep on it is now safe.
+    pub(crate) fn set(&self, deadline: Deadline) -> bool {
+        let Some(delay) = deadline.remaining() else { return true };
         let time = |time: Duration| libc::timespec {
             tv_sec: time.as_secs() as _,
             tv_nsec: time.subsec_nanos() as _,

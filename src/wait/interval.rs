@@ -1,24 +1,19 @@
-//! Noticing a death.
-//!
-//! The kernel hangs up a dead peer's socket, which wakes whoever sleeps on it. Calls that never sleep
-//! look at the socket once a period. A side reads the hang-up first, then the goodbye, then the ring.
-//! So all that the peer did before its end is seen: its messages come before the error, and one that
-//! closed and then exited has not died.
+//! A cheap way for a hot path to do something every few milliseconds, such as to look for a
+//! hang-up.
 
 use crate::sys::{Tick, clock};
+use crate::tuning::MAINTENANCE_PERIOD;
 
-/// With the coarse clock's 10 ms, this keeps a death well within 100 ms of its notice.
-const PERIOD: u64 = 20_000_000;
-
-pub(crate) struct Watch {
+pub(crate) struct Interval {
+    /// When the present period ends, by the coarse clock.
     next: u64,
     /// The last tick that was found to come before `next`.
     early: Tick,
 }
 
-impl Watch {
+impl Interval {
     pub(crate) fn new() -> Self {
-        Self { early: Tick::now(), next: clock::coarse() + PERIOD }
+        Self { early: Tick::now(), next: clock::coarse() + MAINTENANCE_PERIOD }
     }
 
     #[inline(always)]
@@ -39,11 +34,11 @@ impl Watch {
     /// Starts the next period, and returns the time.
     pub(crate) fn restart(&mut self) -> u64 {
         *self = Self::new();
-        self.next - PERIOD
+        self.next - MAINTENANCE_PERIOD
     }
 
-    /// Makes the next call take its slow path.
-    pub(crate) fn trip(&mut self) {
+    /// Ends the present period at once.
+    pub(crate) fn expire(&mut self) {
         self.next = 0;
         self.early.end();
     }

@@ -1,0 +1,47 @@
+//! How two processes meet, and the socket that joins them afterwards. Links and endpoints do this
+//! alike.
+//!
+//! | part | job |
+//! |---|---|
+//! | [`Local`] | what this side says of itself, and whom it allows |
+//! | [`Handshake`] | the exchange of hellos and segments over one socket |
+//! | [`Dialer`] | reaches a name, and tries again where that is asked for |
+//! | [`Acceptor`] | listens on names, and answers callers |
+//! | `ChildHandshake`, `ParentHandshake` | join a process and the program that it starts |
+//! | [`PeerSocket`] | reads a live peer's socket, and knows of its hang-up |
+//!
+//! None of them blocks. Each has a `poll` that goes as far as it can, and the caller waits.
+
+mod acceptor;
+mod dialer;
+mod handshake;
+mod local;
+mod peer_socket;
+#[cfg(not(fastbox_loom))]
+mod spawn;
+
+pub(crate) use acceptor::{Acceptor, Caller};
+pub(crate) use dialer::{Dialer, IfAbsent};
+pub(crate) use handshake::Handshake;
+pub(crate) use local::Local;
+pub(crate) use peer_socket::PeerSocket;
+#[cfg(not(fastbox_loom))]
+pub(crate) use spawn::{ChildHandshake, ParentHandshake};
+
+use crate::queue::Wires;
+use crate::sys::{Credentials, Mapping};
+use crate::wire::hello::Hello;
+use crate::wire::segment::Layout;
+
+/// The result of a handshake: all that is needed to build channels to the peer.
+pub(crate) struct Connection {
+    pub(crate) outgoing: Wires,
+    pub(crate) incoming: Wires,
+    pub(crate) own_layout: Layout,
+    pub(crate) peer_layout: Layout,
+    /// The peer's directory of regions, if it is an endpoint.
+    pub(crate) directory: Option<Mapping>,
+    /// The peer's hello.
+    pub(crate) hello: Hello,
+    pub(crate) credentials: Credentials,
+}

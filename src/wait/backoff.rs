@@ -1,0 +1,234 @@
+//! How long a wait stays awake before it sleeps, and what it does meanwhile.
+//!
+//! A wait first polls for a moment without looking at the clock. Then it alternates between spinning
+//! and yielding its core, until its time is used up. Three things are learnt from earlier waits:
+//!
+//! - If a yield let another thread run, the peer probably needs this core, so the next waits yield
+//!   without spinning.
+//! - If a yield gave a whole time slice away, a sleep would have ended sooner, so this thread's next
+//!   waits do not yield.
+//! - If a wait slept for long, its spinning was wasted, so the next one stays awake for half the time.
+
+use std::cell::Cell;
+use std::hint::spin_loop;
+use std::time::Duration;
+
+use super::Waitable;
+use super::flood::FloodPause;
+use crate::sys::{Deadline, MODEL, clock, nanos, process};
+use crate::tuning::{
+    BRIEF_POLLS, CONTEXT_SWITCH, MOST_SKIPPED_SPINS, MOST_SKIPPED_YIELDS, POLLS_PER_STEP,
+    QUEUES_PER_PAUSE, SPIN_BETWEEN_YIELDS, TIME_SLICE, YIELDS_PER_LOOK,
+};
+
+thread_local! {
+    /// A yield holds up all that its thread does, so all of the thread's waits learn from it.
+    static YIELDING: Cell<Skips> = Cell::default();
+}
+
+/// Leaves out something that has failed, for a number of waits that doubles with each failure.
+#[derive(Clone, Copy, Default)]
+struct Skips {
+    left: u32,
+    last: u32,
+}
+
+impl Skips {
+    /// Counts a wait, and returns whether that one is to try again.
+    fn allow(&mut self) -> bool {
+        let is_allowed = self.left == 0;
+        self.left = self.left.saturating_sub(1);
+        is_allowed
+    }
+
+    fn fail(&mut self, most: u32) {
+        self.last = (2 * self.last + 1).min(most);
+        self.left = self.last;
+    }
+}
+
+fn with_yielding<T>(change: impl FnOnce(&mut Skips) -> T) -> T {
+    let mut skips = YIELDING.get();
+    let result = change(&mut skips);
+    YIELDING.set(skips);
+    result
+}
+
+/// How far the present wait has come. Times are in nanoseconds.
+#[derive(Clone, Copy)]
+enum Phase {
+    NotWaiting,
+    Awake { until: u64, next_yield: u64, spins: bool, yields: bool },
+    Sleeping { since: u64 },
+}
+
+/// The idle policy of one source, and what it has learnt.
+pub(crate) struct Backoff {
+    /// The most nanoseconds that a wait stays awake, from `Config::spin`.
+    limit: u64,
+    /// How long the next wait stays awake.
+    budget: u64,
+    spinning: Skips,
+    phase: Phase,
+    flood: FloodPause,
+    sleeps: u64,
+}
+
+impl Backoff {
+    pub(crate) fn new(limit: Duration) -> Self {
+        let limit = if MODEL { 0 } else { nanos(limit) };
+        let (spinning, flood) = Default::default();
+        Self { limit, budget: limit, spinning, phase: Phase::NotWaiting, flood, sleeps: 0 }
+    }
+
+    #[inline(always)]
+    fn may_spin(&self) -> bool {
+        self.limit > 0 && self.spinning.left == 0
+    }
+
+    /// How many polls of this many queues make up the first moment of a wait.
+    #[inline(always)]
+    fn brief_polls(&self, queues: usize) -> usize {
+        if self.may_spin() { polls_among(queues, BRIEF_POLLS) } else { 0 }
+    }
+
+    /// Polls `is_ready`, which looks at this many queues, for a moment. Most waits end here, so the
+    /// hot paths call this before they enter a driver.
+    #[inline(always)]
+    pub(crate) fn spin_briefly(&mut self, queues: usize, is_ready: impl FnMut() -> bool) -> bool {
+        let is_over = spin(self.brief_polls(queues), is_ready);
+        if is_over {
+            self.spinning.last = 0;
+        }
+        is_over
+    }
+
+    /// For a reader that has just found its queue empty, with `received` messages so far. It pauses
+    /// if it has caught up with a flood.
+    #[inline(always)]
+    pub(crate) fn pause_in_flood(&mut self, received: u64) {
+        if self.flood.is_due(received) && self.may_spin() {
+            FloodPause::pause(self.limit);
+        }
+    }
+
+    /// Follows polls that found nothing, and may yield the core. Returns whether to poll again and
+    /// not to sleep.
+    pub(super) fn stay_awake(&mut self, deadline: Deadline) -> bool {
+        if self.limit == 0 {
+            return false;
+        }
+        let now = clock::now();
+        if let Phase::NotWaiting = self.phase {
+            let (spins, yields) = (self.spinning.allow(), with_yielding(Skips::allow));
+            let next_yield = if spins { now + SPIN_BETWEEN_YIELDS.min(self.limit) } else { now };
+            let until = now.saturating_add(self.budget);
+            self.phase = Phase::Awake { until, next_yield, spins, yields };
+        }
+        let Phase::Awake { until, next_yield, spins, yields } = &mut self.phase else {
+            return false;
+        };
+        if now < *next_yield {
+            return true;
+        }
+        if !*yields || Deadline::At(now) >= deadline.min(Deadline::At(*until)) {
+            self.phase = Phase::Sleeping { since: now };
+            return false;
+        }
+        let away = yield_core(now);
+        if away > CONTEXT_SWITCH {
+            // The time that other threads had costs little, so only a tenth of it counts. Where the
+            // threads of a core take turns by yielding, one that sleeps would slow them all down.
+            *until = until.saturating_add(away / 10 * 9);
+            if std::mem::take(spins) {
+                self.spinning.fail(MOST_SKIPPED_SPINS);
+            }
+        }
+        *next_yield = now + away + if *spins { SPIN_BETWEEN_YIELDS } else { 0 };
+        true
+    }
+
+    fn is_spinning(&self) -> bool {
+        matches!(self.phase, Phase::Awake { spins: true, .. })
+    }
+
+    /// Learns from the way in which the present wait has ended.
+    #[inline]
+    pub(super) fn end_wait(&mut self) {
+        match std::mem::replace(&mut self.phase, Phase::NotWaiting) {
+            Phase::Awake { spins: true, .. } => self.spinning.last = 0,
+            Phase::Sleeping { since } => {
+                let was_short = clock::now() - since < self.limit.saturating_mul(2);
+                self.budget = if was_short { self.limit } else { (self.budget / 2).max(1) };
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn count_sleep(&mut self) {
+        self.sleeps += 1;
+    }
+
+    /// How often a thread has gone to sleep for this source.
+    pub(crate) fn sleeps(&self) -> u64 {
+        self.sleeps
+    }
+}
+
+/// As many polls of `queues` queues as take the time of `polls` polls of one.
+#[inline(always)]
+fn polls_among(queues: usize, polls: usize) -> usize {
+    polls.div_ceil(1 + queues / QUEUES_PER_PAUSE)
+}
+
+#[inline(always)]
+fn spin(polls: usize, mut is_ready: impl FnMut() -> bool) -> bool {
+    // The pause instruction makes a change noticed sooner. Without it many loads of the line are in
+    // flight, and the processor has to discard them all when the line changes.
+    (0..polls).any(|_| {
+        spin_loop();
+        is_ready()
+    })
+}
+
+/// Lets other threads have this core, and returns for how long that was.
+fn yield_core(before: u64) -> u64 {
+    process::yield_now();
+    let away = clock::now() - before;
+    with_yielding(|skips| {
+        if away > TIME_SLICE {
+            skips.fail(MOST_SKIPPED_YIELDS);
+        } else {
+            skips.last -= skips.last.div_ceil(16);
+        }
+    });
+    away
+}
+
+/// Keeps this thread awake for as long as the source's backoff allows. Returns whether the source
+/// has become ready.
+pub(super) fn spin_and_yield(source: &mut impl Waitable, deadline: Deadline) -> bool {
+    let queues = source.queues();
+    let Some(polls) = source.backoff().map(|backoff| backoff.brief_polls(queues)) else {
+        return false;
+    };
+    if spin(polls, || source.is_ready()) {
+        source.backoff().map(|backoff| backoff.spinning.last = 0);
+        return true;
+    }
+    let mut steps = 0;
+    while let Some(backoff) = source.backoff()
+        && backoff.stay_awake(deadline)
+    {
+        steps += 1;
+        let is_ready = if backoff.is_spinning() {
+            spin(polls_among(queues, POLLS_PER_STEP), || source.is_ready()) || source.has_events()
+        } else {
+            source.is_ready() || steps % YIELDS_PER_LOOK == 0 && source.has_events()
+        };
+        if is_ready {
+            return true;
+        }
+    }
+    false
+}

@@ -1,0 +1,174 @@
+//! The one way to wait.
+//!
+//! A call that may have to wait is written as an *attempt*, which never blocks, on something that is
+//! [`Waitable`]. A driver repeats the attempt until it succeeds. In between it spins for as long as
+//! the [`Backoff`] allows, then arms the source, and then sleeps on the source's descriptor.
+//!
+//! | who sleeps | driver |
+//! |---|---|
+//! | the calling thread | [`block`] |
+//! | the user's own event loop | [`arm_event_loop`] |
+//! | a tokio task | `Registration` |
+//!
+//! No wake-up is lost, because arming announces the sleep first and looks again afterwards: what
+//! happened before the announcement is seen by that look, and what happens after it rings the
+//! descriptor. Each source argues its own announcement.
+
+mod backoff;
+mod event_loop;
+mod flood;
+mod interval;
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+mod task;
+
+use std::time::Duration;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use event_loop::{EventLoopSource, arm_event_loop, pollable};
+pub(crate) use interval::Interval;
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub(crate) use task::Registration;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{self, Deadline, Descriptor};
+
+/// Something that a call can wait for.
+pub(crate) trait Waitable {
+    /// Whether another attempt is worth making. A wait spins on this, so it makes no system call.
+    fn is_ready(&self) -> bool {
+        false
+    }
+
+    /// Asks to be woken through the descriptor, looks again, and returns until when a sleep is safe.
+    fn arm(&mut self) -> Deadline {
+        Deadline::Never
+    }
+
+    /// What becomes readable after [`arm`](Self::arm), when another attempt is worth making.
+    fn descriptor(&self) -> Option<&Descriptor> {
+        None
+    }
+
+    /// Sleeps until the descriptor is readable or the time is up, and takes in what has arrived
+    /// there. It may return early.
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
+        sys::wait_readable(self.descriptor(), until)
+    }
+
+    /// How waits spin before they sleep. With `None` they sleep at once.
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        None
+    }
+
+    /// How many queues one [`is_ready`](Self::is_ready) looks at. A spin makes fewer polls of many.
+    fn queues(&self) -> usize {
+        1
+    }
+
+    /// Asks the kernel, without sleeping, for events that `is_ready` cannot see in memory. A long
+    /// spin calls this now and then.
+    fn has_events(&mut self) -> bool {
+        false
+    }
+
+    /// Adds to the error of a wait that has run out of time what it was waiting for.
+    fn explain_timeout(&self, timeout: Error) -> Error {
+        timeout
+    }
+}
+
+/// No further condition, as the second of a pair.
+impl Waitable for () {}
+
+/// A source, and a further condition whose wake-ups arrive on the source's descriptor.
+impl<S: Waitable, C: Waitable> Waitable for (S, C) {
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.1.is_ready() || self.0.is_ready()
+    }
+
+    fn arm(&mut self) -> Deadline {
+        self.1.arm().or_sooner(|| self.0.arm())
+    }
+
+    fn descriptor(&self) -> Option<&Descriptor> {
+        self.0.descriptor()
+    }
+
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
+        self.0.wait_for_events(until)
+    }
+
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        self.0.backoff()
+    }
+
+    fn queues(&self) -> usize {
+        self.0.queues()
+    }
+
+    fn has_events(&mut self) -> bool {
+        self.0.has_events()
+    }
+
+    fn explain_timeout(&self, timeout: Error) -> Error {
+        self.1.explain_timeout(timeout)
+    }
+}
+
+/// Repeats `attempt` on this thread until it gives a value or an error. When `timeout` passes first
+/// the error is `TimedOut`, or `WouldBlock` if it is zero.
+#[inline]
+pub(crate) fn block<S: Waitable, T>(
+    source: &mut S,
+    timeout: Duration,
+    mut attempt: impl FnMut(&mut S) -> Result<Option<T>>,
+) -> Result<T> {
+    // The clock is read only once an attempt has failed.
+    let mut deadline = None;
+    loop {
+        if let Some(found) = attempt(source)? {
+            return Ok(found);
+        }
+        let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
+        deadline.check().map_err(|timeout| source.explain_timeout(timeout))?;
+        let idled = idle(source, deadline);
+        source.backoff().map(Backoff::end_wait);
+        idled?;
+    }
+}
+
+/// Returns when another attempt is worth making, or the deadline has come.
+fn idle(source: &mut impl Waitable, deadline: Deadline) -> Result<()> {
+    if backoff::spin_and_yield(source, deadline) {
+        return Ok(());
+    }
+    match source.arm() {
+        Deadline::Now => Ok(()),
+        until => {
+            source.backoff().map(Backoff::count_sleep);
+            source.wait_for_events(until.min(deadline))
+        }
+    }
+}
+
+/// Gets a source ready for a sleep that somebody else makes on its descriptor. Returns until when
+/// that sleep is safe.
+pub(crate) fn prepare_sleep(source: &mut (impl Waitable + ?Sized)) -> Deadline {
+    match source.wait_for_events(Deadline::Now) {
+        Ok(()) => source.arm(),
+        // Nothing announces that descriptors or memory are free again.
+        Err(error) if error.kind() == ErrorKind::LimitReached => Deadline::retry(),
+        // The next attempt reports it.
+        Err(_) => Deadline::Now,
+    }
+}
+
+/// Turns the outcome of a `try_` call into that of an attempt.
+#[inline]
+pub(crate) fn unless_would_block<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,163 @@
+//! Sleeping in a tokio task.
+//!
+//! Tokio's reactor is edge-triggered, and remembers an edge until it is cleared. A task clears it,
+//! makes an attempt, finds that no new edge has been noted, which leaves its waker with the reactor,
+//! and only then arms. So what came before the clearing is seen by the attempt or by the arming, and
+//! a wake-up after it is a new edge. An attempt may read the wake-up, so every poll arms anew.
+//!
+//! In place of spinning, a task asks for another turn after all other tasks that are ready.
+//!
+//! The user's timeouts follow tokio's clock, as tokio's own do, also while a test has paused it. The
+//! library's retries follow the real clock: on a paused one they would come without end.
+
+use std::future::poll_fn;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::task::coop;
+use tokio::time::Sleep;
+
+use super::{Backoff, Waitable, prepare_sleep};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Deadline, Descriptor, Timer};
+use crate::tuning::ATTEMPTS_PER_POLL;
+
+/// A source's place in tokio's reactor. It must be dropped before the source is.
+#[derive(Default)]
+pub(crate) struct Registration {
+    descriptor: Option<AsyncFd<RawFd>>,
+    /// Whether the source keeps one descriptor for life. Otherwise each sleep registers it anew.
+    is_permanent: bool,
+    retry: Option<RetryTimer>,
+}
+
+enum RetryTimer {
+    // The registration comes first, so that it is dropped first.
+    Kernel(AsyncFd<RawFd>, Timer),
+    /// For when there is no descriptor left for a timer.
+    Tokio(Pin<Box<Sleep>>),
+}
+
+impl Registration {
+    /// For a source that keeps its descriptor. The default is for one whose attempts may replace it.
+    pub(crate) fn of(source: &impl Waitable) -> Result<Self> {
+        // A runtime without time panics here, and not in the rare wait that first needs a timer.
+        drop(tokio::time::sleep(Duration::ZERO));
+        let descriptor = source.descriptor().map(register).transpose()?;
+        Ok(Self { descriptor, is_permanent: true, retry: None })
+    }
+
+    /// Repeats `attempt` as [`block`](super::block) does, but leaves the thread to other tasks.
+    pub(crate) async fn wait<S: Waitable, T>(
+        &mut self,
+        source: &mut S,
+        timeout: Duration,
+        mut attempt: impl FnMut(&mut S) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let kind = if timeout.is_zero() {
+            coop::consume_budget().await;
+            match attempt(source)? {
+                Some(found) => return Ok(found),
+                None => ErrorKind::WouldBlock,
+            }
+        } else {
+            let waiting = poll_fn(|context| self.poll(context, source, &mut attempt));
+            if timeout == Duration::MAX {
+                return waiting.await;
+            }
+            match tokio::time::timeout(timeout, waiting).await {
+                Ok(outcome) => return outcome,
+                Err(_) => ErrorKind::TimedOut,
+            }
+        };
+        source.backoff().map(Backoff::end_wait);
+        Err(source.explain_timeout(kind.into()))
+    }
+
+    /// One poll of a [`wait`](Self::wait) without a timeout.
+    #[inline]
+    pub(crate) fn poll<S: Waitable, T>(
+        &mut self,
+        context: &mut Context<'_>,
+        source: &mut S,
+        mut attempt: impl FnMut(&mut S) -> Result<Option<T>>,
+    ) -> Poll<Result<T>> {
+        let budget = ready!(coop::poll_proceed(context));
+        for _ in 0..ATTEMPTS_PER_POLL {
+            if !self.is_permanent {
+                self.descriptor = None;
+            }
+            if let Some(outcome) = attempt(source).transpose() {
+                source.backoff().map(Backoff::end_wait);
+                budget.made_progress();
+                return Poll::Ready(outcome);
+            }
+            if !source.backoff().is_some_and(|backoff| backoff.stay_awake(Deadline::Never)) {
+                ready!(self.poll_sleep(context, source))?;
+            } else if !source.is_ready() {
+                break;
+            }
+        }
+        // This wakes the task once the others have run, and the reactor has been polled.
+        let _ = pin!(tokio::task::yield_now()).poll(context);
+        Poll::Pending
+    }
+
+    /// Ready when another attempt is worth making.
+    fn poll_sleep(
+        &mut self,
+        context: &mut Context<'_>,
+        source: &mut impl Waitable,
+    ) -> Poll<Result<()>> {
+        if self.descriptor.is_none() {
+            self.descriptor = source.descriptor().map(register).transpose()?;
+        }
+        if let Some(Poll::Ready(edge)) =
+            self.descriptor.as_ref().map(|fd| fd.poll_read_ready(context))
+        {
+            let mut edge = edge.map_err(reactor_failed)?;
+            // A hang-up cannot be cleared. The source reads it here, and its next attempt reports it.
+            if edge.ready().is_read_closed() {
+                prepare_sleep(source);
+            }
+            edge.clear_ready();
+            return Poll::Ready(Ok(()));
+        }
+        match prepare_sleep(source) {
+            Deadline::Now => Poll::Ready(Ok(())),
+            Deadline::Never => Poll::Pending,
+            until => self.poll_retry(context, until).map(Ok),
+        }
+    }
+
+    fn poll_retry(&mut self, context: &mut Context<'_>, until: Deadline) -> Poll<()> {
+        if let Some(RetryTimer::Kernel(edges, timer)) = &self.retry {
+            while let Poll::Ready(Ok(mut edge)) = edges.poll_read_ready(context) {
+                edge.clear_ready();
+            }
+            return if timer.set(until) { Poll::Pending } else { Poll::Ready(()) };
+        }
+        let kernel = Timer::new()
+            .and_then(|timer| Ok(RetryTimer::Kernel(register(timer.descriptor())?, timer)));
+        let sleep = || tokio::time::sleep(until.remaining().unwrap_or_default());
+        match self.retry.insert(kernel.unwrap_or_else(|_| RetryTimer::Tokio(Box::pin(sleep())))) {
+            RetryTimer::Kernel(..) => self.poll_retry(context, until),
+            RetryTimer::Tokio(sleep) => sleep.as_mut().poll(context),
+        }
+    }
+}
+
+fn register(descriptor: &Descriptor) -> Result<AsyncFd<RawFd>> {
+    // SAFETY: a registration is dropped before its descriptor is closed. In a forked child the
+    // runtime is the parent's, and of no use.
+    unsafe { AsyncFd::register_with_interest(descriptor.as_fd().as_raw_fd(), Interest::READABLE) }
+        .map_err(reactor_failed)
+}
+
+fn reactor_failed(cause: impl Into<std::io::Error>) -> Error {
+    Error::os("wait in tokio's reactor", cause)
+}
