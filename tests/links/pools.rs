@@ -53,6 +53,20 @@ fn a_limit_refuses_what_can_never_fit_and_delays_the_rest() {
     assert_eq!(pool.stats().in_use(), all.len());
 }
 
+/// The one socket in an epoll instance. Only a socket can raise a signal.
+fn socket_watched_by(epoll: i32) -> i32 {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{epoll}")).unwrap();
+    let is_socket = |fd: &&str| {
+        fs::read_link(format!("/proc/self/fd/{fd}"))
+            .unwrap()
+            .to_string_lossy()
+            .starts_with("socket:")
+    };
+    let mut watched =
+        info.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next());
+    watched.find(is_socket).unwrap().parse().unwrap()
+}
+
 /// The signal of the receiver's doorbell holds the sender between its commit and its ledger.
 #[test]
 fn a_loan_that_is_back_before_its_send_has_returned_wakes_a_waiting_alloc() {
@@ -71,12 +85,13 @@ fn a_loan_that_is_back_before_its_send_has_returned_wakes_a_waiting_alloc() {
         lender.send(&frozen(&pool, &[1; 1024])).unwrap();
         let _kept = borrower.recv().unwrap();
         assert!(borrower.arm());
+        let doorbell = socket_watched_by(borrower.as_raw_fd());
         // SAFETY: the handler only sleeps and uses atomics, and the kernel only reads the owner.
         unsafe {
             libc::signal(libc::SIGIO, hold as *const () as usize);
             let owner = [F_OWNER_TID, thread_id()];
-            assert_eq!(libc::fcntl(borrower.as_raw_fd(), F_SETOWN_EX, &owner), 0);
-            assert_eq!(libc::fcntl(borrower.as_raw_fd(), libc::F_SETFL, libc::O_ASYNC), 0);
+            assert_eq!(libc::fcntl(doorbell, F_SETOWN_EX, &owner), 0);
+            assert_eq!(libc::fcntl(doorbell, libc::F_SETFL, libc::O_ASYNC), 0);
         }
         std::thread::scope(|scope| {
             scope.spawn(|| {
