@@ -11,4 +11,6 @@ pub use cache::{
 pub(crate) use pool::free_list::FreeList;
 pub(crate) use pool::{Borrower, Chunk, Ticket, WeakPool, map_new_file};
 pub use pool::{Buf, BufMut, Pool, PoolStats};
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub(crate) use pool::{waiting::stayed_at_limit, watcher::PoolWatcher};
 pub(crate) use remote::RemoteMemory;

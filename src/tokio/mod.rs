@@ -1,4 +1,4 @@
-//! Links, listeners, endpoints and byte streams for tokio. This needs the feature `tokio`.
+//! Links, listeners, endpoints, byte streams and pools for tokio. This needs the feature `tokio`.
 //!
 //! The types and calls have the names and the errors of the blocking ones, and either kind can be
 //! the other's peer. They start no thread. They need a runtime with I/O and time enabled, as
@@ -29,6 +29,7 @@ mod byte_stream;
 mod endpoint;
 mod link;
 mod listener;
+mod pool;
 mod receiver;
 mod sender;
 
@@ -36,6 +37,7 @@ pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
 pub use endpoint::Endpoint;
 pub use link::Link;
 pub use listener::Listener;
+pub use pool::Pool;
 pub use receiver::Receiver;
 pub use sender::Sender;
 

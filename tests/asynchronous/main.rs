@@ -10,6 +10,7 @@ mod executor;
 mod links;
 mod meeting;
 mod paused_clock;
+mod pools;
 
 use std::future::poll_fn;
 use std::pin::pin;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Block, Borrower, Chunk, Pool, Ticket};
 use crate::error::Result;
@@ -43,14 +44,22 @@ impl BufMut {
     /// # Errors
     /// As for [`Pool::alloc`]. The buffer is then as it was.
     pub fn resize(&mut self, len: usize) -> Result<()> {
-        let size = self.pool.0.size_for(len)?;
+        self.resize_within(len, self.pool.timeout())
+    }
+
+    #[cfg(all(feature = "tokio", not(fastbox_loom)))]
+    pub(crate) fn is_from(&self, pool: &Pool) -> bool {
+        Arc::ptr_eq(&self.pool.0, &pool.0)
+    }
+
+    pub(crate) fn resize_within(&mut self, len: usize, timeout: Duration) -> Result<()> {
+        let size = self.pool.size_for(len)?;
         let Block { extent, store, .. } = &mut self.block;
         match size.checked_sub(extent.range.len()) {
             Some(0) => {}
             None => store.change(|space| space.shrink(extent, extent.range.start + size)),
             Some(more) if store.change(|space| space.extend(extent, more)) => {}
             Some(more) => {
-                let timeout = self.pool.0.timeout;
                 let mut larger = self.pool.alloc_within(len, self.align, size - more, timeout)?;
                 larger[..self.len].copy_from_slice(self);
                 *self = larger;

@@ -6,7 +6,9 @@ pub(super) mod free_list;
 mod ledger;
 mod residency;
 mod space;
-mod waiting;
+pub(super) mod waiting;
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub(super) mod watcher;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,10 +24,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::ring;
 use crate::sys::process::Birth;
 use crate::sys::sync::{self, Condvar, Mutex};
-use crate::sys::{Deadline, SharedFile, Socket, lock, page_size};
+use crate::sys::{SharedFile, Socket, lock, page_size};
 use crate::wire::LINE;
 use ledger::{Ledger, Ledgers};
 use space::{Extent, Request, Space};
+use waiting::Waiters;
 
 /// A source of buffers that can be sent without a copy.
 ///
@@ -48,14 +51,14 @@ use space::{Extent, Request, Space};
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 
-/// Locks are taken in this order: `has_leader`, `ledgers`, the store's `space`.
+/// Locks are taken in this order: `waiters`, `ledgers`, the store's `space`.
 struct Shared {
     ledgers: Mutex<Ledgers>,
     store: Arc<Store>,
-    has_leader: Mutex<bool>,
+    waiters: Mutex<Waiters>,
     leader_woke: Condvar,
     limit: usize,
-    timeout: Option<Duration>,
+    timeout: Duration,
     pages: HugePages,
     registrar: Option<ChunkHook>,
 }
@@ -72,8 +75,8 @@ impl Store {
     fn change<T>(&self, change: impl FnOnce(&mut Space) -> T) -> T {
         let mut space = lock(&self.space);
         let result = change(&mut space);
-        if let Some((_, bell)) = self.bell.as_ref().filter(|_| space.has_sleeper) {
-            space.has_sleeper = !ring(bell);
+        if let Some((_, bell)) = self.bell.as_ref().filter(|_| space.needs_bell) {
+            space.needs_bell = !ring(bell);
         }
         result
     }
@@ -144,10 +147,10 @@ impl Pool {
         Ok(Self(Arc::new(Shared {
             ledgers: Mutex::new(Ledgers::default()),
             store: Arc::new(store),
-            has_leader: Mutex::new(false),
+            waiters: Mutex::new(Waiters::default()),
             leader_woke: Condvar::new(),
             limit,
-            timeout: options.timeout,
+            timeout: options.timeout.unwrap_or(Duration::MAX),
             pages: options.huge_pages,
             registrar,
         })))
@@ -155,7 +158,8 @@ impl Pool {
 
     /// A buffer of `len` bytes, aligned to 64. It is not cleared: it may hold this pool's old data.
     ///
-    /// At the pool's limit, this waits until buffers come back.
+    /// At the pool's limit, this waits until buffers come back. That holds up the thread, so a task
+    /// uses `fastbox::tokio::Pool`.
     ///
     /// # Errors
     /// `TooLarge` for more than the pool's whole limit, `TimedOut` after [`Config::timeout`],
@@ -178,7 +182,7 @@ impl Pool {
     /// # Errors
     /// As for [`alloc`](Self::alloc).
     pub fn alloc_timeout(&self, len: usize, timeout: Duration) -> Result<BufMut> {
-        self.alloc_within(len, LINE, 0, Some(timeout))
+        self.alloc_within(len, LINE, 0, timeout)
     }
 
     /// Like [`alloc`](Self::alloc), at a multiple of `align`, a power of two. For a borrower, the
@@ -187,12 +191,30 @@ impl Pool {
     /// # Errors
     /// As for [`alloc`](Self::alloc), and `InvalidInput` for any other alignment.
     pub fn alloc_aligned(&self, len: usize, align: usize) -> Result<BufMut> {
+        self.alloc_aligned_within(len, align, self.timeout())
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    /// What a buffer of `len` bytes counts against the limit.
+    pub(crate) fn size_for(&self, len: usize) -> Result<usize> {
+        self.0.size_for(len)
+    }
+
+    pub(crate) fn alloc_aligned_within(
+        &self,
+        len: usize,
+        align: usize,
+        timeout: Duration,
+    ) -> Result<BufMut> {
         if !align.is_power_of_two() {
             return Err(Error::invalid(format_args!(
                 "the alignment is {align}; use a power of two"
             )));
         }
-        self.alloc_within(len, align.max(LINE), 0, self.0.timeout)
+        self.alloc_within(len, align.max(LINE), 0, timeout)
     }
 
     /// The `replaced` bytes of a buffer that moves do not count twice: it would wait for itself.
@@ -201,13 +223,13 @@ impl Pool {
         len: usize,
         align: usize,
         replaced: usize,
-        timeout: Option<Duration>,
+        timeout: Duration,
     ) -> Result<BufMut> {
         let size = self.0.size_for(len)?;
         let request = Request { size, align, cost: size - replaced };
         let extent = match self.0.find(request)? {
             Some(extent) => extent,
-            None => self.0.wait_for(request, Deadline::within(timeout))?,
+            None => self.0.wait_for(request, timeout)?,
         };
         let block = Block { extent, store: self.0.store.clone(), is_abandoned: false.into() };
         Ok(BufMut::new(block, self.clone(), len, align))
@@ -272,7 +294,7 @@ impl Shared {
         if let found @ Some(_) = space().cut(request) {
             return Ok(found);
         }
-        lock(&self.ledgers).iter_mut().for_each(Ledger::sweep);
+        self.sweep();
         if let found @ Some(_) = space().start_lap().cut(request) {
             return Ok(found);
         }
@@ -293,6 +315,10 @@ impl Shared {
         let len = space.next_chunk_len(needed);
         space.add(grow(len).or_else(|error| if len > needed { grow(needed) } else { Err(error) })?);
         Ok(space.cut(request))
+    }
+
+    fn sweep(&self) {
+        lock(&self.ledgers).iter_mut().for_each(Ledger::sweep);
     }
 
     /// Returns how many loans are left.

@@ -95,7 +95,9 @@ pub(super) struct Space {
     lap_length: usize,
     limit: usize,
     in_use: usize,
-    pub(super) has_sleeper: bool,
+    sleepers: usize,
+    /// A sleeper has not been rung since it asked to be.
+    pub(super) needs_bell: bool,
 }
 
 impl Space {
@@ -108,8 +110,19 @@ impl Space {
             lap_length: if MODEL { 128 } else { roomy() },
             limit,
             in_use: 0,
-            has_sleeper: false,
+            sleepers: 0,
+            needs_bell: false,
         }
+    }
+
+    pub(super) fn add_sleeper(&mut self) {
+        self.sleepers += 1;
+        self.needs_bell = true;
+    }
+
+    pub(super) fn remove_sleeper(&mut self) {
+        self.sleepers -= 1;
+        self.needs_bell &= self.sleepers > 0;
     }
 
     pub(super) fn in_use(&self) -> usize {

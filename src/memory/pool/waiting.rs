@@ -1,93 +1,164 @@
 //! Waiting for room in a pool that is at its limit.
 //!
-//! One waiter, the leader, sleeps on the pool's bell and on its borrowers' hang-ups. The others
-//! sleep until it wakes. Each looks for room under the leader's lock, after the leader has asked
-//! to be rung, so room that appears later wakes them all.
+//! A waiter sets an alarm, so that a buffer that comes back rings the pool's bell, and then looks
+//! for room again. There is one bell for all waiters, and reading it takes the wake-up from the
+//! others. So whoever reads it passes the wake-up on: to threads by a count and a condition variable,
+//! and to event loops by a relay socket each.
+//!
+//! Of the threads only one, the leader, sleeps on the bell and on the borrowers' hang-ups. While it
+//! does, nobody else reads the bell. So a thread needs no descriptor of its own to wait.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::space::{Extent, Request};
-use super::{Borrower, Shared};
+use super::{Borrower, Shared, Store};
 use crate::error::{Error, ErrorKind, Result};
+use crate::queue::ring;
 use crate::sys::{Deadline, Received, Socket, lock};
+use crate::wait::{Waitable, block};
 
-impl Shared {
-    pub(super) fn wait_for(&self, request: Request, deadline: Deadline) -> Result<Extent> {
-        let Some((bell, _)) = &self.store.bell else { return Err(ErrorKind::LimitReached.into()) };
-        check(deadline)?;
-        let mut has_leader = lock(&self.has_leader);
-        loop {
-            let alarm = (!*has_leader).then(|| Alarm::set(self));
-            if let Some(extent) = self.find(request)? {
-                return Ok(extent);
+#[derive(Default)]
+pub(super) struct Waiters {
+    has_leader: bool,
+    /// A thread sleeps only while this is what it was when the thread set its alarm.
+    wake_ups: u64,
+    relays: Vec<Weak<Socket>>,
+}
+
+impl Waiters {
+    /// From now on, wake-ups ring `relay`, for as long as it lives.
+    #[cfg(all(feature = "tokio", not(fastbox_loom)))]
+    pub(super) fn add_relay(&mut self, relay: &Arc<Socket>) {
+        self.relays.retain(|relay| relay.strong_count() > 0);
+        self.relays.push(Arc::downgrade(relay));
+    }
+
+    /// Empties the pool's bell, unless a leader is going to, and passes its wake-up on.
+    pub(super) fn read_bell(&mut self, bell: &Socket) -> Result<()> {
+        if !self.has_leader && drain(bell)? {
+            self.wake_ups += 1;
+            for relay in self.relays.iter().filter_map(Weak::upgrade) {
+                ring(&relay);
             }
-            check(deadline)?;
-            has_leader = match (alarm, deadline.remaining()) {
-                (Some(alarm), _) => {
-                    *has_leader = true;
-                    drop(has_leader);
-                    let slept = alarm.sleep(bell, deadline);
-                    let mut has_leader = lock(&self.has_leader);
-                    *has_leader = false;
-                    drop(alarm);
-                    self.leader_woke.notify_all();
-                    slept?;
-                    has_leader
-                }
-                (None, None) => {
-                    self.leader_woke.wait(has_leader).unwrap_or_else(PoisonError::into_inner)
-                }
-                (None, Some(left)) => {
-                    self.leader_woke
-                        .wait_timeout(has_leader, left)
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .0
-                }
-            };
         }
-    }
-}
-
-fn check(deadline: Deadline) -> Result<()> {
-    let text = "the pool stayed at its limit; drop buffers and lent messages sooner, \
-                or raise Config::pool_limit";
-    match deadline.check() {
-        Err(error) if error.kind() == ErrorKind::TimedOut => Err(Error::new(error.kind(), text)),
-        other => other,
-    }
-}
-
-/// While this lives, a buffer that comes back rings the pool's bell.
-struct Alarm<'a> {
-    pool: &'a Shared,
-    borrowers: Vec<Arc<Borrower>>,
-}
-
-impl<'a> Alarm<'a> {
-    fn set(pool: &'a Shared) -> Self {
-        // A borrower that is gone would end every sleep at once.
-        pool.sweep_thoroughly();
-        let mut ledgers = lock(&pool.ledgers);
-        ledgers.iter_mut().for_each(|ledger| ledger.is_watched = true);
-        lock(&pool.store.space).has_sleeper = true;
-        let borrowers: Vec<_> = ledgers.iter_mut().map(|ledger| ledger.borrower.clone()).collect();
-        borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(1));
-        Self { pool, borrowers }
-    }
-
-    fn sleep(&self, bell: &Socket, deadline: Deadline) -> Result<()> {
-        let sockets: Vec<_> =
-            self.borrowers.iter().map(|borrower| &*borrower.wires.socket).collect();
-        bell.wait(&sockets, deadline)?;
-        let mut rings = [0; 4096];
-        while matches!(bell.receive(&mut rings)?, Received::Bytes(len, _) if len == rings.len()) {}
         Ok(())
     }
 }
 
-impl Drop for Alarm<'_> {
+/// Reads all that a socket has. Returns whether there was anything.
+pub(super) fn drain(socket: &Socket) -> Result<bool> {
+    let (mut rings, mut has_rung) = ([0; 4096], false);
+    while let Received::Bytes(len, _) = socket.receive(&mut rings)? {
+        has_rung = true;
+        if len < rings.len() {
+            break;
+        }
+    }
+    Ok(has_rung)
+}
+
+impl Shared {
+    /// For a request that has just found the pool at its limit.
+    #[cold]
+    pub(super) fn wait_for(&self, request: Request, timeout: Duration) -> Result<Extent> {
+        let Some((bell, _)) = &self.store.bell else { return Err(ErrorKind::LimitReached.into()) };
+        if timeout.is_zero() {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let mut waiter = WaitingThread { pool: self, bell, cost: request.cost, armed: None };
+        block(&mut waiter, timeout, |_| self.find(request))
+    }
+
+    /// Follows the setting of an alarm. Returns until when a wait for `cost` bytes may sleep.
+    pub(super) fn look_again(&self, cost: usize) -> Deadline {
+        self.sweep();
+        if lock(&self.store.space).allows(cost) { Deadline::Now } else { Deadline::Never }
+    }
+}
+
+pub(crate) fn stayed_at_limit() -> Error {
+    let text = "the pool stayed at its limit; drop buffers and lent messages sooner, \
+                or raise Config::pool_limit";
+    Error::new(ErrorKind::TimedOut, text)
+}
+
+struct WaitingThread<'a> {
+    pool: &'a Shared,
+    bell: &'a Socket,
+    cost: usize,
+    /// Its alarm, and the count of wake-ups from just before that was set.
+    armed: Option<(Alarm, u64)>,
+}
+
+impl Waitable for WaitingThread<'_> {
+    fn arm(&mut self) -> Deadline {
+        let wake_ups = lock(&self.pool.waiters).wake_ups;
+        self.armed = Some((Alarm::set(self.pool), wake_ups));
+        self.pool.look_again(self.cost)
+    }
+
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
+        let Some((alarm, wake_ups)) = self.armed.take() else { return Ok(()) };
+        let Shared { waiters: shared, leader_woke, .. } = self.pool;
+        let mut waiters = lock(shared);
+        if waiters.wake_ups != wake_ups {
+            return Ok(());
+        }
+        if waiters.has_leader {
+            match until.remaining() {
+                None => drop(leader_woke.wait(waiters)),
+                Some(left) => drop(leader_woke.wait_timeout(waiters, left)),
+            }
+            return Ok(());
+        }
+        waiters.has_leader = true;
+        drop(waiters);
+        let sockets: Vec<_> = alarm.sockets().map(|socket| &**socket).collect();
+        let slept = self.bell.wait(&sockets, until);
+        drop(sockets);
+        drop(alarm);
+        // The others wake even if the bell has not rung, since one of them has to lead now.
+        let mut waiters = lock(shared);
+        waiters.has_leader = false;
+        leader_woke.notify_all();
+        slept.and(waiters.read_bell(self.bell))
+    }
+
+    fn explain_timeout(&self, _: Error) -> Error {
+        stayed_at_limit()
+    }
+}
+
+/// While this lives, a buffer that comes back rings the pool's bell.
+pub(super) struct Alarm {
+    store: Arc<Store>,
+    borrowers: Vec<Arc<Borrower>>,
+}
+
+impl Alarm {
+    pub(super) fn set(pool: &Shared) -> Self {
+        // A borrower that is gone would end every sleep at once.
+        pool.sweep_thoroughly();
+        let mut ledgers = lock(&pool.ledgers);
+        ledgers.iter_mut().for_each(|ledger| ledger.is_watched = true);
+        lock(&pool.store.space).add_sleeper();
+        let borrowers: Vec<_> = ledgers.iter_mut().map(|ledger| ledger.borrower.clone()).collect();
+        borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(1));
+        Self { store: pool.store.clone(), borrowers }
+    }
+
+    /// The borrowers' sockets. One that hangs up ends its loans, and rings no bell.
+    pub(super) fn sockets(&self) -> impl Iterator<Item = &Arc<Socket>> {
+        self.borrowers.iter().map(|borrower| &borrower.wires.socket)
+    }
+}
+
+impl Drop for Alarm {
     fn drop(&mut self) {
-        lock(&self.pool.store.space).has_sleeper = false;
-        self.borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(-1));
+        if !self.store.birth.is_forked() {
+            lock(&self.store.space).remove_sleeper();
+            self.borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(-1));
+        }
     }
 }
