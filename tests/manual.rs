@@ -47,7 +47,7 @@ fn the_samples_of_every_page_are_run() {
 
 #[test]
 fn every_option_is_listed() {
-    let (page, code) = (read("docs/options.md"), read("src/config.rs"));
+    let (page, code) = (read("docs/reference/options.md"), read("src/config.rs"));
     let setters: Vec<_> = (code.lines())
         .filter_map(|line| Some(line.trim().strip_prefix("pub fn ")?.split_once("(mut self")?.0))
         .collect();
@@ -57,7 +57,7 @@ fn every_option_is_listed() {
 
 #[test]
 fn every_variable_is_listed_with_its_default() {
-    let page = read("docs/options.md");
+    let page = read("docs/reference/options.md");
     for setting in Config::new().settings().unwrap() {
         let option = setting.variable().strip_prefix("FASTBOX_").unwrap().to_lowercase();
         let cells = row(&page, &option);
@@ -78,13 +78,13 @@ fn every_variable_is_listed_with_its_default() {
         .collect();
     assert!(names.contains(&"FASTBOX_RANK"));
     for name in names {
-        assert!(page.contains(&format!("`{name}`")), "docs/options.md lacks {name}");
+        assert!(page.contains(&format!("`{name}`")), "docs/reference/options.md lacks {name}");
     }
 }
 
 #[test]
 fn every_kind_of_error_is_listed_with_a_cause_and_a_cure() {
-    let (page, code) = (read("docs/errors.md"), read("src/error.rs"));
+    let (page, code) = (read("docs/reference/errors.md"), read("src/error.rs"));
     let body = code.split_once("pub enum ErrorKind {").unwrap().1.split_once("\n}").unwrap().0;
     let kinds: Vec<_> = (body.lines().map(str::trim))
         .filter(|line| !line.starts_with("//"))

@@ -1,4 +1,4 @@
-# The C interface of fastbox. See docs/c.md.
+# The C interface of fastbox. See docs/guides/c.md.
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib

@@ -1,4 +1,4 @@
-# btl/fastbox, a transport for Open MPI 4. See docs/open-mpi.md.
+# btl/fastbox, a transport for Open MPI 4. See docs/guides/open-mpi.md.
 
 MPICC ?= mpicc
 COMPONENTS ?= $(HOME)/.openmpi/components

@@ -62,7 +62,7 @@ mod tests {
             "Other Forced WrongSecret Fault Gone NoRoom NoDevice DeviceDenied NoSegment \
              SegmentDenied GuardReplaced NoGuard PidNamespace Seccomp NoSystemCall Yama \
              YamaStrict PtraceDenied FalseCredentials",
-            "give a new cause a new code, or raise the protocol version; see docs/wire-format.md"
+            "give a new cause a new code, or raise the protocol version; see docs/internals/wire-format.md"
         );
     }
 }

@@ -12,7 +12,7 @@ macro_rules! pin {
     ($now:expr, $recorded:expr) => {
         assert_eq!(
             $now, $recorded,
-            "the wire format has changed: raise the protocol version; see docs/wire-format.md"
+            "the wire format has changed: raise the protocol version; see docs/internals/wire-format.md"
         )
     };
 }

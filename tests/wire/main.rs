@@ -1,4 +1,4 @@
-//! Real conversations, whose bytes are compared with recordings. See docs/wire-format.md.
+//! Real conversations, whose bytes are compared with recordings. See docs/internals/wire-format.md.
 #![cfg(not(fastbox_loom))]
 
 #[path = "../common/mod.rs"]

@@ -63,7 +63,7 @@ impl Transcript {
         };
         assert!(
             recorded == self.text,
-            "the wire format has changed: raise the protocol version; see docs/wire-format.md\n\
+            "the wire format has changed: raise the protocol version; see docs/internals/wire-format.md\n\
              {}\n{}{}",
             path.display(),
             only_in(&recorded, &self.text, '-'),
