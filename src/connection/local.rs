@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::{self, Credentials, Descriptor, Received, SharedFile, Socket};
 use crate::wire::capabilities::Capabilities;
-use crate::wire::hello::{self, Hello, Membership, Role, Status};
+use crate::wire::hello::{self, Hello, Membership, Pattern, Role, Status};
 
 /// The user id that a kernel reports for a socket whose peer it does not know.
 const NO_USER: u32 = u32::MAX;
@@ -29,7 +29,13 @@ pub(super) struct PeerHello {
 
 impl Local {
     pub(crate) fn for_links(options: Options) -> Self {
+        Self::for_pattern(Pattern::Plain, options)
+    }
+
+    /// For connections that are made as a link's are, but only with users of the same pattern.
+    pub(crate) fn for_pattern(pattern: Pattern, options: Options) -> Self {
         let hello = Hello {
+            pattern,
             role: Role::Link,
             status: Status::Accepted,
             fastbox_size: options.fastbox_size,
@@ -135,6 +141,13 @@ impl Local {
     }
 
     fn check_match(&self, theirs: &Hello) -> Result<()> {
+        if theirs.pattern != self.hello.pattern {
+            return Err(Error::invalid(format_args!(
+                "this side is {}, and the peer is {}; check the name, and give each its own",
+                self.hello.pattern.user(),
+                theirs.pattern.user()
+            )));
+        }
         if theirs.role != self.hello.role {
             return Err(Error::invalid(
                 "one side is an Endpoint and the other is not; \

@@ -98,9 +98,14 @@ impl Backoff {
     pub(crate) fn spin_briefly(&mut self, queues: usize, is_ready: impl FnMut() -> bool) -> bool {
         let is_over = spin(self.brief_polls(queues), is_ready);
         if is_over {
-            self.spinning.last = 0;
+            self.note_useful_spin();
         }
         is_over
+    }
+
+    #[inline(always)]
+    fn note_useful_spin(&mut self) {
+        self.spinning.last = 0;
     }
 
     /// For a reader that has just found its queue empty, with `received` messages so far. It pauses
@@ -156,7 +161,7 @@ impl Backoff {
     #[inline]
     pub(super) fn end_wait(&mut self) {
         match std::mem::replace(&mut self.phase, Phase::NotWaiting) {
-            Phase::Awake { spins: true, .. } => self.spinning.last = 0,
+            Phase::Awake { spins: true, .. } => self.note_useful_spin(),
             Phase::Sleeping { since } => {
                 let was_short = clock::now() - since < self.limit.saturating_mul(2);
                 self.budget = if was_short { self.limit } else { (self.budget / 2).max(1) };
@@ -213,7 +218,7 @@ pub(super) fn spin_and_yield(source: &mut impl Waitable, deadline: Deadline) -> 
         return false;
     };
     if spin(polls, || source.is_ready()) {
-        source.backoff().map(|backoff| backoff.spinning.last = 0);
+        source.backoff().map(Backoff::note_useful_spin);
         return true;
     }
     let mut steps = 0;

@@ -6,6 +6,9 @@
 //! 14, 15 capabilities
 //! ```
 //!
+//! The version is 1, plus 100 times the number of the [`Pattern`]. So the first release, which knows
+//! no patterns, refuses them as another version and says so.
+//!
 //! The first two words mean the same in every version. A hello that is not a refusal comes with
 //! two descriptors: the segment, and a link's doorbell or an endpoint's directory of regions.
 
@@ -16,6 +19,34 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) const LEN: usize = 128;
 pub(crate) const VERSION: u64 = 1;
 const MAGIC: u64 = u64::from_ne_bytes(*b"fastbox\0");
+
+/// What a connection is used for. Both sides must agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    /// Links, endpoints and groups.
+    Plain = 0,
+    Rpc = 1,
+    Topic = 2,
+    Mpmc = 3,
+}
+
+impl Pattern {
+    const ALL: [Self; 4] = [Self::Plain, Self::Rpc, Self::Topic, Self::Mpmc];
+
+    fn version(self) -> u64 {
+        VERSION + 100 * self as u64
+    }
+
+    /// What to call a side that uses it.
+    pub(crate) fn user(self) -> &'static str {
+        match self {
+            Self::Plain => "a link, a listener or an endpoint",
+            Self::Rpc => "an rpc client or server",
+            Self::Topic => "a member of a topic",
+            Self::Mpmc => "a half of an mpmc channel",
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -45,6 +76,7 @@ pub(crate) struct Membership {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
+    pub(crate) pattern: Pattern,
     pub(crate) role: Role,
     pub(crate) status: Status,
     pub(crate) fastbox_size: usize,
@@ -60,7 +92,12 @@ impl Hello {
     pub(crate) fn encode(&self) -> [u8; LEN] {
         let Membership { rank, size } = self.membership.unwrap_or(Membership { rank: 0, size: 0 });
         let mut words = [0; LEN / 8];
-        words[..4].copy_from_slice(&[MAGIC, VERSION, self.role as u64, self.status as u64]);
+        words[..4].copy_from_slice(&[
+            MAGIC,
+            self.pattern.version(),
+            self.role as u64,
+            self.status as u64,
+        ]);
         words[4..7].copy_from_slice(
             &[self.fastbox_size, self.fifo_size, self.max_message].map(|n| n as u64),
         );
@@ -73,19 +110,15 @@ impl Hello {
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
         let nonsense = || Error::corrupt("something that is not a fastbox hello");
-        match split_words(bytes) {
-            Some(([MAGIC, VERSION], _)) => {}
-            Some(([MAGIC, theirs], _)) => {
-                return Err(Error::new(
-                    ErrorKind::VersionMismatch,
-                    format_args!(
-                        "the peer speaks protocol version {theirs} and this side version \
-                         {VERSION}; build both with the same release of fastbox"
-                    ),
-                ));
-            }
-            _ => return Err(nonsense()),
-        }
+        let Some(([MAGIC, theirs], _)) = split_words(bytes) else { return Err(nonsense()) };
+        let pattern = Pattern::ALL.into_iter().find(|pattern| pattern.version() == theirs);
+        let pattern = pattern.ok_or_else(|| {
+            let text = format!(
+                "the peer speaks protocol version {theirs} and this side version {VERSION}; build \
+                 both with the same release of fastbox"
+            );
+            Error::new(ErrorKind::VersionMismatch, text)
+        })?;
         let (words, _) = split_words::<{ LEN / 8 }>(bytes).ok_or_else(nonsense)?;
         let role = [Role::Link, Role::Endpoint].into_iter().find(|&role| role as u64 == words[2]);
         let status = [
@@ -103,6 +136,7 @@ impl Hello {
             _ => return Err(nonsense()),
         };
         Ok(Self {
+            pattern,
             role: role.ok_or_else(nonsense)?,
             status: status.ok_or_else(nonsense)?,
             fastbox_size: words[4] as usize,

@@ -1,7 +1,7 @@
 //! Version 1 of the layouts, as numbers. `tests/wire` pins what real conversations leave in them.
 
 use super::capabilities::Capabilities;
-use super::hello::{self, Hello, Membership, Role, Status};
+use super::hello::{self, Hello, Membership, Pattern, Role, Status};
 use super::notice::Notice;
 use super::record::{Header, Span, kind};
 use super::segment::{self, Layout};
@@ -22,6 +22,7 @@ const MAGIC: u64 = u64::from_ne_bytes(*b"fastbox\0");
 #[test]
 fn the_hello() {
     let mut hello = Hello {
+        pattern: Pattern::Plain,
         role: Role::Endpoint,
         status: Status::Accepted,
         fastbox_size: 512,
@@ -33,7 +34,7 @@ fn the_hello() {
         capabilities: Capabilities::from_words([91, 1 << 63]),
     };
     let mut words = [MAGIC, 1, 2, 0, 512, 1024, 1 << 34, 71, 72, 73, 81, 82, 5, 9, 91, 1 << 63];
-    let statuss = [
+    let statuses = [
         (Status::Accepted, 0),
         (Status::UserNotAllowed, 1),
         (Status::Duplicate, 2),
@@ -41,11 +42,15 @@ fn the_hello() {
         (Status::Exhausted, 4),
     ];
     for role in [(Role::Link, 1), (Role::Endpoint, 2)] {
-        for status in statuss {
+        for status in statuses {
             ((hello.role, words[2]), (hello.status, words[3])) = (role, status);
             pin!(bytemuck::cast::<_, [u64; 16]>(hello.encode()), words);
             pin!(Hello::decode(bytemuck::cast_slice(&words)).ok(), Some(hello));
         }
+    }
+    for pattern in [(Pattern::Rpc, 101), (Pattern::Topic, 201), (Pattern::Mpmc, 301)] {
+        (hello.pattern, words[1]) = pattern;
+        pin!(Hello::decode(bytemuck::cast_slice(&words)).ok(), Some(hello));
     }
 }
 
