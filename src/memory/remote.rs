@@ -287,6 +287,14 @@ mod tests {
     use super::*;
     use crate::copy::own_identity;
 
+    /// Asks the kernel itself, and says so past the harness's capture if it is.
+    fn cma_is_missing() -> bool {
+        use std::io::Write;
+        let refusal = nix::sys::uio::process_vm_readv(nix::unistd::getpid(), &mut [], &[]).err();
+        let say = |cause| writeln!(std::io::stderr(), "NOT TRIED: no CMA: the call gives {cause}");
+        refusal.map(say).is_some()
+    }
+
     fn this_process(forced: Option<Engine>) -> RemoteMemory {
         RemoteMemory::new(Some(std::process::id()), own_identity(forced, false), forced)
     }
@@ -299,6 +307,9 @@ mod tests {
 
     #[test]
     fn a_bad_address_fails_alone_and_the_engine_stays() {
+        if cma_is_missing() {
+            return;
+        }
         let mut memory = this_process(None);
         let before = memory.probe();
         for address in [0, 8, 1 << 62, u64::MAX - 100, u64::MAX] {
@@ -315,6 +326,9 @@ mod tests {
 
     #[test]
     fn a_dead_peers_pid_is_not_written_to() {
+        if cma_is_missing() {
+            return;
+        }
         let mut memory = this_process(Some(Engine::Cma));
         let mut target = [0_u8; 8];
         let address = target.as_mut_ptr().expose_provenance() as u64;
@@ -330,6 +344,9 @@ mod tests {
 
     #[test]
     fn a_wrong_secret_or_a_hidden_pid_is_refused() {
+        if cma_is_missing() {
+            return;
+        }
         let [address, secret, _] = own_identity(Some(Engine::Cma), false);
         for (pid, secret, cause) in [
             (Some(std::process::id()), !secret, Cause::WrongSecret),

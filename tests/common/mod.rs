@@ -14,6 +14,7 @@
 //! So every `role` of a test comes before anything else in it.
 #![allow(dead_code)]
 
+pub mod facilities;
 pub mod system;
 
 use std::io::Write;

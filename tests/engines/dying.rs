@@ -4,7 +4,8 @@ use std::fs;
 
 use fastbox::{Config, Engine, ErrorKind, Link, Listener};
 
-use crate::common::{eventually, kind, not_tried, park, role, unique_name};
+use crate::common::facilities::Facility;
+use crate::common::{eventually, kind, park, role, unique_name};
 
 /// To CMA, a process without its main thread looks just like one that is dying, but for longer.
 fn end_main_thread() {
@@ -24,6 +25,9 @@ fn end_main_thread() {
 
 #[test]
 fn a_peer_that_dies_while_connecting_is_reported_dead_under_a_forced_engine() {
+    if Facility::Cma.is_missing() {
+        return;
+    }
     let dying = role("dying", |name| {
         end_main_thread();
         let mut link = Link::connect(name).unwrap();
@@ -33,12 +37,7 @@ fn a_peer_that_dies_while_connecting_is_reported_dead_under_a_forced_engine() {
     let name = unique_name();
     let listener = Listener::bind_with(&name, &Config::new().engine(Engine::Cma)).unwrap();
     let child = dying.start(&name);
-    let mut link = match listener.accept() {
-        Err(error) if error.to_string().contains("seccomp") => {
-            return not_tried("a seccomp filter forbids CMA");
-        }
-        accepted => accepted.unwrap(),
-    };
+    let mut link = listener.accept().unwrap();
     assert_eq!(&*link.recv().unwrap(), b"last words");
     child.kill();
     assert_eq!(kind(link.recv()), ErrorKind::PeerDied);

@@ -2,6 +2,7 @@
 
 use fastbox::{Engine, ErrorKind, Link, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::become_user;
 use crate::common::{not_tried, pattern};
 use crate::pair::{LARGE, Pair, Side, assert_says, give_up_root, set_dumpable, yama_scope};
@@ -82,6 +83,9 @@ fn dockers_filter_on_linux_4_18() {
 
 #[test]
 fn the_plain_engine_never_calls_cma() {
+    if Facility::Seccomp.is_missing() {
+        return;
+    }
     Pair::forcing(Engine::Plain).run(|side| {
         Filter::cma_kills().install().unwrap();
         let mut link = side.link();
@@ -157,6 +161,9 @@ fn a_side_that_forces_the_plain_engine_does_not_pull() {
 }
 
 fn forcing_fails_at_once(pair: Pair, cause: &str) {
+    if Facility::Seccomp.is_missing() {
+        return;
+    }
     pair.without_xpmem().run_apart(
         |side| {
             let _link = side.link_with(&side.config().engine(Engine::Plain));

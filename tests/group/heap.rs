@@ -2,6 +2,7 @@
 
 use fastbox::{Config, Engine, ErrorKind, Group, Hints, HugePages, Op, Sym};
 
+use crate::common::facilities::Facility;
 use crate::common::{Random, kind, memory, not_tried, open_descriptors, pattern, unique_name};
 use crate::{assert_blames, everywhere, part, patient};
 
@@ -210,6 +211,9 @@ fn ranks_that_disagree_all_get_an_error_and_go_on() {
 
 #[test]
 fn an_allocation_that_fails_on_one_rank_is_undone_on_all() {
+    if Facility::AddressSpaceLimit.is_missing() {
+        return;
+    }
     fn limit(resource: libc::__rlimit_resource_t, soft: u64) -> u64 {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: `limit` outlives the calls.

@@ -2,6 +2,7 @@
 
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{
     Resource, give_up_root, holdings, thread_id, until_asleep, with_limit, with_spare_descriptors,
 };
@@ -167,9 +168,11 @@ fn a_loan_that_cannot_be_mapped_stays_until_there_is_room() {
             assert!(!link.halves().1.arm());
             fails(link.try_recv(), ErrorKind::LimitReached, &["RLIMIT_NOFILE"]);
         });
-        with_limit(Resource::RLIMIT_AS, memory("VmSize") + LEN / 2, || {
-            fails(link.recv(), ErrorKind::LimitReached, &["RLIMIT_AS"]);
-        });
+        if !Facility::AddressSpaceLimit.is_missing() {
+            with_limit(Resource::RLIMIT_AS, memory("VmSize") + LEN / 2, || {
+                fails(link.recv(), ErrorKind::LimitReached, &["RLIMIT_AS"]);
+            });
+        }
         assert_eq!(link.recv().unwrap()[LEN - 1], 7);
         assert_eq!(&*link.recv().unwrap(), b"after");
         assert_eq!(kind(link.recv()), ErrorKind::Closed);
@@ -178,6 +181,9 @@ fn a_loan_that_cannot_be_mapped_stays_until_there_is_room() {
 
 #[test]
 fn running_out_of_address_space_loses_no_message() {
+    if Facility::AddressSpaceLimit.is_missing() {
+        return;
+    }
     // More than the allocator keeps in reserve.
     const LEN: usize = 80 << 20;
     let sender = role("sender", |_| {

@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use fastbox::{Access, Pool};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::common::facilities::Facility;
 use crate::common::system::Folder;
 use crate::common::{alone, not_tried};
 use crate::{Side, Way, other_side};
@@ -35,6 +36,9 @@ fn assert_none_is_dumped() {
 
 #[test]
 fn a_core_dump_leaves_out_a_peers_region_and_pool() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     let crasher = other_side("crasher", |mut side| {
         let key = side.take_key();
         side.endpoint.put(side.peer, &key, 0, &[1]).unwrap();

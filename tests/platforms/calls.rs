@@ -3,6 +3,7 @@
 use libc::*;
 
 use crate::common::alone;
+use crate::common::facilities::Facility;
 use crate::seccomp::Filter;
 
 /// Linux 4.18 has them all, and Docker's default filter allows them all.
@@ -14,7 +15,7 @@ const NEEDED: &[c_long] = &[
     SYS_munlock, SYS_epoll_create1, SYS_epoll_ctl, SYS_ppoll, SYS_futex, SYS_sched_yield,
     SYS_clock_gettime, SYS_clock_nanosleep, SYS_eventfd2, SYS_dup3, SYS_close, SYS_openat, SYS_read,
     SYS_fstat, SYS_newfstatat, SYS_flock, SYS_prlimit64, SYS_geteuid, SYS_getpid,
-    SYS_timerfd_create, SYS_timerfd_settime,
+    SYS_timerfd_create, SYS_timerfd_settime, SYS_rt_sigprocmask,
 ];
 
 #[cfg(target_arch = "x86_64")]
@@ -26,7 +27,7 @@ const NEEDED_HERE: &[c_long] = &[SYS_epoll_pwait, SYS_unlinkat, SYS_fchmodat];
 #[rustfmt::skip]
 const AROUND: &[c_long] = &[
     SYS_clone, SYS_wait4, SYS_exit, SYS_exit_group, SYS_write, SYS_brk, SYS_mprotect, SYS_getrandom,
-    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack, SYS_gettid, SYS_tgkill,
+    SYS_rt_sigaction, SYS_rt_sigreturn, SYS_sigaltstack, SYS_gettid, SYS_tgkill,
     SYS_mkdirat, SYS_unlinkat, SYS_getdents64,
     #[cfg(target_arch = "x86_64")]
     SYS_mkdir,
@@ -34,6 +35,9 @@ const AROUND: &[c_long] = &[
 
 #[test]
 fn all_works_with_a_few_calls_of_linux_4_18_and_none_other() {
+    if Facility::Seccomp.is_missing() {
+        return;
+    }
     let calls = [NEEDED, NEEDED_HERE, AROUND].concat();
     assert!(calls.iter().all(|&call| call <= SYS_rseq), "rseq is the last call of Linux 4.18");
     alone(|| {
@@ -48,6 +52,9 @@ fn all_works_with_a_few_calls_of_linux_4_18_and_none_other() {
 /// As under qemu-user, where `madvise` succeeds and does nothing.
 #[test]
 fn a_heap_is_zeroed_where_advice_is_ignored() {
+    if Facility::Seccomp.is_missing() {
+        return;
+    }
     alone(|| {
         Filter::failing(&[SYS_madvise], 0).install().unwrap();
         // SAFETY: it takes no pointer.

@@ -72,8 +72,6 @@ fn with_pages_of(page: usize) {
         return not_tried("this machine's pages are larger");
     }
     alone(|| {
-        // The first endpoint searches a page of the kernel's own, which keeps its real size.
-        drop(fastbox::Endpoint::new().unwrap());
         PAGE.store(page, Ordering::Relaxed);
         crate::use_everything(page);
         assert_ne!(DISCARDS.load(Ordering::Relaxed), 0);
