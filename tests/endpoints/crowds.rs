@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastbox::{Config, Endpoint, ErrorKind, Event, Link};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{allow_descriptors, resident};
 use crate::common::{PATIENCE, alone, eventually, memory, open_descriptors, role};
 use crate::{admit, assert_echoes, progress_until};
@@ -46,6 +47,9 @@ fn host(address: &str) {
 
 #[test]
 fn a_thousand_peers_cost_little_when_quiet_and_keep_to_the_budget_in_a_flood() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     let host = role("host", host);
     alone(|| {
         if !allow_descriptors(2 * PEERS as u64) {
@@ -83,6 +87,9 @@ fn a_thousand_peers_cost_little_when_quiet_and_keep_to_the_budget_in_a_flood() {
 
 #[test]
 fn a_peer_that_goes_to_sleep_gives_its_fifo_back_for_the_next() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     let burster = role("burster", |address| {
         let mut endpoint = Endpoint::new_with(&Config::new().fifo_size(FIFO)).unwrap();
         let parent = endpoint.connect(address).unwrap();

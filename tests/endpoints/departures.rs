@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastbox::{Endpoint, ErrorKind, Event, PeerId, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{
     Counter, fork, holdings, once_asleep, resident, scribble, signal_after,
 };
@@ -198,6 +199,9 @@ fn a_peer_that_stops_in_the_middle_of_a_message_holds_up_no_other() {
 
 #[test]
 fn peers_come_and_go_and_leave_nothing_and_no_id_names_two() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const VISITS: usize = 700;
     let visitors = role("visitors", |address| {
         let (pool, long) = (Pool::new().unwrap(), vec![0; 20_000]);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastbox::{Access, Endpoint, ErrorKind, Event, Key, Memory, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{
     Counter, Resource, Watcher, become_user, holdings, is_root, with_limit, with_spare_descriptors,
 };
@@ -114,6 +115,9 @@ fn a_message_that_cannot_be_received_names_its_peer_stays_and_lets_the_loop_slee
         for (order, limit) in
             [("lend", "RLIMIT_NOFILE"), ("lend", "RLIMIT_AS"), ("copy", "RLIMIT_AS")]
         {
+            if limit == "RLIMIT_AS" && Facility::AddressSpaceLimit.is_missing() {
+                continue;
+            }
             let mut endpoint = endpoint();
             let watcher = Watcher::new(&endpoint, Watcher::TRIGGERS[1]);
             let (peer, _sender) = admit(&mut endpoint, &sender);

@@ -6,6 +6,7 @@ use fastbox::{
     Access, Config, Endpoint, Engine, ErrorKind, Event, Key, Link, Op, PeerId, Pool, Region,
 };
 
+use crate::common::facilities::Facility;
 use crate::common::system::{allow_descriptors, fork, holdings};
 use crate::common::{PATIENCE, Process, Role, alone, eventually, fails, frozen, kind};
 use crate::common::{memory, not_tried, park, pattern, role};
@@ -85,6 +86,9 @@ fn forget_touched_pages() {
 
 #[test]
 fn calls_touch_no_stalled_peer_and_all_go_on_when_they_read_again() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     const PEERS: usize = 2000;
     let host = role("host", host);
     alone(|| {
@@ -142,6 +146,9 @@ fn sends_and_puts_to_stalled_peers_keep_to_the_budget_and_arrive_later() {
 
 #[test]
 fn a_loan_that_outlives_its_connection_keeps_no_fifo() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     let lender = role("lender", |address| {
         let mut endpoint = Endpoint::new_with(&Config::new().fifo_size(4 * MIB)).unwrap();
         let parent = endpoint.connect(address).unwrap();
@@ -164,6 +171,9 @@ fn a_loan_that_outlives_its_connection_keeps_no_fifo() {
 
 #[test]
 fn the_memory_of_a_million_started_operations_goes_back() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const OPERATIONS: usize = 1_000_000;
     alone(|| {
         let mut endpoint = endpoint();
@@ -183,6 +193,9 @@ fn the_memory_of_a_million_started_operations_goes_back() {
 
 #[test]
 fn the_memory_of_peers_that_have_left_goes_back_and_their_ids_stay_dead() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const PEERS: usize = 2000;
     let host = role("host", host);
     alone(|| {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use fastbox::{Endpoint, ErrorKind, Event, Link};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{Watcher, cpu_time, once_asleep, start_signal_storm};
 use crate::common::{PATIENCE, alone, kind, role};
 use crate::{
@@ -136,6 +137,9 @@ fn no_wake_of_a_waker_is_lost() {
 
 #[test]
 fn an_idle_endpoint_takes_under_one_percent_of_a_core() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     type Wait<'a> = &'a dyn Fn(&mut Endpoint, Duration) -> bool;
     const WAIT: Duration = Duration::from_millis(700);
     let (echoes, deaf) = (role("echoes", echo), role("deaf", deaf));

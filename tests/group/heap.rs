@@ -247,6 +247,9 @@ fn an_allocation_that_fails_on_one_rank_is_undone_on_all() {
 
 #[test]
 fn freeing_gives_memory_mappings_and_descriptors_back() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     everywhere(2, &patient(), |group| {
         let mappings =
             || std::fs::read_to_string("/proc/self/maps").unwrap().matches("memfd").count();

@@ -2,6 +2,7 @@
 
 use fastbox::{Link, Message, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{holdings, shared_bytes};
 use crate::common::*;
 use crate::small_rings;
@@ -94,6 +95,9 @@ fn a_frame_that_is_sent_on_keeps_its_alignment() {
 /// Each frame lies at the start of a page, as the only buffer of its pool.
 #[test]
 fn a_copy_is_not_padded_for_an_alignment_that_nobody_asked_for() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const COUNT: usize = 2000;
     let sender = role("sender", |_| {
         let (mut link, pool) = (Link::from_parent().unwrap(), Pool::new().unwrap());

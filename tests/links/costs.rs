@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
 
 use crate::allocations::allocations;
+use crate::common::facilities::Facility;
 use crate::common::system::{cpu_time, resident};
 use crate::common::{PATIENCE, alone, eventually, frozen, kind, memory, open_descriptors, park};
 use crate::common::{role, unique_name};
@@ -64,6 +65,9 @@ fn would_block_allocates_nothing() {
 
 #[test]
 fn every_wait_takes_under_one_percent_of_a_core() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const WAIT: Duration = Duration::from_millis(500);
     let deaf = role("deaf", |_| {
         let _link = Link::from_parent().unwrap();
@@ -95,6 +99,9 @@ fn every_wait_takes_under_one_percent_of_a_core() {
 
 #[test]
 fn a_quiet_link_takes_64_kib_and_3_descriptors_at_most() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const LINKS: usize = 16;
     /// Enough to go round the fastbox.
     const ROUNDS: usize = 300;
@@ -136,6 +143,9 @@ fn long_records_that_come_slowly_stay_in_the_fastbox() {
 
 #[test]
 fn a_flood_into_a_slow_receiver_leaves_memory_flat() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     const LENGTHS: [usize; 4] = [8, 1000, 100_000, 3 << 20];
     /// Of some 3 MiB each.
     const ROUNDS: usize = 60;
@@ -170,6 +180,9 @@ fn a_flood_into_a_slow_receiver_leaves_memory_flat() {
 
 #[test]
 fn the_pages_of_a_burst_are_given_back() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     let sink = role("sink", |_| {
         let mut link = Link::from_parent().unwrap();
         while let Ok(len) = link.recv_with(|message| message.len()) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fastbox::{Config, ErrorKind, Link, Listener};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{Counter, Folder, NOBODY, become_nobody, holdings, is_root};
 use crate::common::system::{once_asleep, resident, with_spare_descriptors};
 use crate::common::{PATIENCE, alone, eventually, fails, kind, park, pattern, role, unique_name};
@@ -306,6 +307,9 @@ fn variables_tune_a_link_and_a_bad_one_is_an_error() {
 
 #[test]
 fn clients_come_and_go_and_leave_nothing() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     let clients = role("clients", |name| {
         let pool = fastbox::Pool::new().unwrap();
         let buffer = pool.alloc(1000).unwrap().freeze();

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fastbox::{Buf, Config, ErrorKind, HugePages, Link, Memory, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{once_asleep, start_signal_storm, thread_id};
 use crate::common::{
     PATIENCE, Random, alone, eventually, fails, frozen, kind, memory, not_tried, pattern, role,
@@ -16,6 +17,9 @@ use crate::echo_parent;
 
 #[test]
 fn the_memory_of_a_burst_goes_back_to_the_system_at_both_ends() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     const BURST: usize = 32 << 20;
     let reader = role("reader", |_| {
         let mut link = Link::from_parent().unwrap();
@@ -192,6 +196,9 @@ fn pool_memory() -> usize {
 
 #[test]
 fn a_limit_bounds_the_memory_of_a_fragmented_pool() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     const LIMIT: usize = 32 << 20;
     const KEPT: usize = 6;
     let reader = role("reader", |_| {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fastbox::{Config, ErrorKind, Link, Listener, MessageRef, Pool, Result};
 
+use crate::common::facilities::Facility;
 use crate::common::system::{Folder, Watcher, cpu_time, once_asleep, start_signal_storm};
 use crate::common::{PATIENCE, alone, eventually, frozen, kind, park, pattern, role, unique_name};
 use crate::{assert_echoes, echo, echo_parent, fill, small_rings};
@@ -255,6 +256,9 @@ fn a_reader_that_panics_and_only_polls_still_makes_room() {
 
 #[test]
 fn processes_that_share_one_core_take_turns() {
+    if Facility::NativeExecution.is_missing() {
+        return;
+    }
     let echoes = role("echoes", echo_parent);
     alone(|| {
         // SAFETY: zero is a valid set, and it outlives the call.

@@ -3,6 +3,7 @@
 use fastbox::{Config, Endpoint, ErrorKind, Group, Link, Listener, Pool};
 use libc::*;
 
+use crate::common::facilities::Facility;
 use crate::common::system::{Folder, Resource, become_nobody, fork, is_root, with_limit};
 use crate::common::{PATIENCE, alone, fails, frozen, park, role, unique_name};
 use crate::patient;
@@ -105,6 +106,9 @@ fn a_process_that_locks_its_memory_is_told_its_own_limit() {
 
 #[test]
 fn no_call_that_fails_here_is_blamed_on_the_peer() {
+    if Facility::Seccomp.is_missing() {
+        return;
+    }
     #[rustfmt::skip]
     const CALLS: &[c_long] = &[
         SYS_socket, SYS_socketpair, SYS_connect, SYS_getsockname, SYS_getpeername, SYS_getsockopt,

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use fastbox::{Config, Endpoint, Engine, ErrorKind, Group, Link, Listener, Pool};
 use libc::{c_int, c_void, msghdr, socklen_t, ssize_t, ucred};
 
+use crate::common::facilities::Facility;
 use crate::common::{PATIENCE, alone, eventually, fails, frozen, park, pattern, role, unique_name};
 use crate::patient;
 
@@ -69,6 +70,9 @@ unsafe extern "C" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> s
 
 #[test]
 fn false_credentials_cost_only_the_engine_and_are_named() {
+    if Facility::Cma.is_missing() {
+        return;
+    }
     let sender = role("sender", |name| {
         let mut link = Link::connect(name).unwrap();
         // A listener that forces an engine hangs up. Otherwise the receiver checks the message.
