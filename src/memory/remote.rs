@@ -290,9 +290,11 @@ mod tests {
     /// Asks the kernel itself, and says so past the harness's capture if it is.
     fn cma_is_missing() -> bool {
         use std::io::Write;
-        let refusal = nix::sys::uio::process_vm_readv(nix::unistd::getpid(), &mut [], &[]).err();
+        let nothing = std::ptr::null();
+        // SAFETY: there are no ranges.
+        let result = unsafe { libc::process_vm_readv(libc::getpid(), nothing, 0, nothing, 0, 0) };
         let say = |cause| writeln!(std::io::stderr(), "NOT TRIED: no CMA: the call gives {cause}");
-        refusal.map(say).is_some()
+        nix::Error::result(result).map_err(say).is_err()
     }
 
     fn this_process(forced: Option<Engine>) -> RemoteMemory {

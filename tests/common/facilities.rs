@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::not_tried;
+use super::system::{Counter, fork, with_locked_memory};
 
 #[derive(Clone, Copy)]
 pub enum Facility {
@@ -17,6 +18,8 @@ pub enum Facility {
     Seccomp,
     /// `RLIMIT_AS` can be lowered.
     AddressSpaceLimit,
+    /// Past `RLIMIT_MEMLOCK`, `mmap` gives the `EAGAIN` that tells this limit from the others.
+    LockedMemoryLimit,
     /// `madvise` has its effect, and does not only succeed.
     MemoryAdvice,
     /// The process's private memory and processor time are this program's, and not an emulator's.
@@ -26,11 +29,12 @@ pub enum Facility {
 impl Facility {
     /// If it is, says so aloud, with what the probe saw.
     pub fn is_missing(self) -> bool {
-        static FOUND: [OnceLock<Result<(), String>>; 5] = [const { OnceLock::new() }; 5];
+        static FOUND: [OnceLock<Result<(), String>>; 6] = [const { OnceLock::new() }; 6];
         let found = FOUND[self as usize].get_or_init(|| match self {
             Self::Cma => probe_cma(),
             Self::Seccomp => probe_seccomp(),
             Self::AddressSpaceLimit => probe_address_space_limit(),
+            Self::LockedMemoryLimit => probe_locked_memory_limit(),
             Self::MemoryAdvice => probe_memory_advice(),
             Self::NativeExecution => probe_native_execution(),
         });
@@ -65,6 +69,26 @@ fn probe_address_space_limit() -> Result<(), String> {
     let (lowered, _) = getrlimit(Resource::RLIMIT_AS).unwrap();
     setrlimit(Resource::RLIMIT_AS, soft, hard).unwrap();
     if lowered < soft { Ok(()) } else { Err("setting RLIMIT_AS leaves it unchanged".into()) }
+}
+
+fn probe_locked_memory_limit() -> Result<(), String> {
+    const LIMIT: usize = 1 << 20;
+    let (errno, flags) = (Counter::new(), libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+    let map_too_much = || {
+        // SAFETY: the mapping is new, and is never used.
+        if unsafe { libc::mmap(std::ptr::null_mut(), 2 * LIMIT, 0, flags, -1, 0) }
+            == libc::MAP_FAILED
+        {
+            errno.set(nix::Error::last_raw() as u64);
+        }
+    };
+    fork(|| with_locked_memory(LIMIT, map_too_much)).succeeds();
+    match errno.get() as i32 {
+        libc::EAGAIN => Ok(()),
+        other => {
+            Err(format!("past RLIMIT_MEMLOCK, mmap gives {}", io::Error::from_raw_os_error(other)))
+        }
+    }
 }
 
 fn probe_memory_advice() -> Result<(), String> {

@@ -2,6 +2,7 @@
 
 use fastbox::Engine;
 
+use crate::common::facilities::Facility;
 use crate::common::{not_tried, pattern};
 use crate::double;
 use crate::pair::{LARGE, Pair, assert_says, give_up_root, has_driver, yama_scope};
@@ -51,6 +52,9 @@ fn cma_takes_over_when_the_program_replaces_the_guard() {
 
 #[test]
 fn attachments_are_left_out_of_a_core_dump() {
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     Pair::forcing(Engine::Xpmem).on_double().run(|side| {
         let mut link = side.link();
         assert!(side.exchange(&mut link));

@@ -6,7 +6,7 @@ use fastbox::{Config, Endpoint, ErrorKind, Event, Group, Op, PeerId};
 
 use crate::common::system::{self, Folder, Resource};
 use crate::common::{PATIENCE, Process, Random, eventually, fails, role, unique_name};
-use crate::{Part, assert_blames, join, part, patient, until_asleep};
+use crate::{Part, assert_blames, join, part, patient, until_asleep, until_bound};
 
 /// Each rank tells every rank, itself too, who it is and which job it is in.
 fn greet_all(group: &mut Group, job: &str) {
@@ -31,12 +31,6 @@ fn greeter() -> Part {
     Part(role("greeter", |seat| {
         greet_all(&mut join(seat, &patient()).unwrap(), seat.split(' ').next().unwrap());
     }))
-}
-
-fn until_bound(job: &str, rank: usize) {
-    let name = format!("{job}#{rank}\n");
-    let sockets = || std::fs::read("/proc/net/unix").unwrap();
-    eventually(|| String::from_utf8_lossy(&sockets()).contains(&name));
 }
 
 #[test]

@@ -11,7 +11,7 @@ mod waiting;
 
 use std::process::Command;
 
-use common::{PATIENCE, Process, Role, role, unique_name};
+use common::{PATIENCE, Process, Role, eventually, role, unique_name};
 use fastbox::{Config, Error, ErrorKind, Group, PeerId};
 
 /// The part that a child plays as a rank.
@@ -35,6 +35,12 @@ fn join(seat: &str, config: &Config) -> Result<Group, Error> {
     Group::join_with(job, rank.parse().unwrap(), size.parse().unwrap(), config)
 }
 
+fn until_bound(job: &str, rank: usize) {
+    let name = format!("{job}#{rank}\n");
+    let sockets = || std::fs::read("/proc/net/unix").unwrap();
+    eventually(|| String::from_utf8_lossy(&sockets()).contains(&name));
+}
+
 impl Part {
     fn command(&self, job: &str, rank: usize, size: usize) -> Command {
         self.0.command(seat(job, rank, size))
@@ -48,6 +54,8 @@ impl Part {
     fn lead(&self, size: usize, config: &Config) -> (Group, Vec<Process>) {
         let job = unique_name();
         let others = (1..size).map(|rank| self.start(&job, rank, size)).collect();
+        // A short timeout in `config` is not meant for the start of a process.
+        (1..size).for_each(|rank| until_bound(&job, rank));
         (Group::join_with(&job, 0, size, config).unwrap(), others)
     }
 }

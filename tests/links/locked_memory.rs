@@ -2,6 +2,7 @@
 
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
 
+use crate::common::facilities::Facility;
 use crate::common::system::with_locked_memory;
 use crate::common::{PATIENCE, alone, fails, frozen, pattern, role, unique_name};
 use crate::{assert_echoes, echo};
@@ -15,6 +16,9 @@ fn names_the_limit<T>(result: fastbox::Result<T>) {
 
 #[test]
 fn messages_past_the_limit_name_it_and_stay() {
+    if Facility::LockedMemoryLimit.is_missing() {
+        return;
+    }
     // More than the allocator keeps in reserve.
     const LEN: usize = 80 << 20;
     let sender = role("sender", |_| {
@@ -44,6 +48,9 @@ fn large_rings() -> Config {
 
 #[test]
 fn a_client_that_cannot_map_its_server_names_the_limit() {
+    if Facility::LockedMemoryLimit.is_missing() {
+        return;
+    }
     let client = role("client", |name| {
         with_locked_memory(LIMIT, || names_the_limit(Link::connect(name)));
         Link::connect(name).unwrap().send("unlocked").unwrap();
@@ -59,6 +66,9 @@ fn a_client_that_cannot_map_its_server_names_the_limit() {
 
 #[test]
 fn a_server_that_cannot_map_its_client_names_the_limit() {
+    if Facility::LockedMemoryLimit.is_missing() {
+        return;
+    }
     let client = role("client", |name| {
         loop {
             match Link::connect_with(name, &large_rings()) {

@@ -2,12 +2,16 @@
 
 use fastbox::{Access, ErrorKind, Memory};
 
+use crate::common::facilities::Facility;
 use crate::common::fails;
 use crate::common::system::with_locked_memory;
 use crate::{Side, Way, other_side};
 
 #[test]
 fn a_region_past_the_limit_on_locked_memory_names_it_and_is_reached_later() {
+    if Facility::LockedMemoryLimit.is_missing() {
+        return;
+    }
     const LEN: usize = 64 << 20;
     let locker = other_side("locker", |mut side| {
         let key = side.take_key();

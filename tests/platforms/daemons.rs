@@ -65,6 +65,9 @@ fn with_locked_memory<T>(work: impl FnOnce() -> T) -> T {
 
 #[test]
 fn a_process_that_locks_its_memory_is_told_its_own_limit() {
+    if Facility::LockedMemoryLimit.is_missing() {
+        return;
+    }
     let small = || patient().fifo_size(16 << 10).allow_any_user(true);
     let large = || small().fifo_size(2 * LOCK_LIMIT);
     let peer = role("peer", |name| {

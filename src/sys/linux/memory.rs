@@ -14,6 +14,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::cpu;
 use super::descriptor::{Descriptor, ForkLock};
+use super::interruption::NoCancel;
 use super::process::Birth;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::Protection;
@@ -102,7 +103,7 @@ impl SharedFile {
     pub(crate) fn commit(&self, page: usize) -> Result<()> {
         let failed = |cause| Error::os(format_args!("allocate a page of {page} bytes"), cause);
         // One call for the whole file would start again at each signal, and might never end.
-        let mut offset = 0;
+        let (mut offset, _no_cancel) = (0, NoCancel::begin());
         while offset < self.len {
             match fallocate(&self.descriptor, FallocateFlags::empty(), offset as _, page as _) {
                 Ok(()) => offset += page,
