@@ -437,6 +437,10 @@ enum fastbox_status fastbox_endpoint_connect_address(struct fastbox_endpoint *en
 enum fastbox_status fastbox_endpoint_disconnect(struct fastbox_endpoint *endpoint,
                                                 fastbox_peer_id peer);
 
+// Ends the connection to a peer at once, even if that is stalled. Its started operations end with
+// FASTBOX_CLOSED. Buffers that it has borrowed are never used again, since it may still read them.
+enum fastbox_status fastbox_endpoint_abort(struct fastbox_endpoint *endpoint, fastbox_peer_id peer);
+
 // Sends a whole message of any length. If it fails, it sends nothing.
 enum fastbox_status fastbox_endpoint_send(struct fastbox_endpoint *endpoint,
                                           fastbox_peer_id to,
@@ -705,6 +709,10 @@ enum fastbox_status fastbox_link_stats(const struct fastbox_link *link,
 
 // Closes the link. The peer receives what was sent, and then FASTBOX_CLOSED.
 enum fastbox_status fastbox_link_free(struct fastbox_link *link);
+
+// Closes and frees a link whose peer has stalled. Buffers that it has borrowed no longer count
+// against their pools' limits. They are never used again, since it may still read them.
+enum fastbox_status fastbox_link_abort(struct fastbox_link *link);
 
 // The parts of a message, which last until it is freed.
 enum fastbox_status fastbox_message_as_ref(const struct fastbox_message *message,

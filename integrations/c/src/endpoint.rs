@@ -214,6 +214,17 @@ pub unsafe extern "C" fn fastbox_endpoint_disconnect(
     call(|| Ok(unsafe { outside(endpoint) }?.disconnect(PeerId::from_bits(peer))?))
 }
 
+/// Ends the connection to a peer at once, even if that is stalled. Its started operations end with
+/// FASTBOX_CLOSED. Buffers that it has borrowed are never used again, since it may still read them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fastbox_endpoint_abort(
+    endpoint: *mut fastbox_endpoint,
+    peer: fastbox_peer_id,
+) -> fastbox_status {
+    // SAFETY: the header's contract.
+    call(|| Ok(unsafe { outside(endpoint) }?.abort(PeerId::from_bits(peer))?))
+}
+
 /// Sends a whole message of any length. If it fails, it sends nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fastbox_endpoint_send(

@@ -324,3 +324,10 @@ pub extern "C" fn fastbox_link_stats(
 pub extern "C" fn fastbox_link_free(link: Option<Box<fastbox_link>>) -> fastbox_status {
     free(link)
 }
+
+/// Closes and frees a link whose peer has stalled. Buffers that it has borrowed no longer count
+/// against their pools' limits. They are never used again, since it may still read them.
+#[unsafe(no_mangle)]
+pub extern "C" fn fastbox_link_abort(link: Option<Box<fastbox_link>>) -> fastbox_status {
+    call(|| given!(link).map(|link| link.sender.abort()))
+}

@@ -35,6 +35,7 @@ void test_links(void);
 void test_endpoints(void);
 void test_regions(void);
 void test_groups(void);
+void test_aborts(void);
 void test_forks_in_handlers(void);
 void test_pending_cancellation(void);
 void test_cancellation(void);

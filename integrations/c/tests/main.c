@@ -61,6 +61,7 @@ int main(void)
     test_endpoints();
     test_regions();
     test_groups();
+    test_aborts();
     test_cancellation();
     return 0;
 }
