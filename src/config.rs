@@ -243,7 +243,8 @@ impl Config {
         let mut from = variables::Sources::new(environment);
         let ring = SMALLEST_RING..=LARGEST_RING;
         let any = 0..=usize::MAX;
-        let (fastbox, fifo) = if crate::sys::MODEL { (512, 1024) } else { (16 << 10, roomy()) };
+        let (fastbox, fifo) =
+            if crate::sys::MODEL { (512, 1024) } else { (16 << 10, reuse_distance()) };
         let longest = usize::try_from(16u64 << 30).unwrap_or(isize::MAX as usize);
         let options = Options {
             fastbox_size: from
@@ -268,8 +269,8 @@ impl Config {
             max_held_loans: from.size(
                 "max_held_loans",
                 self.max_held_loans,
-                MOST_HELD_LOANS,
-                &(0..=MOST_HELD_LOANS),
+                MAX_HELD_LOANS,
+                &(0..=MAX_HELD_LOANS),
             )?,
             spin: from.duration("spin", self.spin, Duration::from_micros(100))?,
             engine: from.engine("engine", self.engine)?,
@@ -294,11 +295,11 @@ impl Config {
 
 pub(crate) const SMALLEST_RING: usize = 512;
 pub(crate) const LARGEST_RING: usize = 1 << 30;
-pub(crate) const MOST_HELD_LOANS: usize = if crate::sys::MODEL { 2 } else { 256 };
+pub(crate) const MAX_HELD_LOANS: usize = if crate::sys::MODEL { 2 } else { 256 };
 
 /// So many bytes that a reader's cache has let go of the first by the time the last is written.
 /// Rewriting a line that the reader still holds is slow.
-pub(crate) fn roomy() -> usize {
+pub(crate) fn reuse_distance() -> usize {
     (2 * crate::sys::cpu::l2_size()).clamp(1 << 20, 8 << 20)
 }
 

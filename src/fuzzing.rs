@@ -65,7 +65,7 @@ impl Rogue {
     /// Its doorbells: for what it sends, and for what it receives.
     pub fn sockets(&self) -> [BorrowedFd<'_>; 2] {
         [&self.connection.outgoing, &self.connection.incoming]
-            .map(|wires| wires.socket.descriptor().as_fd())
+            .map(|segments| segments.socket.descriptor().as_fd())
     }
 
     /// Overwrites a word of its segment. The parts are the control words and the four rings.

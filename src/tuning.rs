@@ -27,7 +27,7 @@ pub(crate) const SPILL_RESERVE: usize = 12 << 20;
 pub(crate) const RETRIES_AT_ONCE: usize = 16;
 /// An endpoint checks one connection for memory to give back in this many nanoseconds. A stalled
 /// peer is checked again and again, so this bounds what any number of them costs.
-pub(crate) const NANOS_PER_TIDY: u64 = 150_000;
+pub(crate) const NANOS_PER_RECLAIM: u64 = 150_000;
 /// The bytes that an endpoint's empty queue or table may keep, so that steady traffic allocates
 /// nothing.
 pub(crate) const COLLECTION_RESERVE: usize = 16 << 10;
@@ -57,9 +57,9 @@ pub(crate) const CONTEXT_SWITCH: u64 = 900;
 /// A yield that took longer than this gave a whole time slice away.
 pub(crate) const TIME_SLICE: u64 = 1_000_000;
 /// The most waits in a row that do not spin. Then one tries, in case the peer has got its own core.
-pub(crate) const MOST_SKIPPED_SPINS: u32 = 128;
+pub(crate) const MAX_SKIPPED_SPINS: u32 = 128;
 /// The same for yields. A failed try costs a time slice, so tries are rarer.
-pub(crate) const MOST_SKIPPED_YIELDS: u32 = 4096;
+pub(crate) const MAX_SKIPPED_YIELDS: u32 = 4096;
 /// Attempts in one poll of a task, before it lets the other tasks have their turn.
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub(crate) const ATTEMPTS_PER_POLL: usize = 4;
@@ -71,4 +71,4 @@ pub(crate) const FLOOD_MESSAGES: u64 = 16;
 /// A pause that collected fewer messages than this only delayed them.
 pub(crate) const USEFUL_BATCH: u64 = 4;
 /// The most by which useless pauses raise `FLOOD_MESSAGES`, so that a real flood is still found.
-pub(crate) const MOST_FLOOD_MESSAGES: u64 = 2048;
+pub(crate) const MAX_FLOOD_MESSAGES: u64 = 2048;

@@ -6,14 +6,14 @@ use super::foreign::ForeignMapping;
 use crate::config::Options;
 use crate::connection::PeerSocket;
 use crate::error::{Error, Result};
-use crate::queue::{Wires, ring};
-use crate::sys::process::Birth;
+use crate::queue::{Segments, ring_doorbell};
+use crate::sys::process::Creator;
 use crate::sys::sync::{self, AtomicUsize, Ordering, fence};
 use crate::sys::{MODEL, Protection, SharedFile, Socket, page_size};
 use crate::wire::alignment::Alignment;
 use crate::wire::notice::Notice;
 use crate::wire::record::kind;
-use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS, MOST_HELD_COPIES};
+use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS, MAX_HELD_COPIES};
 use crate::wire::{LINE, split_words};
 
 pub(super) const LOAN_WORDS: usize = 5;
@@ -85,13 +85,13 @@ impl Terms {
 
 /// What a connection's loans share. Its socket tells the lender that they may still be read.
 struct Lender {
-    wires: Wires,
+    segments: Segments,
     /// Loans held, and their bytes.
     count: AtomicUsize,
     bytes: AtomicUsize,
     /// Copies held, which count against no limit on loans.
     copies: AtomicUsize,
-    birth: Birth,
+    creator: Creator,
 }
 
 /// One of the peer's chunks.
@@ -121,7 +121,7 @@ impl Loan {
     /// Whether this is a forked child, in which the bytes are not mapped.
     #[inline]
     pub(super) fn is_inherited(&self) -> bool {
-        self.view.lender.birth.is_forked()
+        self.view.lender.creator.is_forked()
     }
 
     #[inline]
@@ -133,12 +133,12 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let Lender { wires, count, bytes, copies, birth } = &*self.view.lender;
-        if birth.is_forked() {
+        let Lender { segments, count, bytes, copies, creator } = &*self.view.lender;
+        if creator.is_forked() {
             return;
         }
         if self.origin != Origin::File {
-            wires.own.store(segment::returned(self.slot), self.serial, Ordering::Release); // SYNC: return
+            segments.own.store(segment::returned(self.slot), self.serial, Ordering::Release); // SYNC: return
         }
         let count = if self.is_copy() {
             copies
@@ -150,8 +150,8 @@ impl Drop for Loan {
         count.fetch_sub(1, Ordering::Release); // SYNC: held
         if let Some(bell) = &self.view.bell {
             fence(Ordering::SeqCst); // SYNC: pool
-            if wires.peer.load(segment::POOL_WAITERS) != 0 {
-                ring(bell);
+            if segments.peer.load(segment::POOL_WAITERS) != 0 {
+                ring_doorbell(bell);
             }
         }
     }
@@ -170,17 +170,23 @@ pub(super) struct Borrowing {
 }
 
 impl Borrowing {
-    pub(super) fn new(wires: Wires, options: &Options) -> Self {
+    pub(super) fn new(segments: Segments, options: &Options) -> Self {
         let [count, bytes, copies] = [0; 3].map(AtomicUsize::new);
         Self {
-            lender: Arc::new(Lender { wires, count, bytes, copies, birth: Birth::now() }),
+            lender: Arc::new(Lender {
+                segments,
+                count,
+                bytes,
+                copies,
+                creator: Creator::current(),
+            }),
             file: None,
             views: Vec::new(),
             received: 0,
             max_loans: options.max_held_loans,
             max_bytes: options.max_held_bytes,
             // A receiver that holds no loans wants all messages in its own memory.
-            max_copies: if options.max_held_loans == 0 { 0 } else { MOST_HELD_COPIES },
+            max_copies: if options.max_held_loans == 0 { 0 } else { MAX_HELD_COPIES },
         }
     }
 
@@ -274,13 +280,13 @@ impl Borrowing {
             let Lender { count, copies, .. } = &*self.lender;
             !MODEL && count.load(Ordering::Relaxed) + copies.load(Ordering::Relaxed) > 0
         };
-        if self.lender.wires.peer.load(segment::POOL_WAITERS) != 0 || is_held() {
+        if self.lender.segments.peer.load(segment::POOL_WAITERS) != 0 || is_held() {
             // A bell that cannot be received now is made up for by the hang-up.
             let _ = socket.drain();
             let unused: Vec<_> = socket.take_bells().flat_map(Socket::from_peer).collect();
             for bell in views.iter().flatten().filter_map(|view| view.bell.as_ref()).chain(&unused)
             {
-                ring(bell);
+                ring_doorbell(bell);
             }
         }
     }

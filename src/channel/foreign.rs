@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::copy::PerProcess;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::{MODEL, Mapping};
 
 /// The end of each range, by its start.
@@ -20,7 +20,7 @@ fn ranges() -> MutexGuard<'static, BTreeMap<usize, usize>> {
 /// A mapping of a peer's memory, which is listed for as long as this lives.
 pub(super) struct ForeignMapping {
     mapping: Mapping,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl ForeignMapping {
@@ -29,7 +29,7 @@ impl ForeignMapping {
             let start = mapping.at(0, 0).addr();
             ranges().insert(start, start + mapping.len());
         }
-        Self { mapping, birth: Birth::now() }
+        Self { mapping, creator: Creator::current() }
     }
 }
 
@@ -44,7 +44,7 @@ impl std::ops::Deref for ForeignMapping {
 
 impl Drop for ForeignMapping {
     fn drop(&mut self) {
-        if !MODEL && !self.birth.is_forked() {
+        if !MODEL && !self.creator.is_forked() {
             ranges().remove(&self.mapping.at(0, 0).addr());
         }
     }

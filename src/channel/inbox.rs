@@ -8,11 +8,11 @@ use super::foreign::ForeignMapping;
 use super::{FORCED_ENGINES, Message, MessageRef, Preview, Stats, answer};
 use crate::config::{Engine, Options};
 use crate::connection::PeerSocket;
-use crate::copy::Verdicts;
+use crate::copy::EngineStates;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::RemoteMemory;
 use crate::queue::{Consumer, Record};
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::sync::{Ordering, fence};
 use crate::sys::{Deadline, cpu};
 use crate::wire::alignment::Alignment;
@@ -63,7 +63,7 @@ pub(crate) struct Inbox {
     queue: Consumer,
     /// A message that is read in place may be sent on from there.
     _segment: ForeignMapping,
-    pub(crate) birth: Birth,
+    pub(crate) creator: Creator,
     stats: Stats,
     pub(crate) socket: PeerSocket,
     pub(crate) remote: RemoteMemory,
@@ -80,13 +80,13 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(crate) fn new(queue: Consumer, remote: RemoteMemory, options: &Options) -> Self {
         Self {
-            _segment: ForeignMapping::new(queue.wires.peer.clone()),
-            birth: Birth::now(),
+            _segment: ForeignMapping::new(queue.segments().peer.clone()),
+            creator: Creator::current(),
             stats: Stats::default(),
-            socket: PeerSocket::new(queue.wires.socket.clone()),
+            socket: PeerSocket::new(queue.segments().socket.clone()),
             remote,
             assembly: None,
-            borrowing: Borrowing::new(queue.wires.clone(), options),
+            borrowing: Borrowing::new(queue.segments().clone(), options),
             answers: 0,
             max_message: options.max_message,
             is_short_of_resources: false,
@@ -473,7 +473,7 @@ impl Inbox {
         fence(Ordering::Acquire); // SYNC: pull
         let is_pulled =
             engine.is_some() && !self.queue.producer_has_closed() && !self.socket.ask_for_hang_up();
-        self.publish_verdicts();
+        self.publish_engine_states();
         self.stats.single_copies_made += u64::from(is_pulled);
         self.answers += answer::NEXT;
         self.queue.step(record);
@@ -485,26 +485,26 @@ impl Inbox {
     }
 
     /// Tries the engines on the peer's memory, and tells the peer.
-    pub(crate) fn probe(&mut self) -> Verdicts {
-        let verdicts = self.remote.probe();
-        self.publish_verdicts();
-        verdicts
+    pub(crate) fn probe(&mut self) -> EngineStates {
+        let engine_states = self.remote.probe();
+        self.publish_engine_states();
+        engine_states
     }
 
-    fn publish_verdicts(&self) {
+    fn publish_engine_states(&self) {
         // Relaxed: an answer publishes them where it matters.
-        let bits = self.remote.verdicts().to_bits();
-        self.queue.wires.own.store(segment::VERDICTS, bits.into(), Ordering::Relaxed);
+        let bits = self.remote.engine_states().to_bits();
+        self.queue.segments().own.store(segment::ENGINE_STATES, bits.into(), Ordering::Relaxed);
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        Stats { wakeups_sent: self.queue.rings(), ..self.stats }
+        Stats { wakeups_sent: self.queue.doorbells_rung(), ..self.stats }
     }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        if !self.birth.is_forked() {
+        if !self.creator.is_forked() {
             self.finish(ErrorKind::Closed.into());
         }
     }

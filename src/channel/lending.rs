@@ -8,9 +8,7 @@ use crate::memory::{Borrower, Buf, Chunk, Ticket, WeakPool};
 use crate::queue::Producer;
 use crate::sys::Sent;
 use crate::wire::notice::Notice;
-use crate::wire::segment::{
-    CHUNK_SLOTS, LOAN_SLOTS, MOST_HELD_COPIES, MOST_UNRECEIVED_LOANS, word,
-};
+use crate::wire::segment::{CHUNK_SLOTS, LOAN_SLOTS, MAX_HELD_COPIES, MAX_UNRECEIVED_LOANS, word};
 
 struct Known {
     serial: u64,
@@ -37,7 +35,7 @@ pub(super) struct Lending {
 
 impl Lending {
     pub(super) fn new(queue: &Producer) -> Self {
-        let borrower = Borrower::new(queue.wires.clone());
+        let borrower = Borrower::new(queue.segments().clone());
         Self {
             debtor: Arc::downgrade(&borrower),
             borrower: Some(borrower),
@@ -59,7 +57,7 @@ impl Lending {
     ) -> Result<Option<usize>> {
         let fits = |this: &Self| {
             this.unreceived.is_empty()
-                || this.unreceived.len() < MOST_UNRECEIVED_LOANS
+                || this.unreceived.len() < MAX_UNRECEIVED_LOANS
                     && this.unreceived_bytes.saturating_add(len) <= limit
         };
         if !fits(self) {
@@ -88,7 +86,7 @@ impl Lending {
         let mut in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
         let slot = in_turn.find(is_free);
         // Copies that the peer holds take the slots of as many loans that could be on their way.
-        if slot.is_none() && self.unreceived.len() + MOST_HELD_COPIES < MOST_UNRECEIVED_LOANS {
+        if slot.is_none() && self.unreceived.len() + MAX_HELD_COPIES < MAX_UNRECEIVED_LOANS {
             return Err(Error::corrupt("no return for more loans than it may hold"));
         }
         Ok(slot)
@@ -118,7 +116,7 @@ impl Lending {
         }
         let descriptors: Vec<_> =
             [chunk.file.descriptor()].into_iter().chain(buffer.bell()).collect();
-        match queue.wires.socket.send(&Notice::Chunk(chunk.serial).encode(), &descriptors)? {
+        match queue.segments().socket.send(&Notice::Chunk(chunk.serial).encode(), &descriptors)? {
             Sent::Done => {}
             other => return Ok(Err(other)),
         }

@@ -25,15 +25,15 @@ pub(crate) fn open(
     outbox.peer_pid = peer.pid;
     let mut inbox = Inbox::new(consumer, remote, options);
     if let Some(forced) = options.engine.filter(|&engine| engine != Engine::Plain) {
-        let verdicts = inbox.probe();
+        let engine_states = inbox.probe();
         // A peer that has left already cannot be probed, but its messages can still be read. One
         // that is dying loses its memory before its sockets.
-        if verdicts.candidate(Some(forced)).is_none()
-            && !verdicts.owner_is_exiting(forced)
+        if engine_states.candidate(Some(forced)).is_none()
+            && !engine_states.owner_is_exiting(forced)
             && !inbox.sender_is_gone()
             && !inbox.socket.ask_for_hang_up()
         {
-            return Err(verdicts.unavailable(forced));
+            return Err(engine_states.unavailable(forced));
         }
     }
     trace!(

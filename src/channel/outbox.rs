@@ -5,11 +5,11 @@ use super::spill::{Spill, SpillBuffer};
 use super::transfer::COPIED_BUFFER;
 use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
-use crate::copy::{EngineChoice, Verdicts};
+use crate::copy::{EngineChoice, EngineStates};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::Producer;
 use crate::sys::Deadline;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::sync::{Ordering, fence};
 use crate::wait::Interval;
 use crate::wire::alignment::Alignment;
@@ -26,7 +26,7 @@ pub(crate) enum Place {
 
 pub(crate) struct Outbox {
     pub(super) queue: Producer,
-    pub(crate) birth: Birth,
+    pub(crate) creator: Creator,
     maintenance: Interval,
     /// The longest message that is one record.
     pub(super) whole: usize,
@@ -55,7 +55,7 @@ impl Outbox {
     pub(crate) fn new(queue: Producer, peer: &Hello, options: &Options) -> Self {
         let max_message = peer.max_message.min(isize::MAX as usize);
         Self {
-            birth: Birth::now(),
+            creator: Creator::current(),
             maintenance: Interval::new(),
             whole: options.max_in_place.min(queue.fifo_record()).min(max_message),
             stats: Stats::default(),
@@ -107,7 +107,7 @@ impl Outbox {
 
     #[inline(always)]
     fn claim_at_once(&mut self, len: usize) -> Option<Span> {
-        if len > self.whole || self.birth.is_forked() || self.maintenance.is_due() {
+        if len > self.whole || self.creator.is_forked() || self.maintenance.is_due() {
             return None;
         }
         self.queue.claim_at_once(len)
@@ -151,7 +151,7 @@ impl Outbox {
         &mut self,
         mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        self.birth.check()?;
+        self.creator.check()?;
         (self.stalled_at, self.must_retry) = (None, false);
         let mut attempt = || {
             self.look()?;
@@ -175,7 +175,7 @@ impl Outbox {
         }
         if self.maintenance.is_due() && !self.has_hung_up {
             let now = self.maintenance.restart();
-            if self.queue.wires.socket.has_hung_up() {
+            if self.queue.segments().socket.has_hung_up() {
                 self.hang_up();
             }
             self.tidy(now)?;
@@ -309,28 +309,28 @@ impl Outbox {
 
     /// Gives back memory that a burst left behind.
     pub(crate) fn tidy(&mut self, now: u64) -> Result<()> {
-        self.queue.tidy(now)?;
-        if !self.spill.take_busy() && !self.queue.is_untidy() {
+        self.queue.reclaim(now)?;
+        if !self.spill.take_busy() && !self.queue.can_reclaim() {
             self.spill.release_if_unused();
         }
         Ok(())
     }
 
     pub(crate) fn is_untidy(&self) -> bool {
-        self.end.is_none() && (self.queue.is_untidy() || self.spill.has_pool())
+        self.end.is_none() && (self.queue.can_reclaim() || self.spill.has_pool())
     }
 
     /// What the receiver has found out about reading this process's memory.
-    pub(super) fn verdicts(&self) -> Verdicts {
-        Verdicts::from_bits(self.queue.wires.peer.load(segment::VERDICTS) as u32)
+    pub(super) fn engine_states(&self) -> EngineStates {
+        EngineStates::from_bits(self.queue.segments().peer.load(segment::ENGINE_STATES) as u32)
     }
 
     /// The engine for a message of `len` bytes in a send of this style.
     pub(crate) fn engine_for(&self, len: usize, style: super::Style) -> Result<EngineChoice> {
-        self.birth.check()?;
+        self.creator.check()?;
         Ok(match self.plain_because(len, style) {
             Some(reason) => EngineChoice::new(Engine::Plain, reason),
-            None => self.verdicts().choice(self.engine),
+            None => self.engine_states().choice(self.engine),
         })
     }
 
@@ -346,7 +346,7 @@ impl Outbox {
 
     pub(crate) fn stats(&self) -> Stats {
         Stats {
-            wakeups_sent: self.queue.rings(),
+            wakeups_sent: self.queue.doorbells_rung(),
             fifo_bytes: self.queue.fifo_in_use() as u64,
             ..self.stats
         }
@@ -355,7 +355,7 @@ impl Outbox {
 
 impl Drop for Outbox {
     fn drop(&mut self) {
-        if !self.birth.is_forked() {
+        if !self.creator.is_forked() {
             self.finish(ErrorKind::Closed.into());
         }
     }

@@ -10,7 +10,7 @@ use super::{Body, FORCED_ENGINES, Outbox, Parts, answer, foreign};
 use crate::config::Engine;
 use crate::error::Result;
 use crate::memory::Buf;
-use crate::queue::Room;
+use crate::queue::Fit;
 use crate::sys::Sent;
 use crate::wire::alignment::Alignment;
 use crate::wire::capabilities::Capabilities;
@@ -118,7 +118,7 @@ impl Outbox {
         }
         if let (Body::Bytes(bytes), [], None) =
             (parts.body, parts.header, self.plain_because(len, transfer.style))
-            && (self.engine.is_some() || self.verdicts().candidate(None).is_some())
+            && (self.engine.is_some() || self.engine_states().candidate(None).is_some())
             && self.can_pull(bytes)
         {
             return self.offer(bytes, alignment_of(parts), parts.tag, transfer);
@@ -129,13 +129,13 @@ impl Outbox {
         // A grant may come at any time, so the piece that the room is counted for is the one to use.
         let piece = self.piece_for(len);
         match self.queue.room_for(len, piece)? {
-            Room::Now => {
+            Fit::Now => {
                 let is_done = self.stream_in(piece, parts, len, transfer)?;
                 debug_assert!(is_done, "the room that was counted is not there");
                 Ok(is_done)
             }
-            Room::Later => Ok(false),
-            Room::Never => self.copy_and_lend(parts, len),
+            Fit::Later => Ok(false),
+            Fit::Never => self.copy_and_lend(parts, len),
         }
     }
 
@@ -143,7 +143,7 @@ impl Outbox {
     /// process's memory through a cached attachment, which may be stale.
     fn can_pull(&self, bytes: &[u8]) -> bool {
         self.capabilities.contains(Capabilities::LONG_RENDEZVOUS)
-            || self.verdicts().candidate(self.engine) != Some(Engine::Xpmem)
+            || self.engine_states().candidate(self.engine) != Some(Engine::Xpmem)
             || !foreign::contains(bytes)
     }
 
@@ -255,7 +255,7 @@ impl Outbox {
             answer::DECLINED => {
                 transfer.stage = Stage::Declined;
                 match self.engine {
-                    Some(forced) => Err(self.verdicts().unavailable(forced)),
+                    Some(forced) => Err(self.engine_states().unavailable(forced)),
                     None => self.stream(parts, len, transfer),
                 }
             }
@@ -290,7 +290,7 @@ impl Outbox {
         let Some(span) = self.queue.claim(LOAN_WORDS * 8)? else { return Ok(false) };
         let serial = self.lending.file_serial();
         let notice = Notice::Chunk(serial).encode();
-        match self.queue.wires.socket.send(&notice, &[file.file.descriptor()])? {
+        match self.queue.segments().socket.send(&notice, &[file.file.descriptor()])? {
             Sent::Done => {}
             refusal => return Ok(self.put_off(refusal)),
         }

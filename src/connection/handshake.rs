@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::Connection;
 use super::local::{Local, PeerHello};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::{Wires, prepare_lane};
+use crate::queue::{Segments, prepare_lane};
 use crate::sys::{self, Deadline, Descriptor, Mapping, Protection, Sent, SharedFile, Socket};
 use crate::wait::{self, Waitable};
 use crate::wire::hello::{Role, Status};
@@ -128,7 +128,7 @@ impl Handshake {
             }
             sockets = [outgoing.clone(), Arc::new(incoming)];
         }
-        let [outgoing, incoming] = sockets.map(|socket| Wires {
+        let [outgoing, incoming] = sockets.map(|socket| Segments {
             own: self.segment.clone(),
             peer: memory.segment.clone(),
             socket,
@@ -185,11 +185,11 @@ impl Connection {
     pub(crate) fn to_itself(local: &Local, directory: Mapping) -> Result<Self> {
         let (one, other) = Socket::pair()?;
         let Handshake { socket, segment, layout, .. } = Handshake::new(Arc::new(one), local)?;
-        let wires = |socket| Wires { own: segment.clone(), peer: segment.clone(), socket };
+        let segments = |socket| Segments { own: segment.clone(), peer: segment.clone(), socket };
         Ok(Self {
             credentials: socket.credentials()?,
-            outgoing: wires(socket),
-            incoming: wires(Arc::new(other)),
+            outgoing: segments(socket),
+            incoming: segments(Arc::new(other)),
             own_layout: layout.clone(),
             peer_layout: layout,
             directory: Some(directory),

@@ -28,15 +28,15 @@ pub(crate) use peer_socket::PeerSocket;
 #[cfg(not(fastbox_loom))]
 pub(crate) use spawn::{ChildHandshake, ParentHandshake};
 
-use crate::queue::Wires;
+use crate::queue::Segments;
 use crate::sys::{Credentials, Mapping};
 use crate::wire::hello::Hello;
 use crate::wire::segment::Layout;
 
 /// The result of a handshake: all that is needed to build channels to the peer.
 pub(crate) struct Connection {
-    pub(crate) outgoing: Wires,
-    pub(crate) incoming: Wires,
+    pub(crate) outgoing: Segments,
+    pub(crate) incoming: Segments,
     pub(crate) own_layout: Layout,
     pub(crate) peer_layout: Layout,
     /// The peer's directory of regions, if it is an endpoint.

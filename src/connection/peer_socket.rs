@@ -41,7 +41,7 @@ impl PeerSocket {
 
     /// Wakes the peer. Returns false if the kernel had no memory for that.
     pub(crate) fn ring(&self) -> bool {
-        crate::queue::ring(&self.socket)
+        crate::queue::ring_doorbell(&self.socket)
     }
 
     /// Whether a hang-up has been noticed.

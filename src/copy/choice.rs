@@ -39,14 +39,14 @@ impl fmt::Display for EngineChoice {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum EngineState {
     #[default]
     Untried,
     Works,
     Refused(Cause),
 }
 
-impl Verdict {
+impl EngineState {
     fn code(self) -> u8 {
         match self {
             Self::Untried => 0,
@@ -66,12 +66,12 @@ impl Verdict {
 
 /// What one process has found out about reaching the memory of another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Verdicts {
-    xpmem: Verdict,
-    cma: Verdict,
+pub(crate) struct EngineStates {
+    xpmem: EngineState,
+    cma: EngineState,
 }
 
-impl Verdicts {
+impl EngineStates {
     pub(crate) fn to_bits(self) -> u32 {
         u32::from_le_bytes([self.xpmem.code(), self.cma.code(), 0, 0])
     }
@@ -80,19 +80,19 @@ impl Verdicts {
     #[inline]
     pub(crate) fn from_bits(bits: u32) -> Self {
         let [xpmem, cma, ..] = bits.to_le_bytes();
-        Self { xpmem: Verdict::from_code(xpmem), cma: Verdict::from_code(cma) }
+        Self { xpmem: EngineState::from_code(xpmem), cma: EngineState::from_code(cma) }
     }
 
     #[inline]
-    pub(crate) fn of(self, engine: Engine) -> Verdict {
+    pub(crate) fn of(self, engine: Engine) -> EngineState {
         match engine {
             Engine::Xpmem => self.xpmem,
             Engine::Cma => self.cma,
-            Engine::Plain => Verdict::Works,
+            Engine::Plain => EngineState::Works,
         }
     }
 
-    pub(crate) fn set(&mut self, engine: Engine, verdict: Verdict) {
+    pub(crate) fn set(&mut self, engine: Engine, verdict: EngineState) {
         match engine {
             Engine::Xpmem => self.xpmem = verdict,
             Engine::Cma => self.cma = verdict,
@@ -102,7 +102,7 @@ impl Verdicts {
 
     /// Whether `engine` found that its peer has no memory any more.
     pub(crate) fn owner_is_exiting(self, engine: Engine) -> bool {
-        self.of(engine) == Verdict::Refused(Cause::Gone)
+        self.of(engine) == EngineState::Refused(Cause::Gone)
     }
 
     /// The best single-copy engine that is allowed and not refused.
@@ -110,7 +110,7 @@ impl Verdicts {
     pub(crate) fn candidate(self, forced: Option<Engine>) -> Option<Engine> {
         SINGLE_COPY.into_iter().find(|&engine| {
             forced.is_none_or(|forced| forced == engine)
-                && !matches!(self.of(engine), Verdict::Refused(_))
+                && !matches!(self.of(engine), EngineState::Refused(_))
         })
     }
 
@@ -122,7 +122,7 @@ impl Verdicts {
             reasons.push(format!("the configuration forces {forced}"));
         }
         for better in SINGLE_COPY.into_iter().take_while(|&better| better != engine) {
-            if let Verdict::Refused(cause) = self.of(better)
+            if let EngineState::Refused(cause) = self.of(better)
                 && forced.is_none_or(|forced| forced == better)
             {
                 reasons.push(format!("{better} is not available: {}", cause.text()));
@@ -130,7 +130,7 @@ impl Verdicts {
         }
         match self.of(engine) {
             _ if engine == Engine::Plain => {}
-            Verdict::Works => reasons.push(format!("{engine} has read the owner's memory")),
+            EngineState::Works => reasons.push(format!("{engine} has read the owner's memory")),
             _ => reasons.push(format!("{engine} will be tried at its first use")),
         }
         EngineChoice::new(engine, reasons.join(". "))
@@ -140,7 +140,7 @@ impl Verdicts {
     #[cold]
     pub(crate) fn unavailable(self, engine: Engine) -> Error {
         let cause = match self.of(engine) {
-            Verdict::Refused(cause) => cause.text(),
+            EngineState::Refused(cause) => cause.text(),
             _ => "it cannot reach that range of memory; use ordinary memory, and keep it mapped",
         };
         let text = format_args!(
@@ -157,29 +157,29 @@ mod tests {
 
     #[test]
     fn any_bits_decode_to_something_that_round_trips() {
-        assert_eq!(Verdicts::default().to_bits(), 0);
+        assert_eq!(EngineStates::default().to_bits(), 0);
         for bits in (0..=0xffff).chain([u32::MAX]) {
-            let verdicts = Verdicts::from_bits(bits);
-            assert_eq!(Verdicts::from_bits(verdicts.to_bits()), verdicts);
+            let engine_states = EngineStates::from_bits(bits);
+            assert_eq!(EngineStates::from_bits(engine_states.to_bits()), engine_states);
         }
     }
 
     #[test]
     fn the_choice_explains_each_better_engine() {
-        let mut verdicts = Verdicts::default();
-        assert_eq!(verdicts.candidate(None), Some(Engine::Xpmem));
-        assert_eq!(verdicts.candidate(Some(Engine::Cma)), Some(Engine::Cma));
-        assert_eq!(verdicts.candidate(Some(Engine::Plain)), None);
+        let mut engine_states = EngineStates::default();
+        assert_eq!(engine_states.candidate(None), Some(Engine::Xpmem));
+        assert_eq!(engine_states.candidate(Some(Engine::Cma)), Some(Engine::Cma));
+        assert_eq!(engine_states.candidate(Some(Engine::Plain)), None);
 
-        verdicts.set(Engine::Xpmem, Verdict::Refused(Cause::NoDevice));
-        assert_eq!(verdicts.choice(None).engine(), Engine::Cma);
-        assert_eq!(verdicts.candidate(Some(Engine::Xpmem)), None);
-        assert!(verdicts.unavailable(Engine::Xpmem).to_string().contains("/dev/xpmem"));
+        engine_states.set(Engine::Xpmem, EngineState::Refused(Cause::NoDevice));
+        assert_eq!(engine_states.choice(None).engine(), Engine::Cma);
+        assert_eq!(engine_states.candidate(Some(Engine::Xpmem)), None);
+        assert!(engine_states.unavailable(Engine::Xpmem).to_string().contains("/dev/xpmem"));
 
-        verdicts.set(Engine::Cma, Verdict::Refused(Cause::Yama));
-        let choice = verdicts.choice(None);
+        engine_states.set(Engine::Cma, EngineState::Refused(Cause::Yama));
+        let choice = engine_states.choice(None);
         assert_eq!(choice.engine(), Engine::Plain);
         assert!(choice.reason().contains("/dev/xpmem") && choice.reason().contains("Yama"));
-        assert!(!verdicts.choice(Some(Engine::Cma)).reason().contains("/dev/xpmem"));
+        assert!(!engine_states.choice(Some(Engine::Cma)).reason().contains("/dev/xpmem"));
     }
 }

@@ -6,7 +6,7 @@ use super::{Cause, Local};
 use crate::sys;
 
 /// Well under the 0x7ffff000 bytes at which the kernel cuts a call short.
-const MOST_PER_CALL: usize = 1 << 30;
+const MAX_PER_CALL: usize = 1 << 30;
 
 /// Copies the start of a range, and returns how many bytes that was: at least one.
 ///
@@ -19,7 +19,7 @@ pub(crate) unsafe fn copy_some(
     len: usize,
 ) -> Result<usize, Cause> {
     // SAFETY: the caller vouches for `local`.
-    match unsafe { call(pid, address, local, len.min(MOST_PER_CALL)) } {
+    match unsafe { call(pid, address, local, len.min(MAX_PER_CALL)) } {
         Ok(0) => Err(Cause::Fault),
         Ok(moved) => Ok(moved),
         Err(error) => Err(diagnose(&error, pid, local)),

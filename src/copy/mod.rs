@@ -11,7 +11,7 @@ pub(crate) mod xpmem;
 
 pub(crate) use cause::Cause;
 pub use choice::EngineChoice;
-pub(crate) use choice::{SINGLE_COPY, Verdict, Verdicts};
+pub(crate) use choice::{EngineState, EngineStates, SINGLE_COPY};
 pub(crate) use identity::own_identity;
 pub(crate) use per_process::PerProcess;
 

@@ -4,14 +4,14 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 
 /// A lazy static that starts afresh after a fork. It takes no lock, since a lock that another
 /// thread held during the fork would stay locked in the child. Values are never freed.
 pub(crate) struct PerProcess<T>(AtomicPtr<Slot<T>>);
 
 struct Slot<T> {
-    birth: Birth,
+    creator: Creator,
     value: T,
     /// Keeps the parent's slot reachable, so that a leak checker in the child does not report it.
     _inherited: *mut Slot<T>,
@@ -27,12 +27,13 @@ impl<T: Default + Sync> PerProcess<T> {
             // SYNC: per-process
             let current = self.0.load(Acquire);
             // SAFETY: a value that was published is never freed or moved.
-            if let Some(Slot { birth, value, .. }) = unsafe { current.as_ref() }
-                && !birth.is_forked()
+            if let Some(Slot { creator, value, .. }) = unsafe { current.as_ref() }
+                && !creator.is_forked()
             {
                 return value;
             }
-            let slot = Slot { birth: Birth::now(), value: T::default(), _inherited: current };
+            let slot =
+                Slot { creator: Creator::current(), value: T::default(), _inherited: current };
             let fresh = Box::into_raw(Box::new(slot));
             // SYNC: per-process
             if self.0.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {

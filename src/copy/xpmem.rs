@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Cause;
 use crate::sys::MODEL;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 
 fn open_device() -> io::Result<()> {
     #[cfg(not(fastbox_loom))]
@@ -23,7 +23,7 @@ pub(super) fn offer_address_space() -> io::Result<u64> {
 /// The right to attach parts of a peer's address space.
 pub(crate) struct Permit {
     id: xpmem_sys::PermitId,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Permit {
@@ -40,7 +40,7 @@ impl Permit {
             return Err(Cause::NoSegment);
         }
         let id = xpmem_sys::get(segment as i64, xpmem_sys::RDWR).map_err(|e| diagnose(&e))?;
-        Ok(Self { id, birth: Birth::now() })
+        Ok(Self { id, creator: Creator::current() })
     }
 
     /// Maps page-aligned addresses of the peer. Only [`guard`](super::guard) may touch the
@@ -64,7 +64,7 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if !self.birth.is_forked() {
+        if !self.creator.is_forked() {
             // SAFETY: mappings are used only while their permit lives.
             _ = unsafe { xpmem_sys::release(self.id) };
         }

@@ -5,11 +5,11 @@
 use std::ops::Range;
 
 use crate::connection::Connection;
-use crate::queue::Wires;
+use crate::queue::Segments;
 use crate::wire::segment::word;
 
 pub(super) struct FifoPages {
-    wires: Wires,
+    segments: Segments,
     /// Where the FIFOs lie in this side's segment and in the peer's.
     messages: [Range<usize>; 2],
     service: [Range<usize>; 2],
@@ -19,7 +19,7 @@ impl FifoPages {
     pub(super) fn new(connection: &Connection) -> Self {
         let layouts = [&connection.own_layout, &connection.peer_layout];
         Self {
-            wires: connection.incoming.clone(),
+            segments: connection.incoming.clone(),
             messages: layouts.map(|layout| layout.messages.rings[1].clone()),
             service: layouts.map(|layout| layout.service.rings[1].clone()),
         }
@@ -30,9 +30,9 @@ impl FifoPages {
     /// # Safety
     /// This side reads and writes the connection's rings no more.
     pub(super) unsafe fn discard(self) {
-        let Wires { own, peer, socket } = &self.wires;
-        let reads_no_more = self.wires.peer_has_closed(word::CONSUMER_SLEEP);
-        let writes_no_more = self.wires.peer_has_closed(word::PRODUCER_SLEEP);
+        let Segments { own, peer, socket } = &self.segments;
+        let reads_no_more = self.segments.peer_has_closed(word::CONSUMER_SLEEP);
+        let writes_no_more = self.segments.peer_has_closed(word::PRODUCER_SLEEP);
         let has_hung_up = socket.has_hung_up();
         let fifos = [
             (own, &self.messages[0], reads_no_more),

@@ -103,7 +103,7 @@ impl Endpoint {
 
     /// Admits the callers that were held back.
     pub(super) fn end_dialing(&mut self) {
-        if let Some(dialing) = self.dialing.take().filter(|_| !self.birth.is_forked()) {
+        if let Some(dialing) = self.dialing.take().filter(|_| !self.creator.is_forked()) {
             dialing.held_back.into_iter().for_each(|caller| self.admit(caller));
         }
     }
@@ -207,7 +207,7 @@ impl Endpoint {
     /// # Errors
     /// `Closed` or `PeerDied` for a peer that has left, and `NotFound` for an id that names none.
     pub fn disconnect(&mut self, peer: PeerId) -> Result<()> {
-        self.birth.check()?;
+        self.creator.check()?;
         let is_idle = self.routes.open(peer)?.is_idle();
         let end = Error::new(
             ErrorKind::Closed,
@@ -234,7 +234,7 @@ impl Endpoint {
     /// `Closed` or `PeerDied` if the connection has ended already, and `NotFound` for an id that
     /// names no peer.
     pub fn abort(&mut self, peer: PeerId) -> Result<()> {
-        self.birth.check()?;
+        self.creator.check()?;
         if !self.routes.table.contains(peer) {
             return Err(self.routes.ids.absence(peer));
         }

@@ -41,7 +41,7 @@ use crate::copy::EngineChoice;
 use crate::error::Result;
 use crate::id::PeerId;
 use crate::queue::Budget;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::{Credentials, Poller, Ready, Tick, Timer};
 use crate::wait::{Backoff, Interval};
 use meeting::Dialing;
@@ -78,7 +78,7 @@ pub struct Endpoint {
     // Dropped first, so that a peer that sees the goodbye of a route pulls and puts no more.
     peers: Peers,
     routes: Routes,
-    birth: Birth,
+    creator: Creator,
 
     /// Calls until the next look at the poller, and the tick of the last.
     calls_left: u32,
@@ -155,7 +155,7 @@ impl Endpoint {
         Ok(Self {
             peers: Peers::default(),
             routes: Routes::default(),
-            birth: Birth::now(),
+            creator: Creator::current(),
             calls_left: 0,
             looked_at: Tick::now(),
             timer,
@@ -225,7 +225,7 @@ impl Endpoint {
     }
 
     fn peer_mut(&mut self, id: PeerId) -> Result<&mut peers::Peer> {
-        self.birth.check()?;
+        self.creator.check()?;
         self.routes.open(id)?;
         self.peers.table.get_mut(id).ok_or_else(|| self.routes.ids.absence(id))
     }

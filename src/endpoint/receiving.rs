@@ -180,7 +180,7 @@ impl Endpoint {
         mut handler: impl FnMut(&mut Context<'_>, Event<'_>),
     ) -> Result<usize> {
         if !self.is_at_ease() {
-            self.birth.check()?;
+            self.creator.check()?;
             self.serve()?;
         }
         let mut count =
@@ -212,7 +212,7 @@ impl Endpoint {
         for _ in 0..count {
             if let Some(event) = self.routes.events.pop() {
                 self.refusals -= usize::from(matches!(event, Event::Refused(_)));
-                handler(&mut Context::new(&mut self.routes, self.birth), event);
+                handler(&mut Context::new(&mut self.routes, self.creator), event);
             }
         }
         count
@@ -228,7 +228,7 @@ impl Endpoint {
         for _ in 0..HANDFUL {
             let Some(peer) = self.peers.table.get_mut(id) else { break };
             if let Some(record) = peer.inbox.whole() {
-                let mut context = Context::new(&mut self.routes, self.birth);
+                let mut context = Context::new(&mut self.routes, self.creator);
                 peer.inbox
                     .read(record, |message| handler(&mut context, Event::Message(id, message)));
             } else if !peer.has_news() {
@@ -250,7 +250,7 @@ impl Endpoint {
         handler: &mut impl FnMut(&mut Context<'_>, Event<'_>),
     ) -> Result<bool> {
         let arrival = self.arrival_from(id)?;
-        let mut context = Context::new(&mut self.routes, self.birth);
+        let mut context = Context::new(&mut self.routes, self.creator);
         match (arrival, self.peers.table.get_mut(id)) {
             (Some(Arrival::InPlace(record)), Some(peer)) => {
                 peer.inbox
@@ -300,7 +300,7 @@ impl Endpoint {
     /// receives can sleep.
     pub fn arm(&mut self) -> bool {
         let is_safe = self.arm_event_loop(Interest::AnyMessage);
-        let is_woken = !self.birth.is_forked() && self.check_waker().is_err();
+        let is_woken = !self.creator.is_forked() && self.check_waker().is_err();
         let has_fresh_events =
             std::mem::take(&mut self.routes.has_fresh_events) && !self.routes.events.is_empty();
         is_safe && !is_woken && !has_fresh_events

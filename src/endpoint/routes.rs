@@ -78,7 +78,7 @@ impl Routes {
         parts: &Parts<'_>,
         transfer: &mut Transfer,
     ) -> Result<bool> {
-        self.open(to)?.outbox.birth.check()?;
+        self.open(to)?.outbox.creator.check()?;
         self.untidy.push(to);
         if !self.pump_one(to) {
             return Ok(false);

@@ -9,7 +9,7 @@ use super::{Endpoint, Interest, OperationId, OwnedPayload};
 use crate::channel::{Parts, Payload, Transfer};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 
 impl Endpoint {
     /// Sends a message, and waits for room if the peer is behind. See [`Sender::send`](crate::Sender::send).
@@ -77,7 +77,7 @@ impl Endpoint {
     /// # Errors
     /// None that is about this operation: those come in its [`Completion`](crate::Completion).
     pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
-        Context::new(&mut self.routes, self.birth).start_send(to, payload)
+        Context::new(&mut self.routes, self.creator).start_send(to, payload)
     }
 
     /// Like [`start_send`](Self::start_send), of bytes that the caller keeps.
@@ -95,7 +95,7 @@ impl Endpoint {
         len: usize,
     ) -> Result<OperationId> {
         // SAFETY: the caller's contract.
-        unsafe { Context::new(&mut self.routes, self.birth).start_send_raw(to, tag, bytes, len) }
+        unsafe { Context::new(&mut self.routes, self.creator).start_send_raw(to, tag, bytes, len) }
     }
 
     /// After a send to `peer` that said `WouldBlock`: asks it to make the descriptor readable when
@@ -112,13 +112,13 @@ impl Endpoint {
 /// What a handler of [`Endpoint::progress`] can do: send, without blocking.
 pub struct Context<'a> {
     routes: &'a mut Routes,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl<'a> Context<'a> {
     #[inline(always)]
-    pub(super) fn new(routes: &'a mut Routes, birth: Birth) -> Self {
-        Self { routes, birth }
+    pub(super) fn new(routes: &'a mut Routes, creator: Creator) -> Self {
+        Self { routes, creator }
     }
 
     /// See [`Endpoint::try_send`].
@@ -140,7 +140,7 @@ impl<'a> Context<'a> {
     /// # Errors
     /// As there.
     pub fn start_send(&mut self, to: PeerId, payload: impl OwnedPayload) -> Result<OperationId> {
-        self.birth.check()?;
+        self.creator.check()?;
         Ok(self.routes.start(to, payload.into_owned()))
     }
 
@@ -158,7 +158,7 @@ impl<'a> Context<'a> {
         bytes: *const u8,
         len: usize,
     ) -> Result<OperationId> {
-        self.birth.check()?;
+        self.creator.check()?;
         // SAFETY: the caller's contract. The route lets go of the bytes before it reports the event.
         Ok(self.routes.start(to, unsafe { Owned::raw(tag, bytes, len) }))
     }

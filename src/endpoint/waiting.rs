@@ -11,7 +11,7 @@ use super::shrink::Shrink;
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::{Deadline, Descriptor, MODEL, Ready, Tick};
-use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK, NANOS_PER_TIDY, RETRIES_AT_ONCE};
+use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK, NANOS_PER_RECLAIM, RETRIES_AT_ONCE};
 use crate::wait::{self, Backoff, Waitable};
 
 /// The poller's tokens that are not peers. No peer has such a slot.
@@ -51,7 +51,7 @@ impl Waiting<'_> {
         &mut self,
         attempt: impl FnOnce(&mut Endpoint) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        self.birth.check()?;
+        self.creator.check()?;
         self.calls_left = 0;
         self.serve()?;
         attempt(self)
@@ -149,7 +149,7 @@ impl Endpoint {
     /// Whether this is the right process, and it has looked at the poller since the last tick.
     #[inline(always)]
     pub(crate) fn is_up_to_date(&self) -> bool {
-        !self.birth.is_forked() && self.looked_at.is_current()
+        !self.creator.is_forked() && self.looked_at.is_current()
     }
 
     pub(crate) fn waiting(&mut self, interest: Interest) -> Waiting<'_> {
@@ -174,7 +174,7 @@ impl Endpoint {
         condition: C,
         mut attempt: impl FnMut(&mut Self, &mut C) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.birth.check()?;
+        self.creator.check()?;
         let mut source = (self.waiting(interest), condition);
         let mut may_have_missed = false;
         let waited = wait::block(&mut source, timeout, |(this, condition)| {
@@ -242,7 +242,7 @@ impl Endpoint {
         self.peers.cool_lanes(&mut self.retries, Reach::has_been_quiet);
         self.calls_left = self.calls_left.min(CALLS_PER_LOOK);
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.tidied_at, now));
-        let most = usize::try_from(elapsed / NANOS_PER_TIDY).unwrap_or(usize::MAX).max(MOST_HOT);
+        let most = usize::try_from(elapsed / NANOS_PER_RECLAIM).unwrap_or(usize::MAX).max(MOST_HOT);
         self.routes.tidy(now, most);
         self.tidy_regions(now, most);
     }

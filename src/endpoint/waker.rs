@@ -7,9 +7,9 @@ use super::Endpoint;
 use super::waiting::WAKER;
 use crate::connection::PeerSocket;
 use crate::error::{ErrorKind, Result};
-use crate::queue::ring;
+use crate::queue::ring_doorbell;
 use crate::sys::Socket;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::sync::{AtomicUsize, Ordering};
 
 /// Ends the present or the next wait of an [`Endpoint`], from any thread.
@@ -22,16 +22,16 @@ pub struct Waker(Arc<Signal>);
 struct Signal {
     is_woken: AtomicUsize,
     bell: Socket,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Waker {
     /// Wakes the endpoint, which then sees all that this thread did before.
     pub fn wake(&self) {
-        let Signal { is_woken, bell, birth } = &*self.0;
-        if !birth.is_forked() && is_woken.swap(1, Ordering::Release) == 0 {
+        let Signal { is_woken, bell, creator } = &*self.0;
+        if !creator.is_forked() && is_woken.swap(1, Ordering::Release) == 0 {
             // SYNC: waker, in the line above
-            ring(bell);
+            ring_doorbell(bell);
         }
     }
 }
@@ -48,14 +48,14 @@ impl Endpoint {
     /// # Errors
     /// Only those that [any call](crate#errors) can give.
     pub fn waker(&mut self) -> Result<Waker> {
-        self.birth.check()?;
+        self.creator.check()?;
         if let Some((waker, _)) = &self.waker {
             return Ok(waker.clone());
         }
         let (ear, bell) = Socket::pair()?;
         self.poller.add_edge(ear.descriptor(), WAKER)?;
         let waker =
-            Waker(Arc::new(Signal { is_woken: AtomicUsize::new(0), bell, birth: self.birth }));
+            Waker(Arc::new(Signal { is_woken: AtomicUsize::new(0), bell, creator: self.creator }));
         self.waker = Some((waker.clone(), PeerSocket::new(Arc::new(ear))));
         Ok(waker)
     }

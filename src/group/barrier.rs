@@ -123,7 +123,7 @@ impl Group {
     /// the same barrier.
     pub fn barrier(&mut self) -> Result<()> {
         if self.standing == Standing::Waiting {
-            self.birth.check()?;
+            self.creator.check()?;
             return self.await_round(Call::Barrier);
         }
         self.pass(Call::Barrier)

@@ -16,7 +16,7 @@ use crate::endpoint::Endpoint;
 use crate::endpoint::Interest;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::{Deadline, MODEL};
 use crate::wire::board::{Blame, Fault};
 use crate::wire::hello::Membership;
@@ -69,7 +69,7 @@ impl Group {
             board: members[rank].board.clone(),
             members,
             heap: Heap::new(job),
-            birth: Birth::now(),
+            creator: Creator::current(),
             timeout: deadline.remaining().unwrap_or(Duration::MAX),
             maps_on_first_use: options.keys_on_first_use,
             round: 0,

@@ -23,7 +23,7 @@ pub use sym::Sym;
 use crate::endpoint::Endpoint;
 use crate::error::Result;
 use crate::sys::Mapping;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::sync::Ordering;
 use crate::wire::board::{Blame, Fault, LEFT};
 use barrier::Standing;
@@ -64,7 +64,7 @@ pub struct Group {
     /// This rank's board, which is writable.
     board: Mapping,
     heap: Heap,
-    birth: Birth,
+    creator: Creator,
     timeout: Duration,
     maps_on_first_use: bool,
     /// The last round of the barrier that this rank has entered.
@@ -106,15 +106,15 @@ impl Group {
     /// Whether a call can skip [`catch_up`](Self::catch_up).
     #[inline(always)]
     fn is_up_to_date(&self) -> bool {
-        // The user can put another endpoint in place of this one, so its birth is not enough.
+        // The user can put another endpoint in place of this one, so its creator is not enough.
         self.endpoint.is_up_to_date()
-            && !self.birth.is_forked()
+            && !self.creator.is_forked()
             && self.endpoint.departures().len() == self.departures_seen
     }
 
     /// Does the endpoint's chores, and takes account of the ranks that have gone.
     fn catch_up(&mut self) -> Result<()> {
-        self.birth.check()?;
+        self.creator.check()?;
         self.endpoint.serve()?;
         for gone in self.endpoint.departures().iter().skip(self.departures_seen) {
             self.heap.shun(gone.rank);
@@ -126,7 +126,7 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if self.birth.is_forked() {
+        if self.creator.is_forked() {
             return;
         }
         if std::thread::panicking() {

@@ -77,7 +77,7 @@ impl Group {
         signal: Sym<u64>,
         op: Op,
     ) -> Result<()> {
-        if self.birth.is_forked() || self.target(rank, signal, Action::atomic(op)).is_none() {
+        if self.creator.is_forked() || self.target(rank, signal, Action::atomic(op)).is_none() {
             self.check_action(rank, signal.cast(), Action::atomic(op))?;
         }
         self.put(rank, to, from)?;

@@ -8,7 +8,7 @@ use super::Link;
 use crate::config::Config;
 use crate::connection::{Acceptor, Local};
 use crate::error::Result;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::sync::Mutex;
 use crate::sys::{Deadline, Descriptor, Poller, lock};
 use crate::wait::{self, Waitable};
@@ -34,7 +34,7 @@ pub struct Listener {
     poller: Arc<Poller>,
     local: Local,
     name: String,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Listener {
@@ -55,7 +55,13 @@ impl Listener {
         let (local, mut acceptor) = (Local::for_links(config.resolve()?), Acceptor::new()?);
         acceptor.listen(name, &local)?;
         let (poller, name) = (acceptor.poller().clone(), name.to_owned());
-        Ok(Self { acceptor: Mutex::new(acceptor), poller, local, name, birth: Birth::now() })
+        Ok(Self {
+            acceptor: Mutex::new(acceptor),
+            poller,
+            local,
+            name,
+            creator: Creator::current(),
+        })
     }
 
     /// Waits for the next client.
@@ -82,14 +88,14 @@ impl Listener {
     /// # Errors
     /// As for [`accept`](Self::accept), and `TimedOut`.
     pub fn accept_timeout(&self, timeout: Duration) -> Result<Link> {
-        self.birth.check()?;
+        self.creator.check()?;
         let accept = |this: &mut &Self| lock(&this.acceptor).poll(&this.local);
         Link::new(wait::block(&mut &*self, timeout, accept)?, &self.local)
     }
 
     /// Whether it is now safe to sleep until the descriptor is readable. If not, try to accept.
     pub fn arm(&self) -> bool {
-        !self.birth.is_forked() && !lock(&self.acceptor).has_more()
+        !self.creator.is_forked() && !lock(&self.acceptor).has_more()
     }
 }
 

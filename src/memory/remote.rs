@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::cache::{CacheOptions, Registrar, RegistrationCache, Rights};
 use crate::config::Engine;
 use crate::copy::xpmem::Permit;
-use crate::copy::{Cause, Local, SINGLE_COPY, Verdict, Verdicts, cma, guard};
+use crate::copy::{Cause, EngineState, EngineStates, Local, SINGLE_COPY, cma, guard};
 use crate::sys::Socket;
 use crate::trace::trace;
 
@@ -18,7 +18,7 @@ use crate::trace::trace;
 /// one serves all buffers in it: it follows the owner's addresses through `munmap` and `mmap`.
 const WINDOW: usize = 64 << 20;
 /// Per peer, so that a thousand peers stay well within `vm.max_map_count`.
-const MOST_WINDOWS: usize = 16;
+const MAX_WINDOWS: usize = 16;
 
 impl Registrar for Permit {
     /// Where the range is mapped in this process.
@@ -41,7 +41,7 @@ pub(crate) struct RemoteMemory {
     secret_address: u64,
     secret: u64,
     segment: u64,
-    verdicts: Verdicts,
+    engine_states: EngineStates,
     attachments: Option<RegistrationCache<Permit>>,
 }
 
@@ -50,37 +50,38 @@ impl RemoteMemory {
     pub(crate) fn new(pid: Option<u32>, identity: [u64; 3], forced: Option<Engine>) -> Self {
         let [secret_address, secret, segment] = identity;
         let pid = pid.and_then(|pid| i32::try_from(pid).ok()).filter(|&pid| pid != 0);
-        let mut verdicts = Verdicts::default();
+        let mut engine_states = EngineStates::default();
         for engine in SINGLE_COPY {
             if forced.is_some_and(|forced| forced != engine) {
-                verdicts.set(engine, Verdict::Refused(Cause::Forced));
+                engine_states.set(engine, EngineState::Refused(Cause::Forced));
             }
         }
-        Self { pid, secret_address, secret, segment, verdicts, attachments: None }
+        Self { pid, secret_address, secret, segment, engine_states, attachments: None }
     }
 
     /// The driver would let another user name a segment of ours, and so have us copy our own
     /// memory on their behalf. Their own segments are closed to us in any case.
     pub(crate) fn owned_by(mut self, uid: u32) -> Self {
-        if uid != crate::sys::process::user() && self.verdicts.of(Engine::Xpmem) == Verdict::Untried
+        if uid != crate::sys::process::user()
+            && self.engine_states.of(Engine::Xpmem) == EngineState::Untried
         {
-            self.verdicts.set(Engine::Xpmem, Verdict::Refused(Cause::SegmentDenied));
+            self.engine_states.set(Engine::Xpmem, EngineState::Refused(Cause::SegmentDenied));
         }
         self
     }
 
     /// Tries the engines in order, until one works.
-    pub(crate) fn probe(&mut self) -> Verdicts {
+    pub(crate) fn probe(&mut self) -> EngineStates {
         SINGLE_COPY.into_iter().any(|engine| self.works(engine));
-        self.verdicts
+        self.engine_states
     }
 
     pub(crate) fn pid(&self) -> Option<u32> {
         self.pid.map(i32::cast_unsigned)
     }
 
-    pub(crate) fn verdicts(&self) -> Verdicts {
-        self.verdicts
+    pub(crate) fn engine_states(&self) -> EngineStates {
+        self.engine_states
     }
 
     /// Reads the peer's memory, and returns the engine that finished, or `None` if none could.
@@ -118,7 +119,8 @@ impl RemoteMemory {
         let cached = self.attachments.take();
         // SAFETY: the caller vouches for `into`.
         let engine = unsafe { self.read(address, into, len, only) };
-        self.attachments = cached.filter(|_| self.verdicts.of(Engine::Xpmem) == Verdict::Works);
+        self.attachments =
+            cached.filter(|_| self.engine_states.of(Engine::Xpmem) == EngineState::Works);
         engine
     }
 
@@ -173,7 +175,7 @@ impl RemoteMemory {
     }
 
     fn works(&mut self, engine: Engine) -> bool {
-        if self.verdicts.of(engine) == Verdict::Untried {
+        if self.engine_states.of(engine) == EngineState::Untried {
             let outcome = match self.read_secret(engine) {
                 Err(Cause::Fault) => self.check_again(engine),
                 outcome => outcome,
@@ -186,7 +188,7 @@ impl RemoteMemory {
             });
             self.record(engine, outcome);
         }
-        self.verdicts.of(engine) == Verdict::Works
+        self.engine_states.of(engine) == EngineState::Works
     }
 
     fn record(&mut self, engine: Engine, outcome: Result<(), Cause>) {
@@ -194,10 +196,10 @@ impl RemoteMemory {
             self.attachments = None;
         }
         let (pid, name) = (self.pid(), || engine.to_string());
-        match (self.verdicts.of(engine), outcome) {
-            (Verdict::Works, Ok(())) => {}
+        match (self.engine_states.of(engine), outcome) {
+            (EngineState::Works, Ok(())) => {}
             (_, Ok(())) => trace!(INFO, "engine chosen", pid = pid, engine = name()),
-            (Verdict::Works, Err(cause)) => trace!(
+            (EngineState::Works, Err(cause)) => trace!(
                 WARN,
                 "engine failed, falling back",
                 pid = pid,
@@ -212,7 +214,8 @@ impl RemoteMemory {
                 cause = cause.text()
             ),
         }
-        self.verdicts.set(engine, outcome.map_or_else(Verdict::Refused, |()| Verdict::Works));
+        self.engine_states
+            .set(engine, outcome.map_or_else(EngineState::Refused, |()| EngineState::Works));
     }
 
     /// Whether an engine still works, after it failed on one range.
@@ -270,7 +273,7 @@ impl RemoteMemory {
         Ok(match &mut self.attachments {
             Some(attachments) => attachments,
             none => {
-                let options = CacheOptions::new().keep_idle(true).max_entries(MOST_WINDOWS);
+                let options = CacheOptions::new().keep_idle(true).max_entries(MAX_WINDOWS);
                 none.insert(RegistrationCache::new_with(Permit::get(self.segment)?, options))
             }
         })
@@ -318,7 +321,7 @@ mod tests {
             assert_eq!(read(&mut memory, address, 64), None);
             assert_eq!(memory.write(address, &[1; 64], &|| true), None);
         }
-        assert_eq!(memory.verdicts().candidate(None), before.candidate(None));
+        assert_eq!(memory.engine_states().candidate(None), before.candidate(None));
 
         let mut target = vec![0_u8; 100_000];
         let address = target.as_mut_ptr().expose_provenance() as u64;
@@ -340,8 +343,8 @@ mod tests {
 
     #[test]
     fn another_users_segment_is_never_tried() {
-        let verdicts = this_process(None).owned_by(crate::sys::process::user() + 1).probe();
-        assert_eq!(verdicts.of(Engine::Xpmem), Verdict::Refused(Cause::SegmentDenied));
+        let engine_states = this_process(None).owned_by(crate::sys::process::user() + 1).probe();
+        assert_eq!(engine_states.of(Engine::Xpmem), EngineState::Refused(Cause::SegmentDenied));
     }
 
     #[test]
@@ -356,7 +359,7 @@ mod tests {
         ] {
             let mut memory = RemoteMemory::new(pid, [address, secret, 0], None);
             assert_eq!(read(&mut memory, address, 8), None);
-            assert_eq!(memory.verdicts().of(Engine::Cma), Verdict::Refused(cause));
+            assert_eq!(memory.engine_states().of(Engine::Cma), EngineState::Refused(cause));
         }
     }
 }

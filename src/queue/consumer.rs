@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::grant::{Budget, Grant};
 use super::sleep::Sleep;
-use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
+use super::{Cursor, FASTBOX, FIFO, RESERVE, Segments, batch};
 use crate::error::{Error, Result};
 use crate::sys::cpu::{self, Line};
 use crate::sys::sync::{Ordering, fence};
@@ -13,7 +13,7 @@ use crate::wire::record::{Header, Span, kind};
 use crate::wire::segment::{Lane, word};
 
 /// More `WRAP`s and `MOVE`s in a row than a producer has reason to write.
-const MOST_DETOURS: usize = 16;
+const MAX_DETOURS: usize = 16;
 /// The longest payload that is fetched while its header is polled. More would hinder the writer.
 const FETCHED_EARLY: usize = 320;
 
@@ -25,7 +25,7 @@ pub(crate) struct Record {
 }
 
 pub(crate) struct Consumer {
-    pub(crate) wires: Wires,
+    segments: Segments,
     ring: Cursor,
     /// The offset from which the position is due to be published.
     publish_at: usize,
@@ -38,11 +38,11 @@ pub(crate) struct Consumer {
 
 impl Consumer {
     /// `lane` is the peer's. Without a budget, the segment grants every lease from the start.
-    pub(crate) fn new(wires: Wires, lane: &Lane, budget: Option<&Arc<Budget>>) -> Self {
+    pub(crate) fn new(segments: Segments, lane: &Lane, budget: Option<&Arc<Budget>>) -> Self {
         let (ring, other) = (Cursor::new(lane, FASTBOX), Cursor::new(lane, FIFO));
         let words = lane.words;
         let mut consumer = Self {
-            wires,
+            segments,
             ring,
             publish_at: ring.at + batch(ring.size()),
             last_len: 0,
@@ -61,7 +61,7 @@ impl Consumer {
     /// [`checked`]: Self::checked
     #[inline(always)]
     pub(crate) fn header(&self) -> Header {
-        Header(self.wires.peer.load(self.ring.at))
+        Header(self.segments.peer.load(self.ring.at))
     }
 
     #[inline(always)]
@@ -97,14 +97,14 @@ impl Consumer {
     fn fetch_payload(&self) {
         if self.last_len <= FETCHED_EARLY {
             for line in 0..(self.last_len + 7) / LINE {
-                self.wires.peer.prefetch_for_read(self.ring.at + (line + 1) * LINE);
+                self.segments.peer.prefetch_for_read(self.ring.at + (line + 1) * LINE);
             }
         }
     }
 
     /// The next record, which stays until it is passed.
     pub(crate) fn peek(&mut self) -> Result<Option<Record>> {
-        for _ in 0..MOST_DETOURS {
+        for _ in 0..MAX_DETOURS {
             let header = self.header();
             if header.0 == 0 {
                 return Ok(None);
@@ -129,13 +129,13 @@ impl Consumer {
     pub(crate) fn payload(&self, record: Record) -> &[u8] {
         // SAFETY: the producer leaves a record alone until the position after it is published,
         // which needs `&mut self`.
-        unsafe { self.wires.peer.slice(record.span.payload, record.span.len) }
+        unsafe { self.segments.peer.slice(record.span.payload, record.span.len) }
     }
 
     /// Where a reader that drains will look for a second record, if the next is as long as the last.
     #[inline(always)]
     pub(crate) fn line_after_next(&self) -> Line {
-        self.wires.peer.line(Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE))
+        self.segments.peer.line(Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE))
     }
 
     /// The payload and the padding after it, as words.
@@ -144,7 +144,7 @@ impl Consumer {
         let Span { payload, len, .. } = record.span;
         // SAFETY: as in `payload`, since the padding is the record's too. Payloads are aligned.
         unsafe {
-            let bytes = self.wires.peer.slice(payload, len.div_ceil(8) * 8);
+            let bytes = self.segments.peer.slice(payload, len.div_ceil(8) * 8);
             std::slice::from_raw_parts(bytes.as_ptr().cast(), len.div_ceil(8))
         }
     }
@@ -170,7 +170,7 @@ impl Consumer {
 
     fn store_tail(&self) {
         let word = self.words + word::TAILS[self.ring.index];
-        self.wires.own.store(word, self.ring.position(), Ordering::Release); // SYNC: tail
+        self.segments.own.store(word, self.ring.position(), Ordering::Release); // SYNC: tail
     }
 
     /// Tells the producer how far this side has read, and wakes it if it waits.
@@ -179,47 +179,47 @@ impl Consumer {
         self.store_tail();
         self.publish_at = self.ring.at + batch(self.ring.size());
         self.review_lease();
-        self.sleep.wake_peer(&self.wires);
+        self.sleep.wake_peer(&self.segments);
     }
 
     /// Stores one of this lane's words for the producer, and publishes.
     pub(crate) fn report(&mut self, word: usize, value: u64) {
-        self.wires.own.store(self.words + word, value, Ordering::Release); // SYNC: report
+        self.segments.own.store(self.words + word, value, Ordering::Release); // SYNC: report
         self.publish();
     }
 
     fn review_lease(&mut self) -> bool {
         let Some(grant) = &mut self.grant else { return false };
-        let Some(lease) = grant.review(self.wires.peer.load(self.words + word::LEASE)) else {
+        let Some(lease) = grant.review(self.segments.peer.load(self.words + word::LEASE)) else {
             return false;
         };
         // Relaxed: a grant hands over no data.
-        self.wires.own.store(self.words + word::GRANT, lease, Ordering::Relaxed);
+        self.segments.own.store(self.words + word::GRANT, lease, Ordering::Relaxed);
         true
     }
 
     /// Grants or takes back the FIFO. The producer rings when it changes its lease.
     pub(crate) fn answer_bell(&mut self) {
         if self.review_lease() {
-            self.sleep.wake_peer(&self.wires);
+            self.sleep.wake_peer(&self.segments);
         }
     }
 
     /// Asks to be rung for the next record. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self) -> bool {
         self.settle();
-        self.sleep.announce(&self.wires);
+        self.sleep.announce(&self.segments);
         !self.has_record()
     }
 
     #[inline]
     pub(crate) fn producer_has_closed(&self) -> bool {
-        self.sleep.peer_has_closed(&self.wires)
+        self.sleep.peer_has_closed(&self.segments)
     }
 
     pub(crate) fn close(&mut self) {
         self.store_tail();
-        self.sleep.close(&self.wires);
+        self.sleep.close(&self.segments);
     }
 
     /// The most bytes that can wait in the queue.
@@ -227,7 +227,12 @@ impl Consumer {
         self.ring.size() + self.other.size()
     }
 
-    pub(crate) fn rings(&self) -> u64 {
+    #[inline(always)]
+    pub(crate) fn segments(&self) -> &Segments {
+        &self.segments
+    }
+
+    pub(crate) fn doorbells_rung(&self) -> u64 {
         self.sleep.rings
     }
 }

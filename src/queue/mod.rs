@@ -33,8 +33,8 @@ use std::sync::Arc;
 
 pub(crate) use consumer::{Consumer, Record};
 pub(crate) use grant::Budget;
-pub(crate) use producer::{Producer, Room};
-pub(crate) use sleep::ring;
+pub(crate) use producer::{Fit, Producer};
+pub(crate) use sleep::ring_doorbell;
 
 use crate::sys::sync::Ordering;
 use crate::sys::{Mapping, Socket};
@@ -43,7 +43,7 @@ use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
 
 /// One side's view of a connection.
 #[derive(Clone)]
-pub(crate) struct Wires {
+pub(crate) struct Segments {
     pub(crate) own: Mapping,
     pub(crate) peer: Mapping,
     pub(crate) socket: Arc<Socket>,

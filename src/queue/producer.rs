@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::grant::{Budget, Direction, Share};
-use super::sleep::{Sleep, ring};
-use super::{Cursor, FASTBOX, FIFO, RESERVE, Wires, batch};
+use super::sleep::{Sleep, ring_doorbell};
+use super::{Cursor, FASTBOX, FIFO, RESERVE, Segments, batch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
@@ -26,7 +26,7 @@ const IDLE: u64 = 250_000_000;
 
 /// Whether a run of records fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Room {
+pub(crate) enum Fit {
     Now,
     Later,
     Never,
@@ -65,8 +65,8 @@ impl Ring {
         self.limit = self.cursor.end.min(self.cursor.at + self.free());
     }
 
-    fn refresh(&mut self, wires: &Wires, words: usize) -> Result<()> {
-        let tail = wires.peer.load(words + word::TAILS[self.cursor.index]);
+    fn refresh(&mut self, segments: &Segments, words: usize) -> Result<()> {
+        let tail = segments.peer.load(words + word::TAILS[self.cursor.index]);
         fence(Ordering::Acquire); // SYNC: tail
         if tail.wrapping_sub(self.tail) > self.used() as u64 {
             return Err(Error::corrupt("a position outside its ring"));
@@ -77,9 +77,9 @@ impl Ring {
     }
 
     /// Zeroes the header at the cursor, before a detour leads the consumer there.
-    fn open(&mut self, wires: &Wires) {
+    fn open(&mut self, segments: &Segments) {
         // Relaxed: the detour's commit publishes it.
-        wires.own.store(self.cursor.at, 0, Ordering::Relaxed);
+        segments.own.store(self.cursor.at, 0, Ordering::Relaxed);
         self.cleared = 0;
         self.set_limit();
     }
@@ -90,7 +90,7 @@ impl Ring {
 }
 
 pub(crate) struct Producer {
-    pub(crate) wires: Wires,
+    segments: Segments,
     ring: Ring,
     /// The longest record that the fastbox takes.
     at_ease: usize,
@@ -103,16 +103,16 @@ pub(crate) struct Producer {
     /// What the FIFO takes of this side's own budget, if there is one.
     share: Option<Share>,
     fifo_has_pages: bool,
-    /// Whether the FIFO was needed since the last tidy, and when that was last so.
+    /// Whether the FIFO was needed since the last `reclaim`, and when that was last so.
     is_busy: bool,
     busy_at: u64,
 }
 
 impl Producer {
-    pub(crate) fn new(wires: Wires, lane: &Lane) -> Self {
+    pub(crate) fn new(segments: Segments, lane: &Lane) -> Self {
         let (ring, words) = (Ring::new(lane, FASTBOX), lane.words);
         Self {
-            wires,
+            segments,
             at_ease: ring.largest_record(),
             lap_began: 0,
             ring,
@@ -193,7 +193,7 @@ impl Producer {
         if let Some(span) = self.claim_at_once(len) {
             return Ok(Some(span));
         }
-        self.ring.refresh(&self.wires, self.words)?;
+        self.ring.refresh(&self.segments, self.words)?;
         let is_burst = self.ring.used() > self.ring.cursor.size() / 2;
         if (len > self.at_ease || is_burst || len > SHORT_RECORD && self.ends_quick_lap(len))
             && !self.enter_fifo()?
@@ -204,7 +204,7 @@ impl Producer {
         let Cursor { at, end, .. } = self.ring.cursor;
         if Span::new(at, len).next + RESERVE > end && self.ring.free() >= end - at + RESERVE {
             self.ring.cursor.wrap();
-            self.ring.open(&self.wires);
+            self.ring.open(&self.segments);
             self.detour(at, kind::WRAP);
         }
         match self.fit(len) {
@@ -224,19 +224,19 @@ impl Producer {
 
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
     /// It goes by the grant that [`largest_record`](Self::largest_record) last saw.
-    pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Room> {
+    pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Fit> {
         let needed = room_needed(len, piece);
         let size = self.capacity();
         if needed > size - batch(size) {
-            return Ok(Room::Never);
+            return Ok(Fit::Never);
         }
         if self.is_granted && !self.enter_fifo()? {
-            return Ok(Room::Later);
+            return Ok(Fit::Later);
         }
         if needed > self.ring.free() {
-            self.ring.refresh(&self.wires, self.words)?;
+            self.ring.refresh(&self.segments, self.words)?;
         }
-        Ok(if needed > self.ring.free() { Room::Later } else { Room::Now })
+        Ok(if needed > self.ring.free() { Fit::Later } else { Fit::Now })
     }
 
     /// A length for which [`room_for`](Self::room_for) in the FIFO is not `Never`.
@@ -266,16 +266,16 @@ impl Producer {
     }
 
     fn grant(&self) -> u64 {
-        self.wires.peer.load(self.words + word::GRANT)
+        self.segments.peer.load(self.words + word::GRANT)
     }
 
     fn set_lease(&mut self, lease: u64) {
         if self.lease != lease {
             self.lease = lease;
             // Relaxed: the bell publishes it.
-            self.wires.own.store(self.words + word::LEASE, lease, Ordering::Relaxed);
+            self.segments.own.store(self.words + word::LEASE, lease, Ordering::Relaxed);
             if !self.is_granted && self.grant() != ALWAYS {
-                ring(&self.wires.socket);
+                ring_doorbell(&self.segments.socket);
             }
         }
     }
@@ -283,7 +283,7 @@ impl Producer {
     /// Returns whether records now go to the FIFO.
     fn enter_fifo(&mut self) -> Result<bool> {
         if self.ask_for_fifo() && !self.in_fifo() {
-            self.other.refresh(&self.wires, self.words)?;
+            self.other.refresh(&self.segments, self.words)?;
             if self.other.free() >= RESERVE {
                 self.fifo_has_pages = true;
                 self.change_rings();
@@ -296,14 +296,14 @@ impl Producer {
         let at = self.ring.cursor.at;
         self.ring.cursor.pass_move();
         std::mem::swap(&mut self.ring, &mut self.other);
-        self.ring.open(&self.wires);
+        self.ring.open(&self.segments);
         self.detour(at, kind::MOVE);
     }
 
     fn detour(&mut self, at: usize, kind: u8) {
-        self.wires.own.store(at, Header::new(kind, 0, 0).0, Ordering::Release); // SYNC: commit
+        self.segments.own.store(at, Header::new(kind, 0, 0).0, Ordering::Release); // SYNC: commit
         // The room that is wanted next may come only once the consumer has passed this.
-        self.sleep.wake_peer(&self.wires);
+        self.sleep.wake_peer(&self.segments);
     }
 
     /// Copies into a claimed record, from `offset` on. Its commit must follow.
@@ -311,7 +311,7 @@ impl Producer {
     pub(crate) fn write(&mut self, span: Span, offset: usize, bytes: &[u8]) {
         debug_assert!(offset + bytes.len() <= span.len);
         // SAFETY: a claimed span is free, and the consumer does not read it before its commit.
-        unsafe { self.wires.own.write(span.payload + offset, bytes) };
+        unsafe { self.segments.own.write(span.payload + offset, bytes) };
     }
 
     /// The payload of a claimed record, for a caller that may never commit it.
@@ -321,7 +321,7 @@ impl Producer {
             self.ring.cleared = 0;
         }
         // SAFETY: as in `write`, and the result borrows `self`.
-        unsafe { self.wires.own.slice_mut(span.payload, span.len) }
+        unsafe { self.segments.own.slice_mut(span.payload, span.len) }
     }
 
     /// The same claim for at most `len` bytes, with what was written to them.
@@ -342,7 +342,7 @@ impl Producer {
     #[inline(always)]
     pub(crate) fn reserved(&self, span: Span) -> &[u8] {
         // SAFETY: only `&mut self` writes there.
-        unsafe { self.wires.own.slice(span.payload, span.len) }
+        unsafe { self.segments.own.slice(span.payload, span.len) }
     }
 
     /// Hands the last claim to the consumer. Fails if that has closed without reading it.
@@ -351,10 +351,10 @@ impl Producer {
         let at = std::mem::replace(&mut self.ring.cursor.at, span.next);
         if span.next != self.ring.cleared {
             // Relaxed, here and in `clear_ahead`: a commit publishes the zero.
-            self.wires.own.store(span.next, 0, Ordering::Relaxed);
+            self.segments.own.store(span.next, 0, Ordering::Relaxed);
         }
-        self.wires.own.store(at, Header::new(kind, tag, span.len).0, Ordering::Release); // SYNC: commit
-        if !self.sleep.wake_peer(&self.wires) {
+        self.segments.own.store(at, Header::new(kind, tag, span.len).0, Ordering::Release); // SYNC: commit
+        if !self.sleep.wake_peer(&self.segments) {
             return self.last_word();
         }
         self.clear_ahead(span.next - at);
@@ -367,9 +367,9 @@ impl Producer {
         let ring = &mut self.ring;
         let end = (ring.cursor.at + stride).next_multiple_of(LINE);
         if end != ring.cleared && end < ring.limit {
-            self.wires.own.store(end, 0, Ordering::Relaxed);
+            self.segments.own.store(end, 0, Ordering::Relaxed);
             let taken = end + TAKEN_AHEAD..end + TAKEN_AHEAD + stride.min(MOST_TAKEN);
-            taken.step_by(LINE).for_each(|line| self.wires.own.prefetch_for_write(line));
+            taken.step_by(LINE).for_each(|line| self.segments.own.prefetch_for_write(line));
             ring.cleared = end;
         }
     }
@@ -378,13 +378,13 @@ impl Producer {
     #[cold]
     fn last_word(&mut self) -> Result<()> {
         let has_closed = self.consumer_has_closed();
-        self.ring.refresh(&self.wires, self.words)?;
+        self.ring.refresh(&self.segments, self.words)?;
         if has_closed && self.ring.used() > 0 { Err(ErrorKind::Closed.into()) } else { Ok(()) }
     }
 
     /// One of the words that the consumer reports.
     pub(crate) fn reported(&self, word: usize) -> u64 {
-        let value = self.wires.peer.load(self.words + word);
+        let value = self.segments.peer.load(self.words + word);
         fence(Ordering::Acquire); // SYNC: report
         value
     }
@@ -394,40 +394,40 @@ impl Producer {
     pub(crate) fn progress(&self) -> u64 {
         [word::TAILS[0], word::TAILS[1], word::GRANT, word::LOANS_RECEIVED, word::ANSWER]
             .iter()
-            .fold(0, |sum, word| sum.wrapping_add(self.wires.peer.load(self.words + word)))
+            .fold(0, |sum, word| sum.wrapping_add(self.segments.peer.load(self.words + word)))
     }
 
     /// Asks to be rung for progress after `seen`. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self, seen: u64) -> bool {
-        self.sleep.announce(&self.wires);
+        self.sleep.announce(&self.segments);
         self.progress() == seen && !self.consumer_has_closed()
     }
 
     pub(crate) fn consumer_has_closed(&self) -> bool {
-        self.sleep.peer_has_closed(&self.wires)
+        self.sleep.peer_has_closed(&self.segments)
     }
 
     pub(crate) fn close(&mut self) {
-        self.sleep.close(&self.wires);
+        self.sleep.close(&self.segments);
     }
 
-    /// Whether a later [`tidy`](Self::tidy) may have something to give back.
-    pub(crate) fn is_untidy(&self) -> bool {
+    /// Whether a later [`reclaim`](Self::reclaim) may have something to give back.
+    pub(crate) fn can_reclaim(&self) -> bool {
         self.lease % 2 == 1
     }
 
     /// Leaves a FIFO that has been idle, and gives its pages back once the consumer has left too.
-    pub(crate) fn tidy(&mut self, now: u64) -> Result<()> {
+    pub(crate) fn reclaim(&mut self, now: u64) -> Result<()> {
         if std::mem::take(&mut self.is_busy) {
             self.busy_at = now;
         }
         // While the budget is overdrawn, any pause is long enough.
         let idle = if self.share.as_ref().is_some_and(Share::is_overdrawn) { 1 } else { IDLE };
-        if !self.is_untidy() || now < self.busy_at + idle {
+        if !self.can_reclaim() || now < self.busy_at + idle {
             return Ok(());
         }
-        self.ring.refresh(&self.wires, self.words)?;
-        self.other.refresh(&self.wires, self.words)?;
+        self.ring.refresh(&self.segments, self.words)?;
+        self.other.refresh(&self.segments, self.words)?;
         if self.other.used() > 0 {
             return Ok(());
         }
@@ -435,7 +435,7 @@ impl Producer {
             if std::mem::take(&mut self.fifo_has_pages) {
                 let fifo = self.other.cursor;
                 // SAFETY: the consumer has read all of the FIFO, and comes back only after a `MOVE`.
-                unsafe { self.wires.own.discard(fifo.start, fifo.size()) };
+                unsafe { self.segments.own.discard(fifo.start, fifo.size()) };
             }
             self.is_granted = false;
             self.share.iter_mut().for_each(Share::release);
@@ -451,7 +451,12 @@ impl Producer {
         if self.fifo_has_pages { self.fifo_size() } else { 0 }
     }
 
-    pub(crate) fn rings(&self) -> u64 {
+    #[inline(always)]
+    pub(crate) fn segments(&self) -> &Segments {
+        &self.segments
+    }
+
+    pub(crate) fn doorbells_rung(&self) -> u64 {
         self.sleep.rings
     }
 }

@@ -8,19 +8,19 @@
 //! A side closes by storing `CLOSED` in its sleep word (`SYNC: goodbye`) and ringing. Whoever sees
 //! that also sees all that the side did before. A hang-up without it is a death.
 
-use super::Wires;
+use super::Segments;
 use crate::sys::Socket;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::notice::Notice;
 use crate::wire::segment::CLOSED;
 
 /// Wakes whoever waits on the other end. Returns false if the kernel had no memory for that.
-pub(crate) fn ring(socket: &Socket) -> bool {
+pub(crate) fn ring_doorbell(socket: &Socket) -> bool {
     // A socket that is full is readable, and one that hung up has nobody to wake.
     socket.send(&Notice::Bell.encode(), &[]).is_ok()
 }
 
-impl Wires {
+impl Segments {
     /// Whether the peer has closed the end of a queue that has this sleep word.
     #[inline]
     pub(crate) fn peer_has_closed(&self, sleep_word: usize) -> bool {
@@ -48,25 +48,25 @@ impl Sleep {
     }
 
     /// Asks to be rung. The caller looks again before it sleeps.
-    pub(super) fn announce(&mut self, wires: &Wires) {
+    pub(super) fn announce(&mut self, segments: &Segments) {
         if self.epoch != CLOSED {
             self.epoch += 1;
-            wires.own.store(self.own_word, self.epoch, Ordering::Relaxed);
+            segments.own.store(self.own_word, self.epoch, Ordering::Relaxed);
             fence(Ordering::SeqCst); // SYNC: sleep
         }
     }
 
     /// Follows a piece of work. Returns false if the peer has closed.
     #[inline(always)]
-    pub(super) fn wake_peer(&mut self, wires: &Wires) -> bool {
+    pub(super) fn wake_peer(&mut self, segments: &Segments) -> bool {
         fence(Ordering::SeqCst); // SYNC: sleep
-        let epoch = wires.peer.load(self.peer_word);
-        epoch == self.rung || self.ring_for(epoch, wires)
+        let epoch = segments.peer.load(self.peer_word);
+        epoch == self.rung || self.ring_for(epoch, segments)
     }
 
     #[cold]
-    fn ring_for(&mut self, epoch: u64, wires: &Wires) -> bool {
-        if epoch != CLOSED && ring(&wires.socket) {
+    fn ring_for(&mut self, epoch: u64, segments: &Segments) -> bool {
+        if epoch != CLOSED && ring_doorbell(&segments.socket) {
             self.rung = epoch;
             self.rings += 1;
         }
@@ -74,15 +74,15 @@ impl Sleep {
     }
 
     #[inline]
-    pub(super) fn peer_has_closed(&self, wires: &Wires) -> bool {
-        wires.peer_has_closed(self.peer_word)
+    pub(super) fn peer_has_closed(&self, segments: &Segments) -> bool {
+        segments.peer_has_closed(self.peer_word)
     }
 
-    pub(super) fn close(&mut self, wires: &Wires) {
+    pub(super) fn close(&mut self, segments: &Segments) {
         if self.epoch != CLOSED {
             self.epoch = CLOSED;
-            wires.own.store(self.own_word, CLOSED, Ordering::Release); // SYNC: goodbye
-            ring(&wires.socket);
+            segments.own.store(self.own_word, CLOSED, Ordering::Release); // SYNC: goodbye
+            ring_doorbell(&segments.socket);
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::sys::Deadline;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 
 /// Values up to this many bytes are encoded without an allocation.
 const ON_STACK: usize = 256;
@@ -63,7 +63,7 @@ impl Shared {
 /// room or streams a value of more than 1 MiB.
 pub struct Sender<T> {
     shared: Arc<Shared>,
-    birth: Birth,
+    creator: Creator,
     values: PhantomData<fn(&T)>,
 }
 
@@ -82,7 +82,7 @@ impl<T: Serialize> Sender<T> {
     pub fn send_timeout(&self, value: &T, timeout: Duration) -> Result<()> {
         let send = |bytes: &[u8]| {
             // A thread of the parent may have held the lock.
-            self.birth.check()?;
+            self.creator.check()?;
             self.shared.send(bytes, timeout)
         };
         match postcard::to_slice(value, &mut [0; ON_STACK]) {
@@ -104,13 +104,13 @@ fn does_not_encode<T>(cause: postcard::Error) -> Error {
 impl<T> From<crate::Sender> for Sender<T> {
     fn from(half: crate::Sender) -> Self {
         let shared = Shared { half: Mutex::new(Some(Box::new(half))), is_back: Condvar::new() };
-        Self { shared: Arc::new(shared), birth: Birth::now(), values: PhantomData }
+        Self { shared: Arc::new(shared), creator: Creator::current(), values: PhantomData }
     }
 }
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), birth: self.birth, values: PhantomData }
+        Self { shared: self.shared.clone(), creator: self.creator, values: PhantomData }
     }
 }
 

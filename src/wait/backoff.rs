@@ -17,7 +17,7 @@ use super::Waitable;
 use super::flood::FloodPause;
 use crate::sys::{Deadline, MODEL, clock, nanos, process};
 use crate::tuning::{
-    BRIEF_POLLS, CONTEXT_SWITCH, MOST_SKIPPED_SPINS, MOST_SKIPPED_YIELDS, POLLS_PER_STEP,
+    BRIEF_POLLS, CONTEXT_SWITCH, MAX_SKIPPED_SPINS, MAX_SKIPPED_YIELDS, POLLS_PER_STEP,
     QUEUES_PER_PAUSE, SPIN_BETWEEN_YIELDS, TIME_SLICE, YIELDS_PER_LOOK,
 };
 
@@ -146,7 +146,7 @@ impl Backoff {
             // threads of a core take turns by yielding, one that sleeps would slow them all down.
             *until = until.saturating_add(away / 10 * 9);
             if std::mem::take(spins) {
-                self.spinning.fail(MOST_SKIPPED_SPINS);
+                self.spinning.fail(MAX_SKIPPED_SPINS);
             }
         }
         *next_yield = now + away + if *spins { SPIN_BETWEEN_YIELDS } else { 0 };
@@ -202,7 +202,7 @@ fn yield_core(before: u64) -> u64 {
     let away = clock::now() - before;
     with_yielding(|skips| {
         if away > TIME_SLICE {
-            skips.fail(MOST_SKIPPED_YIELDS);
+            skips.fail(MAX_SKIPPED_YIELDS);
         } else {
             skips.last -= skips.last.div_ceil(16);
         }

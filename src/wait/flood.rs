@@ -8,7 +8,7 @@
 use std::hint::spin_loop;
 
 use crate::sys::clock;
-use crate::tuning::{FLOOD_MESSAGES, FLOOD_PAUSE, MOST_FLOOD_MESSAGES, USEFUL_BATCH};
+use crate::tuning::{FLOOD_MESSAGES, FLOOD_PAUSE, MAX_FLOOD_MESSAGES, USEFUL_BATCH};
 
 #[derive(Default)]
 pub(super) struct FloodPause {
@@ -34,7 +34,7 @@ impl FloodPause {
             self.queued += batch - 1;
         } else if batch < USEFUL_BATCH {
             self.queued = 0;
-            self.penalty = (2 * self.penalty + FLOOD_MESSAGES).min(MOST_FLOOD_MESSAGES);
+            self.penalty = (2 * self.penalty + FLOOD_MESSAGES).min(MAX_FLOOD_MESSAGES);
         } else {
             self.penalty /= 2;
         }

@@ -117,8 +117,11 @@ fn the_segment() {
     pin!(len, 2387968);
     pin!([CONSUMER_SLEEP, PRODUCER_SLEEP, LEASE], [0, 128, 136]);
     pin!((TAILS, [GRANT, LOANS_RECEIVED, ANSWER]), ([256, 264], [272, 280, 288]));
-    pin!([VERDICTS, POOL_WAITERS, INSIDE, returned(0), returned(1)], [768, 776, 896, 4096, 4104]);
-    pin!([MOST_UNRECEIVED_LOANS, LOAN_SLOTS, CHUNK_SLOTS], [256, 512, 64]);
+    pin!(
+        [ENGINE_STATES, POOL_WAITERS, INSIDE, returned(0), returned(1)],
+        [768, 776, 896, 4096, 4104]
+    );
+    pin!([MAX_UNRECEIVED_LOANS, LOAN_SLOTS, CHUNK_SLOTS], [256, 512, 64]);
     pin!([CLOSED, ALWAYS, FIRST_POSITION], [u64::MAX, u64::MAX, 0xffff_ffff_ffff_ff00]);
 }
 

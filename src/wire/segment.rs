@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use crate::config::{LARGEST_RING, MOST_HELD_LOANS, SMALLEST_RING};
+use crate::config::{LARGEST_RING, MAX_HELD_LOANS, SMALLEST_RING};
 use crate::error::{Error, Result};
 use crate::sys::MODEL;
 
@@ -38,17 +38,17 @@ pub(crate) mod word {
 
 const LANE_WORDS: usize = 3 * SPACING;
 /// What this side knows about the engines that read the peer's memory.
-pub(crate) const VERDICTS: usize = 2 * LANE_WORDS;
+pub(crate) const ENGINE_STATES: usize = 2 * LANE_WORDS;
 /// Not zero while a pool of this side's waits for the peer to return a loan.
-pub(crate) const POOL_WAITERS: usize = VERDICTS + 8;
+pub(crate) const POOL_WAITERS: usize = ENGINE_STATES + 8;
 /// One more than the slot of the peer's region that this side is inside, or zero.
-pub(crate) const INSIDE: usize = VERDICTS + SPACING;
+pub(crate) const INSIDE: usize = ENGINE_STATES + SPACING;
 
 /// Loans that are sent and not yet received.
-pub(crate) const MOST_UNRECEIVED_LOANS: usize = MOST_HELD_LOANS;
-pub(crate) const LOAN_SLOTS: usize = MOST_HELD_LOANS + MOST_UNRECEIVED_LOANS;
+pub(crate) const MAX_UNRECEIVED_LOANS: usize = MAX_HELD_LOANS;
+pub(crate) const LOAN_SLOTS: usize = MAX_HELD_LOANS + MAX_UNRECEIVED_LOANS;
 /// Copies that one side holds in the peer's memory, besides its loans. They take loan slots too.
-pub(crate) const MOST_HELD_COPIES: usize = MOST_UNRECEIVED_LOANS / 8;
+pub(crate) const MAX_HELD_COPIES: usize = MAX_UNRECEIVED_LOANS / 8;
 /// Chunks of the peer's pools that one side keeps mapped.
 pub(crate) const CHUNK_SLOTS: usize = 64;
 /// For each slot, the serial of the last loan that this side returned.

@@ -196,7 +196,7 @@ impl Endpoint {
         action: Action,
         buffer: Option<Vec<u8>>,
     ) -> Result<OperationId> {
-        self.birth.check()?;
+        self.creator.check()?;
         if !self.is_up_to_date() {
             self.serve()?;
         }
@@ -265,7 +265,7 @@ impl Endpoint {
         offset: usize,
         action: Action,
     ) -> Result<()> {
-        self.birth.check()?;
+        self.creator.check()?;
         // A future that was forgotten has left its job behind.
         self.stop_awaiting();
         self.serve()?;

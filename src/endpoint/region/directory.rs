@@ -7,8 +7,8 @@ use super::action::Action;
 use super::memory::Pages;
 use super::{Access, Key, Memory};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::Wires;
-use crate::sys::process::{Birth, random};
+use crate::queue::Segments;
+use crate::sys::process::{Creator, random};
 use crate::sys::sync::{Mutex, Ordering, fence};
 use crate::sys::{Mapping, SharedFile, Volatile, lock, page_size};
 use crate::wire::key::{DIRECTORY_LEN, SHARED, SLOTS, entry};
@@ -26,7 +26,7 @@ pub(crate) struct Directory {
     file: Arc<SharedFile>,
     mapping: Mapping,
     state: Mutex<State>,
-    pub(super) birth: Birth,
+    pub(super) creator: Creator,
 }
 
 #[derive(Default)]
@@ -35,10 +35,10 @@ struct State {
     free: Vec<usize>,
     last_generation: u64,
     /// Each peer, by a number of its own.
-    accessors: BTreeMap<u64, Wires>,
+    accessors: BTreeMap<u64, Segments>,
     last_accessor: u64,
     /// Those that were inside when the owner closed on them.
-    dismissed: Vec<Wires>,
+    dismissed: Vec<Segments>,
     /// Memory that was dropped while a peer was inside.
     deferred: Vec<Deferred>,
 }
@@ -47,25 +47,25 @@ struct Deferred {
     slot: usize,
     memory: Memory,
     /// Nobody enters a region that is unlisted, so only these peers need another look.
-    inside: Vec<Wires>,
+    inside: Vec<Segments>,
 }
 
-fn mark(accessor: &Wires) -> u64 {
+fn mark(accessor: &Segments) -> u64 {
     let mark = accessor.peer.load(INSIDE);
     fence(Ordering::Acquire); // SYNC: leave
     mark
 }
 
-fn is_inside(accessor: &Wires, slot: usize) -> bool {
+fn is_inside(accessor: &Segments, slot: usize) -> bool {
     mark(accessor) == slot as u64 + 1 && !accessor.socket.has_hung_up()
 }
 
-fn is_inside_any(accessor: &Wires) -> bool {
+fn is_inside_any(accessor: &Segments) -> bool {
     mark(accessor) != 0 && !accessor.socket.has_hung_up()
 }
 
 impl State {
-    fn inside(&self, slot: usize) -> impl Iterator<Item = &Wires> {
+    fn inside(&self, slot: usize) -> impl Iterator<Item = &Segments> {
         let accessors = self.accessors.values().chain(&self.dismissed);
         accessors.filter(move |accessor| is_inside(accessor, slot))
     }
@@ -96,7 +96,7 @@ impl Directory {
             mapping: file.map_writable()?,
             file: Arc::new(file),
             state: Mutex::new(state),
-            birth: Birth::now(),
+            creator: Creator::current(),
         }))
     }
 
@@ -108,11 +108,11 @@ impl Directory {
         &self.mapping
     }
 
-    pub(super) fn add_accessor(&self, wires: Wires) -> u64 {
+    pub(super) fn add_accessor(&self, segments: Segments) -> u64 {
         let mut state = lock(&self.state);
         let number = state.last_accessor + 1;
         state.last_accessor = number;
-        state.accessors.insert(number, wires);
+        state.accessors.insert(number, segments);
         number
     }
 
@@ -128,7 +128,7 @@ impl Directory {
     }
 
     pub(super) fn list(&self, memory: &Memory, access: Access) -> Result<Key> {
-        self.birth.check()?;
+        self.creator.check()?;
         let pages = memory.pages()?;
         let mut state = lock(&self.state);
         state.sweep();
@@ -226,7 +226,7 @@ impl Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        if !self.birth.is_forked() {
+        if !self.creator.is_forked() {
             let mut state = lock(&self.state);
             state.sweep();
             // A peer is stopped inside, and may write there at any later time.

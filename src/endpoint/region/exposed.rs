@@ -52,7 +52,7 @@ impl Region {
 
     #[inline(always)]
     fn act(&self, offset: usize, action: Action) -> Result<u64> {
-        self.directory.birth.check()?;
+        self.directory.creator.check()?;
         action.check(offset, (self.base.0.addr(), self.len()), Access::all())?;
         // SAFETY: just checked, and `self` keeps the memory.
         Ok(unsafe { action.apply(self.base.at(offset)) })
@@ -109,7 +109,7 @@ impl Region {
     /// The region itself, if a peer is still inside after `timeout`.
     #[allow(clippy::result_large_err, reason = "the caller needs the region back, and it is rare")]
     pub fn revoke(mut self, timeout: Duration) -> Result<Memory, Self> {
-        if self.directory.birth.is_forked() {
+        if self.directory.creator.is_forked() {
             return Err(self);
         }
         let (slot, deadline, mut looks) = (self.key.slot(), Deadline::after(timeout), 0);
@@ -129,7 +129,7 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if let Some(memory) = self.memory.take().filter(|_| !self.directory.birth.is_forked()) {
+        if let Some(memory) = self.memory.take().filter(|_| !self.directory.creator.is_forked()) {
             self.directory.unlist(self.key.slot());
             self.directory.free_later(self.key.slot(), memory);
         }

@@ -3,7 +3,7 @@
 use super::action::Action;
 use super::{Access, Key};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::Wires;
+use crate::queue::Segments;
 use crate::sys::sync::{Ordering, fence};
 use crate::sys::{Mapping, Volatile};
 use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, entry};
@@ -21,7 +21,7 @@ pub(super) struct Mapped {
 }
 
 pub(super) struct Gate {
-    wires: Wires,
+    segments: Segments,
     directory: Mapping,
     /// By slot.
     mapped: Vec<Option<Mapped>>,
@@ -31,11 +31,11 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub(super) fn new(wires: Wires, directory: Option<&Mapping>) -> Result<Self> {
+    pub(super) fn new(segments: Segments, directory: Option<&Mapping>) -> Result<Self> {
         let directory = directory.filter(|directory| directory.len() >= DIRECTORY_LEN);
         let directory =
             directory.ok_or_else(|| Error::corrupt("a directory that is too small"))?.clone();
-        Ok(Self { wires, directory, mapped: Vec::new(), fresh: 0, kept: 0 })
+        Ok(Self { segments, directory, mapped: Vec::new(), fresh: 0, kept: 0 })
     }
 
     /// Runs `work` while the owner cannot take the region back. `None` if it has, or has closed.
@@ -48,19 +48,19 @@ impl Gate {
     /// Returns whether the region is still there. Either way, `leave` follows.
     #[inline(always)]
     fn enter(&self, key: &Key) -> bool {
-        self.wires.own.store(INSIDE, key.slot() as u64 + 1, Ordering::Relaxed);
+        self.segments.own.store(INSIDE, key.slot() as u64 + 1, Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: revoke
         self.directory.load(entry(key.slot())) == key.generation() && !self.owner_has_closed()
     }
 
     #[inline(always)]
     fn leave(&self) {
-        self.wires.own.store(INSIDE, 0, Ordering::Release); // SYNC: leave
+        self.segments.own.store(INSIDE, 0, Ordering::Release); // SYNC: leave
     }
 
     #[inline(always)]
     pub(super) fn owner_has_closed(&self) -> bool {
-        self.wires.peer.load(word::CONSUMER_SLEEP) == CLOSED
+        self.segments.peer.load(word::CONSUMER_SLEEP) == CLOSED
     }
 
     #[inline(always)]

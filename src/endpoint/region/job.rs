@@ -153,8 +153,10 @@ impl Job {
             (Some(_), _) => *tools.single_copies += 1,
             (None, _) if !is_alive() => return Err(ErrorKind::PeerDied.into()),
             // A dying process loses its memory before its sockets. Asking it waits for the hang-up.
-            (None, Some(forced)) if remote.verdicts().owner_is_exiting(forced) => return Ok(false),
-            (None, Some(forced)) => return Err(remote.verdicts().unavailable(forced)),
+            (None, Some(forced)) if remote.engine_states().owner_is_exiting(forced) => {
+                return Ok(false);
+            }
+            (None, Some(forced)) => return Err(remote.engine_states().unavailable(forced)),
             (None, None) => return Ok(false),
         }
         Ok(true)

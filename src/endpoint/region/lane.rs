@@ -148,8 +148,11 @@ impl Lane {
                 match directory.with(slot, generation, |listing| listing.pages.clone()) {
                     Some(Some(pages)) => {
                         let notice = Notice::Region(id).encode();
-                        let sent =
-                            self.outgoing.wires.socket.send(&notice, &[pages.file.descriptor()])?;
+                        let sent = self
+                            .outgoing
+                            .segments()
+                            .socket
+                            .send(&notice, &[pages.file.descriptor()])?;
                         if !self.notify(sent) {
                             return Ok(false);
                         }
@@ -172,7 +175,7 @@ impl Lane {
         bytes: &[u8],
     ) -> Result<bool> {
         if !self.is_announced {
-            let sent = self.outgoing.wires.socket.send(&Notice::Service.encode(), &[])?;
+            let sent = self.outgoing.segments().socket.send(&Notice::Service.encode(), &[])?;
             self.is_announced = self.notify(sent);
         }
         if !self.is_announced || self.unanswered == WINDOW {
@@ -210,13 +213,13 @@ impl Lane {
     }
 
     pub(super) fn is_untidy(&self) -> bool {
-        self.outgoing.is_untidy()
+        self.outgoing.can_reclaim()
     }
 
     /// Returns whether a later call may have more to give back.
     pub(super) fn tidy(&mut self, now: u64) -> bool {
         // A position that makes no sense comes up again with the next claim.
-        self.outgoing.tidy(now).is_ok() && self.outgoing.is_untidy()
+        self.outgoing.reclaim(now).is_ok() && self.outgoing.can_reclaim()
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::config::{Config, HugePages};
 use crate::error::Result;
 use crate::memory::map_new_file;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::{Mapping, SharedFile, Volatile, copy_opaque, page_size};
 
 /// Memory to [`expose`](crate::Endpoint::expose): fresh shared memory, or a `Vec<u8>`.
@@ -44,7 +44,7 @@ struct Shared {
     is_huge: bool,
     /// Peers use their mappings without the gate, so the pages stay until the last is unmapped.
     lingers: bool,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Drop for Shared {
@@ -84,7 +84,12 @@ impl Memory {
         Ok(Self {
             base,
             len,
-            owner: Owner::Shared(Shared { pages, is_huge, lingers: false, birth: Birth::now() }),
+            owner: Owner::Shared(Shared {
+                pages,
+                is_huge,
+                lingers: false,
+                creator: Creator::current(),
+            }),
         })
     }
 
@@ -156,7 +161,7 @@ impl Memory {
     pub fn into_vec(self) -> Vec<u8> {
         match self.owner {
             Owner::Vector(bytes) => bytes,
-            Owner::Shared(shared) if !shared.birth.is_forked() => {
+            Owner::Shared(shared) if !shared.creator.is_forked() => {
                 let mut bytes = vec![0; self.len];
                 // SAFETY: both have that length, and `shared` keeps the mapping.
                 unsafe { copy_opaque(self.base.0, bytes.as_mut_ptr(), self.len) };
@@ -168,7 +173,7 @@ impl Memory {
 
     pub(super) fn pages(&self) -> Result<Option<Pages>> {
         match &self.owner {
-            Owner::Shared(shared) => shared.birth.check().map(|()| Some(shared.pages.clone())),
+            Owner::Shared(shared) => shared.creator.check().map(|()| Some(shared.pages.clone())),
             _ => Ok(None),
         }
     }

@@ -198,7 +198,7 @@ impl Reach {
 /// A peer's inbox is dropped before this.
 impl Drop for Reach {
     fn drop(&mut self) {
-        if !self.own.birth.is_forked() {
+        if !self.own.creator.is_forked() {
             self.dismiss(&ErrorKind::Closed.into(), |_, _, _| {});
         }
     }

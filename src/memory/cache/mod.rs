@@ -18,7 +18,7 @@ use table::{Entry, Request, Table};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::page_size;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 
 crate::flags::flags! {
     /// What a registration allows besides local reads, which it always does. Join rights with `|`.
@@ -86,14 +86,15 @@ struct Owner<R: Registrar>(Arc<Shared<R>>);
 struct Shared<R: Registrar> {
     registrar: R,
     table: Mutex<Table<R>>,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl<R: Registrar> Shared<R> {
     /// `None` in a forked child, where the lock may be held for good.
     fn table(&self) -> Option<MutexGuard<'_, Table<R>>> {
         // The table is in order whenever it calls the registrar, so a panic there does no harm.
-        (!self.birth.is_forked()).then(|| self.table.lock().unwrap_or_else(PoisonError::into_inner))
+        (!self.creator.is_forked())
+            .then(|| self.table.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -106,7 +107,7 @@ impl<R: Registrar> RegistrationCache<R> {
     /// A cache with limits, or one that keeps idle entries.
     pub fn new_with(registrar: R, options: CacheOptions) -> Self {
         let table = Mutex::new(Table::new(options));
-        Self(Arc::new(Owner(Arc::new(Shared { registrar, table, birth: Birth::now() }))))
+        Self(Arc::new(Owner(Arc::new(Shared { registrar, table, creator: Creator::current() }))))
     }
 
     /// Holds an entry that covers `len` bytes at `address` with `rights`, and registers one if

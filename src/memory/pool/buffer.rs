@@ -153,7 +153,7 @@ impl Buf {
 
     #[inline]
     pub(crate) fn check_owner(&self) -> Result<()> {
-        self.block.store.birth.check()
+        self.block.store.creator.check()
     }
 
     /// What a borrower rings when it returns a loan to a pool that waits.

@@ -14,9 +14,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, PoisonError};
 
 use super::{Block, WeakPool};
-use crate::queue::Wires;
+use crate::queue::Segments;
 use crate::sys::lock;
-use crate::sys::process::Birth;
+use crate::sys::process::Creator;
 use crate::sys::sync::{self, Mutex, Ordering, fence};
 use crate::wire::segment::{self, CLOSED, word};
 
@@ -30,31 +30,31 @@ pub(crate) struct Ticket {
 pub(crate) struct Borrower {
     /// No other borrower of this process has it.
     pub(super) id: u64,
-    pub(super) wires: Wires,
+    pub(super) segments: Segments,
     /// The pools that have lent to it, or `None` once it is abandoned. No other lock is taken while
     /// this one is held.
     lenders: std::sync::Mutex<Option<Vec<WeakPool>>>,
     waiting_pools: Mutex<u64>,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Borrower {
-    pub(crate) fn new(wires: Wires) -> Arc<Self> {
+    pub(crate) fn new(segments: Segments) -> Arc<Self> {
         // It only has to be unique, so Relaxed is enough.
         static IDS: AtomicU64 = AtomicU64::new(1);
         Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
-            wires,
+            segments,
             lenders: std::sync::Mutex::new(Some(Vec::new())),
             waiting_pools: Mutex::new(0),
-            birth: Birth::now(),
+            creator: Creator::current(),
         })
     }
 
     /// Ends its loans in every pool. It may still be reading those buffers, so they are never
     /// reused or punched, and they stop counting against the limit.
     pub(crate) fn abandon(&self) {
-        if self.birth.is_forked() {
+        if self.creator.is_forked() {
             return;
         }
         let lenders = self.lenders.lock().unwrap_or_else(PoisonError::into_inner).take();
@@ -77,24 +77,24 @@ impl Borrower {
     }
 
     pub(crate) fn has_returned(&self, ticket: Ticket) -> bool {
-        let returned = self.wires.peer.load(segment::returned(ticket.slot));
+        let returned = self.segments.peer.load(segment::returned(ticket.slot));
         fence(Ordering::Acquire); // SYNC: return
         returned >= ticket.serial
     }
 
     /// The serial of the last loan that it will ever receive.
     fn last_serial(&self) -> u64 {
-        if self.wires.peer.load(word::CONSUMER_SLEEP) != CLOSED {
+        if self.segments.peer.load(word::CONSUMER_SLEEP) != CLOSED {
             return u64::MAX;
         }
         fence(Ordering::Acquire); // SYNC: goodbye
-        self.wires.peer.load(word::LOANS_RECEIVED)
+        self.segments.peer.load(word::LOANS_RECEIVED)
     }
 
     pub(super) fn count_waiting_pool(&self, change: i64) {
         let mut count = lock(&self.waiting_pools);
         *count = count.wrapping_add_signed(change);
-        self.wires.own.store(segment::POOL_WAITERS, *count, Ordering::Relaxed);
+        self.segments.own.store(segment::POOL_WAITERS, *count, Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: pool
     }
 }
@@ -135,7 +135,7 @@ impl Ledger {
     /// Also ends those of a borrower that is gone, which takes a system call to learn.
     pub(super) fn sweep_thoroughly(&mut self) {
         self.sweep();
-        if !self.loans.is_empty() && self.borrower.wires.socket.has_hung_up() {
+        if !self.loans.is_empty() && self.borrower.segments.socket.has_hung_up() {
             self.loans.clear();
         }
     }
@@ -143,7 +143,7 @@ impl Ledger {
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        if !self.borrower.birth.is_forked() {
+        if !self.borrower.creator.is_forked() {
             self.sweep_thoroughly();
             self.loans.iter().for_each(|(_, block)| block.abandon());
         }

@@ -21,8 +21,8 @@ pub(crate) use ledger::{Borrower, Ticket};
 
 use crate::config::{Config, HugePages, Options};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::ring;
-use crate::sys::process::Birth;
+use crate::queue::ring_doorbell;
+use crate::sys::process::Creator;
 use crate::sys::sync::{self, Condvar, Mutex};
 use crate::sys::{SharedFile, Socket, lock, page_size};
 use crate::wire::LINE;
@@ -68,7 +68,7 @@ struct Store {
     space: Mutex<Space>,
     /// The end that a waiter listens on, and the end that is rung. Only a pool with a limit waits.
     bell: Option<(Socket, Socket)>,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Store {
@@ -76,7 +76,7 @@ impl Store {
         let mut space = lock(&self.space);
         let result = change(&mut space);
         if let Some((_, bell)) = self.bell.as_ref().filter(|_| space.needs_bell) {
-            space.needs_bell = !ring(bell);
+            space.needs_bell = !ring_doorbell(bell);
         }
         result
     }
@@ -100,7 +100,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if self.store.birth.is_forked() {
+        if self.store.creator.is_forked() {
             return;
         }
         if *self.is_abandoned.get_mut() {
@@ -143,7 +143,8 @@ impl Pool {
             .pool_limit
             .map_or(usize::MAX, |limit| limit.min(isize::MAX as usize).next_multiple_of(LINE));
         let bell = options.pool_limit.map(|_| Socket::pair()).transpose()?;
-        let store = Store { space: Mutex::new(Space::new(limit)), bell, birth: Birth::now() };
+        let store =
+            Store { space: Mutex::new(Space::new(limit)), bell, creator: Creator::current() };
         Ok(Self(Arc::new(Shared {
             ledgers: Mutex::new(Ledgers::default()),
             store: Arc::new(store),
@@ -237,7 +238,7 @@ impl Pool {
 
     /// Gives all memory that no buffer uses back to the system.
     pub fn trim(&self) {
-        if !self.0.store.birth.is_forked() {
+        if !self.0.store.creator.is_forked() {
             self.0.sweep_thoroughly();
             lock(&self.0.store.space).trim();
         }
@@ -245,7 +246,7 @@ impl Pool {
 
     /// What the pool holds now, after taking back what borrowers have finished with.
     pub fn stats(&self) -> PoolStats {
-        if self.0.store.birth.is_forked() {
+        if self.0.store.creator.is_forked() {
             return PoolStats::default();
         }
         let loans = self.0.sweep_thoroughly();
@@ -274,7 +275,7 @@ impl std::panic::RefUnwindSafe for Shared {}
 
 impl Shared {
     fn size_for(&self, len: usize) -> Result<usize> {
-        self.store.birth.check()?;
+        self.store.creator.check()?;
         let most = self.limit.min(isize::MAX as usize);
         match len.max(1).checked_next_multiple_of(LINE) {
             Some(size) if size <= most => Ok(size),

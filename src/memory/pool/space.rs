@@ -11,7 +11,7 @@ use super::PoolStats;
 use super::chunk::Chunk;
 use super::free_list::FreeList;
 use super::residency::Residency;
-use crate::config::roomy;
+use crate::config::reuse_distance;
 use crate::sys::{MODEL, page_size};
 use crate::tuning::MISALIGNED_RUNS;
 
@@ -107,7 +107,7 @@ impl Space {
             run: 0..0,
             current: 0,
             lap: 0,
-            lap_length: if MODEL { 128 } else { roomy() },
+            lap_length: if MODEL { 128 } else { reuse_distance() },
             limit,
             in_use: 0,
             sleepers: 0,

@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::space::{Extent, Request};
 use super::{Borrower, Shared, Store};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::ring;
+use crate::queue::ring_doorbell;
 use crate::sys::{Deadline, Received, Socket, lock};
 use crate::wait::{Waitable, block};
 
@@ -39,7 +39,7 @@ impl Waiters {
         if !self.has_leader && drain(bell)? {
             self.wake_ups += 1;
             for relay in self.relays.iter().filter_map(Weak::upgrade) {
-                ring(&relay);
+                ring_doorbell(&relay);
             }
         }
         Ok(())
@@ -150,13 +150,13 @@ impl Alarm {
 
     /// The borrowers' sockets. One that hangs up ends its loans, and rings no bell.
     pub(super) fn sockets(&self) -> impl Iterator<Item = &Arc<Socket>> {
-        self.borrowers.iter().map(|borrower| &borrower.wires.socket)
+        self.borrowers.iter().map(|borrower| &borrower.segments.socket)
     }
 }
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        if !self.store.birth.is_forked() {
+        if !self.store.creator.is_forked() {
             lock(&self.store.space).remove_sleeper();
             self.borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(-1));
         }

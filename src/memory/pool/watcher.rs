@@ -28,7 +28,7 @@ pub(crate) struct PoolWatcher {
 impl PoolWatcher {
     /// `None` for a pool with no limit, which never waits.
     pub(crate) fn new(pool: &Pool) -> Result<Option<Self>> {
-        pool.0.store.birth.check()?;
+        pool.0.store.creator.check()?;
         let Some((bell, _)) = &pool.0.store.bell else { return Ok(None) };
         let (poller, (listened, rung)) = (Poller::new()?, Socket::pair()?);
         poller.add_edge(bell.descriptor(), 0)?;
@@ -45,7 +45,7 @@ impl PoolWatcher {
 
     /// Spares the borrowers their bells, and lets go of their sockets.
     pub(crate) fn disarm(&mut self) {
-        if !self.pool.0.store.birth.is_forked() {
+        if !self.pool.0.store.creator.is_forked() {
             self.alarm = None;
             self.unwatch_all_but(&BTreeMap::new());
         }
@@ -86,7 +86,7 @@ impl Waitable for PoolWatcher {
 
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
         let pool = &self.pool.0;
-        pool.store.birth.check()?;
+        pool.store.creator.check()?;
         wait_readable(self.descriptor(), until)?;
         // All that is taken in here has happened by now, so the next arming sees it.
         while self.poller.collect(&mut Vec::new(), Deadline::Now)? {}

@@ -12,7 +12,7 @@ use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAdd
 use nix::unistd::{self, Gid, Uid};
 
 use super::interruption::NoCancel;
-use super::process::{self, Birth};
+use super::process::{self, Creator};
 use super::{Descriptor, Socket};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Audience, Credentials, Deadline, Dialed};
@@ -209,14 +209,14 @@ fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
 struct SocketFile {
     path: PathBuf,
     inode: (u64, u64),
-    birth: Birth,
+    creator: Creator,
 }
 
 impl SocketFile {
     fn new(name: &str, audience: Audience) -> Result<Self> {
         let make = || -> std::io::Result<Self> {
             let path = std::path::absolute(name)?;
-            let file = Self { inode: inode(&path)?, path, birth: Birth::now() };
+            let file = Self { inode: inode(&path)?, path, creator: Creator::current() };
             if audience == Audience::AllUsers {
                 fs::set_permissions(name, Permissions::from_mode(0o666))?;
             }
@@ -232,7 +232,7 @@ impl SocketFile {
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if !self.birth.is_forked() && inode(&self.path).is_ok_and(|found| found == self.inode) {
+        if !self.creator.is_forked() && inode(&self.path).is_ok_and(|found| found == self.inode) {
             // A file that stays is taken over by the next bind.
             let _ = fs::remove_file(&self.path);
         }

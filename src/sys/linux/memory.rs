@@ -15,7 +15,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use super::cpu;
 use super::descriptor::{Descriptor, ForkLock};
 use super::interruption::NoCancel;
-use super::process::Birth;
+use super::process::Creator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::Protection;
 
@@ -161,7 +161,7 @@ impl SharedFile {
         };
         let failed = |cause| Error::os(format_args!("map {len} bytes of shared memory"), cause);
         let size = NonZeroUsize::new(len).ok_or_else(|| failed(Errno::EINVAL))?;
-        let birth = Birth::now();
+        let creator = Creator::current();
         let _no_fork = ForkLock::take();
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
         let base =
@@ -172,7 +172,7 @@ impl SharedFile {
                 })?
                 .cast();
         let mapping =
-            Mapping { base, len, words: len / 8, owner: Arc::new(Owner { base, len, birth }) };
+            Mapping { base, len, words: len / 8, owner: Arc::new(Owner { base, len, creator }) };
         // A core dump reads every page. That would write out what peers have put there, and commit
         // untouched pages of a file that they keep.
         for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
@@ -198,13 +198,13 @@ fn over_lock_limit(len: usize) -> Error {
 struct Owner {
     base: NonNull<u8>,
     len: usize,
-    birth: Birth,
+    creator: Creator,
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
         // A forked child has no such mapping, and may have put another at its address.
-        if !self.birth.is_forked() {
+        if !self.creator.is_forked() {
             // SAFETY: the last handle is gone, and every borrow of the memory borrows a handle.
             unsafe { libc::munmap(self.base.as_ptr().cast(), self.len) };
         }
@@ -311,7 +311,7 @@ impl Mapping {
     pub(crate) unsafe fn discard(&self, offset: usize, len: usize) {
         let page = page_size();
         let (start, end) = (offset.next_multiple_of(page), (offset + len) / page * page);
-        if start < end && !self.owner.birth.is_forked() {
+        if start < end && !self.owner.creator.is_forked() {
             // Locked pages refuse, and just stay.
             let _ = self.advise(start, end - start, libc::MADV_REMOVE);
         }

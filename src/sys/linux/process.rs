@@ -18,10 +18,10 @@ pub(super) fn count_fork() {
 
 /// Remembers which process made an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Birth(u64);
+pub(crate) struct Creator(u64);
 
-impl Birth {
-    pub(crate) fn now() -> Self {
+impl Creator {
+    pub(crate) fn current() -> Self {
         super::descriptor::watch_forks();
         Self(FORKS.load(Ordering::Relaxed))
     }

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
 
 /// More descriptors than any message of the protocol carries.
-const MOST_DESCRIPTORS: usize = 8;
+const MAX_DESCRIPTORS: usize = 8;
 /// How often a descriptor must be withheld, with room for it, before a security module is blamed.
 const PEEKS: usize = 8;
 
@@ -109,7 +109,7 @@ impl Socket {
         descriptors: &[&Descriptor],
         flags: MsgFlags,
     ) -> nix::Result<usize> {
-        assert!(descriptors.len() <= MOST_DESCRIPTORS);
+        assert!(descriptors.len() <= MAX_DESCRIPTORS);
         let mut control = [0u64; 16];
         let mut piece =
             libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
@@ -180,7 +180,7 @@ impl Socket {
         };
         // SAFETY: the kernel has just filled `message`, and nothing else owns its descriptors.
         let fds = unsafe { take_descriptors(&message) };
-        if fds.len() > MOST_DESCRIPTORS {
+        if fds.len() > MAX_DESCRIPTORS {
             return Err(Error::corrupt("too many descriptors"));
         }
         if message.msg_flags & libc::MSG_CTRUNC != 0 {

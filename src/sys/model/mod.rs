@@ -105,10 +105,10 @@ pub(crate) mod process {
     /// The model has no `fork`. A killed process counts as a forked child, because a child
     /// drops its handles without telling any peer.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Birth;
+    pub(crate) struct Creator;
 
-    impl Birth {
-        pub(crate) fn now() -> Self {
+    impl Creator {
+        pub(crate) fn current() -> Self {
             Self
         }
 
