@@ -201,7 +201,7 @@ fn stalls(side: &mut Side) -> Result<Table> {
     let mut table = Table::new(title, &["peers", "progress", "abort"]);
     for peers in [1, 100, 2000] {
         let mut star = Star::new(side, peers)?;
-        if side.is_first {
+        if side.is_first() {
             let hub = &mut star.endpoints[0];
             for &id in &star.ids {
                 while hub.try_send(id, &[0; 256]).is_ok() {}
