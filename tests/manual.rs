@@ -2,6 +2,7 @@
 #![cfg(not(fastbox_loom))]
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use fastbox::Config;
@@ -41,6 +42,51 @@ fn the_samples_of_every_page_are_run() {
         assert!(is_listed, "add `NAME_page: \"{page}\",` to `manual!` in src/lib.rs");
         for fence in read(&page).lines().filter(|line| line.trim_start().starts_with("```")) {
             assert!(!fence.contains("ignore") && !fence.contains("no_run"), "{page} has {fence}");
+        }
+    }
+}
+
+#[test]
+fn the_index_lists_every_page() {
+    let index = read("docs/README.md");
+    for page in files_under("docs", "md").iter().filter(|page| *page != "docs/README.md") {
+        let link = format!("]({})", page.strip_prefix("docs/").unwrap());
+        assert!(index.contains(&link), "add {page} to docs/README.md");
+    }
+}
+
+/// What follows the `#` in a link to this heading, by GitHub's rule.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    words.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).collect()
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    // Links lead to files that the crate's package leaves out.
+    if !Path::new("CONTRIBUTING.md").exists() {
+        let line = b"NOT TRIED: the links of the manual: this is not a whole checkout\n";
+        return std::io::stderr().write_all(line).unwrap();
+    }
+    let others = ["CONTRIBUTING.md", "benches/README.md"].map(str::to_owned);
+    for page in pages().into_iter().chain(others) {
+        let text = read(&page);
+        let prose = text.split("```").step_by(2);
+        let links = prose.flat_map(|part| part.split("](").skip(1));
+        for link in links.filter_map(|rest| Some(rest.split_once(')')?.0)) {
+            if link.contains("://") {
+                continue;
+            }
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let page = Path::new(&page);
+            let path = if file.is_empty() { page.to_owned() } else { page.with_file_name(file) };
+            assert!(path.exists(), "{} links to {link}, which does not exist", page.display());
+            if !wanted.is_empty() {
+                let target = fs::read_to_string(path).unwrap();
+                let mut headings = target.lines().filter(|line| line.starts_with('#'));
+                let is_there = headings.any(|heading| anchor(heading) == wanted);
+                assert!(is_there, "{} links to {link}, which is no heading", page.display());
+            }
         }
     }
 }
