@@ -77,7 +77,9 @@ impl Group {
             signal_epoch: 0,
             departures_seen: 0,
         };
-        group.pass(Call::Join)?;
+        // A call that crossed this rank's own may still be turned away, and its rank then leaves.
+        let passed = group.pass(Call::Join);
+        passed.map_err(|error| local_refusal(&mut group.endpoint).unwrap_or(error))?;
         group.endpoint.end_joining();
         group.timeout = options.timeout.unwrap_or(Duration::MAX);
         Ok(group)

@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use fastbox::{ByteReader, ErrorKind, Link, Listener, Pool};
 
 use crate::assert_echoes;
+use crate::common::facilities::Facility;
 use crate::common::system::{Resource, Watcher, give_up_root, with_limit, with_spare_descriptors};
 use crate::common::{
     PATIENCE, alone, fails, frozen, kind, memory, open_descriptors, pattern, role, unique_name,
@@ -69,9 +70,11 @@ fn a_loop_sleeps_while_a_message_cannot_be_received() {
                 receiver.arm()
             };
             with_spare_descriptors(0, || assert_sleeps(&watcher, || turn("RLIMIT_NOFILE")));
-            with_limit(Resource::RLIMIT_AS, memory("VmSize") + LEN / 2, || {
-                assert_sleeps(&watcher, || turn("RLIMIT_AS"));
-            });
+            if !Facility::AddressSpaceLimit.is_missing() {
+                with_limit(Resource::RLIMIT_AS, memory("VmSize") + LEN / 2, || {
+                    assert_sleeps(&watcher, || turn("RLIMIT_AS"));
+                });
+            }
             assert_eq!(receiver.try_recv().unwrap().len(), LEN);
             assert!(!receiver.arm(), "the end is still to be reported");
         }
