@@ -155,7 +155,8 @@ fn a_withheld_loan_names_the_policy() {
     let (id, _) = endpoint.recv_timeout(PATIENCE).unwrap();
     let buffer = frozen(&Pool::new().unwrap(), &[1; 100_000]);
     endpoint.send(id, &buffer).unwrap();
-    link.send(&buffer).unwrap();
+    // The descriptor goes first, so the borrower may fail and leave before this send has ended.
+    let _ = link.send(&buffer);
     borrower.succeeds();
 }
 
