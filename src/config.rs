@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
@@ -84,6 +85,7 @@ pub struct Config {
     pool_limit: Option<usize>,
     huge_pages: HugePages,
     keys_on_first_use: bool,
+    shapes: Option<Arc<[u8]>>,
 }
 
 impl Config {
@@ -232,6 +234,12 @@ impl Config {
         self.resolve_from(&|name| std::env::var_os(name)).map(|(_, settings)| settings)
     }
 
+    /// The encoded shapes of the types that this side sends and receives.
+    #[cfg(all(feature = "serde", not(fastbox_loom)))]
+    pub(crate) fn shapes(self, shapes: Vec<u8>) -> Self {
+        Self { shapes: Some(shapes.into()), ..self }
+    }
+
     pub(crate) fn resolve(&self) -> Result<Options> {
         self.resolve_from(&|name| std::env::var_os(name)).map(|(options, _)| options)
     }
@@ -281,6 +289,7 @@ impl Config {
             pool_limit: self.pool_limit,
             huge_pages: self.huge_pages,
             keys_on_first_use: self.keys_on_first_use,
+            shapes: self.shapes.clone(),
         };
         if options.fifo_size < options.fastbox_size {
             return Err(Error::invalid(format_args!(
@@ -340,4 +349,6 @@ pub(crate) struct Options {
     pub(crate) pool_limit: Option<usize>,
     pub(crate) huge_pages: HugePages,
     pub(crate) keys_on_first_use: bool,
+    /// Those of a typed side's types, which a handshake checks against the peer's.
+    pub(crate) shapes: Option<Arc<[u8]>>,
 }

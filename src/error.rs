@@ -49,6 +49,8 @@ pub enum ErrorKind {
     Woken,
     /// A system call failed for another reason.
     System,
+    /// The peer of a typed channel uses a type of another shape. The text says where they differ.
+    TypeMismatch,
 }
 
 impl ErrorKind {
@@ -77,7 +79,9 @@ impl ErrorKind {
             Self::TooLarge | Self::BufferTooSmall | Self::InvalidInput | Self::OutOfBounds => {
                 io::ErrorKind::InvalidInput
             }
-            Self::Corrupt | Self::VersionMismatch => io::ErrorKind::InvalidData,
+            Self::Corrupt | Self::VersionMismatch | Self::TypeMismatch => {
+                io::ErrorKind::InvalidData
+            }
             Self::PermissionDenied => io::ErrorKind::PermissionDenied,
             Self::NotFound => io::ErrorKind::NotFound,
             Self::NameInUse => io::ErrorKind::AddrInUse,

@@ -5,7 +5,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use crate::connection::{Connection, Dialer, IfAbsent, Local};
+use crate::connection::{Connection, Dialer, IfAbsent, Local, shapes};
 use crate::queue::Producer;
 use crate::sys::sync::Ordering;
 use crate::sys::{Mapping, SharedFile};
@@ -26,6 +26,11 @@ fn local(is_endpoint: bool, config: &Config) -> Result<(Local, Mapping)> {
 /// A correct hello.
 pub fn hello(is_endpoint: bool, config: &Config) -> Result<Vec<u8>> {
     Ok(local(is_endpoint, config)?.0.hello().encode().to_vec())
+}
+
+/// Compares two encoded shapes of types, as a handshake does.
+pub fn compare_shapes(ours: &[u8], theirs: &[u8]) -> Result<()> {
+    shapes::compare(ours, theirs, shapes::Direction::Sending)
 }
 
 /// A key that passes its checksum.

@@ -72,3 +72,15 @@ pub(crate) const FLOOD_MESSAGES: u64 = 16;
 pub(crate) const USEFUL_BATCH: u64 = 4;
 /// The most by which useless pauses raise `FLOOD_MESSAGES`, so that a real flood is still found.
 pub(crate) const MAX_FLOOD_MESSAGES: u64 = 2048;
+
+/// How deeply a type's shape is traced and compared. Both recurse, so this bounds their stack.
+pub(crate) const MAX_SHAPE_DEPTH: usize = 96;
+/// The parts of a shape that are looked at before the rest is let pass. No real type needs so many,
+/// and a peer's shape cannot hold up a listener for more than some tens of milliseconds.
+pub(crate) const MAX_SHAPE_STEPS: usize = 1 << 18;
+/// Typed values of up to this many bytes are encoded without an allocation.
+#[cfg(all(feature = "serde", not(fastbox_loom)))]
+pub(crate) const MAX_INLINE_VALUE: usize = 256;
+/// A shared sender streams a longer message, if it may wait. `try_send` would keep a copy of it.
+#[cfg(all(feature = "serde", not(fastbox_loom)))]
+pub(crate) const MAX_TRIED_MESSAGE: usize = 1 << 20;

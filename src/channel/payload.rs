@@ -67,7 +67,7 @@ impl<'a> Parts<'a> {
 
     /// The length of header and body together.
     #[inline(always)]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         let body = match self.body {
             Body::Bytes(bytes) => bytes.len(),
             Body::Pieces(pieces) => {

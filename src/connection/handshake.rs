@@ -9,12 +9,13 @@
 
 use std::sync::Arc;
 
-use super::Connection;
 use super::local::{Local, PeerHello};
+use super::{Connection, shapes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::{Segments, prepare_lane};
 use crate::sys::{self, Deadline, Descriptor, Mapping, Protection, Sent, SharedFile, Socket};
 use crate::wait::{self, Waitable};
+use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::{Role, Status};
 use crate::wire::segment::Layout;
 
@@ -70,9 +71,13 @@ impl Handshake {
     pub(super) fn new(socket: Arc<Socket>, local: &Local) -> Result<Self> {
         let hello = local.hello();
         let layout = Layout::new(hello.fastbox_size, hello.fifo_size)?;
-        let file =
-            SharedFile::create(c"fastbox", layout.len.next_multiple_of(sys::page_size()), None)?;
+        let own_shapes = local.options().shapes.as_deref();
+        let len = layout.len + own_shapes.map_or(0, shapes::space);
+        let file = SharedFile::create(c"fastbox", len.next_multiple_of(sys::page_size()), None)?;
         let segment = file.map_writable()?;
+        if let Some(own_shapes) = own_shapes {
+            shapes::write(&segment, layout.len, own_shapes);
+        }
         let is_link = hello.role == Role::Link;
         prepare_lane(&segment, &layout.messages, is_link);
         prepare_lane(&segment, &layout.service, true);
@@ -127,6 +132,11 @@ impl Handshake {
                 credentials = local.check_user(incoming.credentials()?)?;
             }
             sockets = [outgoing.clone(), Arc::new(incoming)];
+        }
+        if let Some(own_shapes) = &local.options().shapes
+            && peer.hello.capabilities.contains(Capabilities::SHAPES)
+        {
+            shapes::check(own_shapes, &shapes::read(&memory.segment, memory.layout.len)?)?;
         }
         let [outgoing, incoming] = sockets.map(|socket| Segments {
             own: self.segment.clone(),

@@ -44,7 +44,10 @@ impl Local {
             identity: own_identity(options.engine, options.allow_ptrace),
             address: [0; 2],
             membership: None,
-            capabilities: Capabilities::OURS,
+            capabilities: match options.shapes {
+                Some(_) => Capabilities::OURS.and(Capabilities::SHAPES),
+                None => Capabilities::OURS,
+            },
         };
         Self { options, hello, directory: None }
     }

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | [`Local`] | what this side says of itself, and whom it allows |
 //! | [`Handshake`] | the exchange of hellos and segments over one socket |
+//! | [`shapes`] | checks that two typed sides use the same types |
 //! | [`Dialer`] | reaches a name, and tries again where that is asked for |
 //! | [`Acceptor`] | listens on names, and answers callers |
 //! | `ChildHandshake`, `ParentHandshake` | join a process and the program that it starts |
@@ -17,6 +18,7 @@ mod dialer;
 mod handshake;
 mod local;
 mod peer_socket;
+pub(crate) mod shapes;
 #[cfg(not(fastbox_loom))]
 mod spawn;
 

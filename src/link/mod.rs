@@ -4,6 +4,8 @@ mod listener;
 mod receiver;
 mod reservation;
 mod sender;
+#[cfg(all(feature = "serde", not(fastbox_loom)))]
+mod shared_sender;
 
 use std::fmt;
 use std::time::Duration;
@@ -19,6 +21,8 @@ pub use listener::Listener;
 pub use receiver::Receiver;
 pub use reservation::Reservation;
 pub use sender::Sender;
+#[cfg(all(feature = "serde", not(fastbox_loom)))]
+pub(crate) use shared_sender::SharedSender;
 
 use crate::channel::{self, Limits, Message, MessageRef, Payload, Preview, Stats};
 use crate::config::Config;

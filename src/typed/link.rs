@@ -1,21 +1,24 @@
-//! How typed channels are made between processes.
+//! A typed link, and how it is made.
 
 use std::fmt;
-use std::marker::PhantomData;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::shape::checked;
 use super::{Receiver, Sender};
+use crate::config::Config;
 use crate::error::Result;
 use crate::sys::Credentials;
 
 /// A [`crate::Link`] that sends values of type `S` and receives values of type `R`. Its peer is a
 /// `Link<R, S>`.
 ///
-/// For options or a socket of your own, make a plain link and convert it with [`From`].
+/// Prefer the constructors with `checked` in their names, which make sure that the peer
+/// [uses the same types](super#the-check-of-types). The others and [`From`] take that on trust.
 pub struct Link<S, R = S> {
     sender: Sender<S>,
     receiver: Receiver<R>,
@@ -64,6 +67,51 @@ impl<S, R> Link<S, R> {
     }
 }
 
+/// These constructors fail with `TypeMismatch` if the peer checks too, and uses other types.
+impl<S: DeserializeOwned, R: DeserializeOwned> Link<S, R> {
+    /// See [`crate::Link::connect`].
+    pub fn connect_checked(name: &str) -> Result<Self> {
+        Self::connect_checked_with(name, &Config::new())
+    }
+
+    /// [`connect_checked`](Self::connect_checked) with options. With a [`Config::timeout`], it waits
+    /// for the name to appear.
+    pub fn connect_checked_with(name: &str, config: &Config) -> Result<Self> {
+        crate::Link::connect_with(name, &checked::<S, R>(config)).map(Self::from)
+    }
+
+    /// See [`crate::Link::spawn`].
+    pub fn spawn_checked(command: Command) -> Result<(Self, Child)> {
+        Self::spawn_checked_with(command, &Config::new())
+    }
+
+    /// [`spawn_checked`](Self::spawn_checked) with options, for this side.
+    pub fn spawn_checked_with(command: Command, config: &Config) -> Result<(Self, Child)> {
+        let (link, child) = crate::Link::spawn_with(command, &checked::<S, R>(config))?;
+        Ok((link.into(), child))
+    }
+
+    /// See [`crate::Link::from_parent`].
+    pub fn from_parent_checked() -> Result<Self> {
+        Self::from_parent_checked_with(&Config::new())
+    }
+
+    /// [`from_parent_checked`](Self::from_parent_checked) with options.
+    pub fn from_parent_checked_with(config: &Config) -> Result<Self> {
+        crate::Link::from_parent_with(&checked::<S, R>(config)).map(Self::from)
+    }
+
+    /// See [`crate::Link::from_socket`].
+    pub fn from_socket_checked(socket: UnixStream) -> Result<Self> {
+        Self::from_socket_checked_with(socket, &Config::new())
+    }
+
+    /// [`from_socket_checked`](Self::from_socket_checked) with options.
+    pub fn from_socket_checked_with(socket: UnixStream, config: &Config) -> Result<Self> {
+        crate::Link::from_socket_with(socket, &checked::<S, R>(config)).map(Self::from)
+    }
+}
+
 impl<S: Serialize, R> Link<S, R> {
     /// See [`Sender::send`].
     pub fn send(&self, value: &S) -> Result<()> {
@@ -109,45 +157,5 @@ impl<S, R> From<crate::Link> for Link<S, R> {
 impl<S, R> fmt::Debug for Link<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Link").field("peer", &self.credentials).finish_non_exhaustive()
-    }
-}
-
-/// A [`crate::Listener`] whose links send values of type `S` and receive values of type `R`.
-pub struct Listener<S, R = S> {
-    listener: crate::Listener,
-    links: PhantomData<fn() -> Link<S, R>>,
-}
-
-impl<S, R> Listener<S, R> {
-    /// See [`crate::Listener::bind`].
-    pub fn bind(name: &str) -> Result<Self> {
-        crate::Listener::bind(name).map(Self::from)
-    }
-
-    /// See [`crate::Listener::accept`].
-    pub fn accept(&self) -> Result<Link<S, R>> {
-        self.listener.accept().map(Link::from)
-    }
-
-    /// See [`crate::Listener::try_accept`].
-    pub fn try_accept(&self) -> Result<Link<S, R>> {
-        self.listener.try_accept().map(Link::from)
-    }
-
-    /// See [`crate::Listener::accept_timeout`].
-    pub fn accept_timeout(&self, timeout: Duration) -> Result<Link<S, R>> {
-        self.listener.accept_timeout(timeout).map(Link::from)
-    }
-}
-
-impl<S, R> From<crate::Listener> for Listener<S, R> {
-    fn from(listener: crate::Listener) -> Self {
-        Self { listener, links: PhantomData }
-    }
-}
-
-impl<S, R> fmt::Debug for Listener<S, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.listener.fmt(f)
     }
 }

@@ -13,13 +13,31 @@
 //! }
 //! # Ok::<(), fastbox::Error>(())
 //! ```
+//!
+//! # The check of types
+//!
+//! Bytes of one type can happen to decode as another: an `i64` of 21 is a `u64` of 42. So two sides
+//! compare the shapes of their types when they meet, and if those differ, both get
+//! [`TypeMismatch`](crate::ErrorKind::TypeMismatch) with the place of the first difference. A [`Link`]
+//! or a [`Listener`] does so if its constructor has `checked` in its name, and every other typed form
+//! always does.
+//!
+//! A shape is what a type's `Deserialize` asks for. It is traced by calling that with made-up values,
+//! so the type that is sent needs one too, which agrees with its `Serialize`. Names of types do not
+//! count, nor does the grouping of fields into structs, tuples and newtypes. Fields and variants may
+//! be renamed, but not reordered. A part that cannot be traced passes, and so does a peer that does
+//! not check.
 #![allow(clippy::missing_errors_doc, reason = "they are those of the plain calls")]
 
+pub(crate) mod codec;
 mod link;
+mod listener;
 mod receiver;
 mod sender;
+pub(crate) mod shape;
 
-pub use link::{Link, Listener};
+pub use link::Link;
+pub use listener::Listener;
 pub use receiver::Receiver;
 pub use sender::Sender;
 

@@ -1,4 +1,4 @@
-//! Decoding values, where they arrived.
+//! The receiving half of a typed link.
 
 use std::any::type_name;
 use std::fmt;
@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, ErrorKind, Result};
+use super::codec::decode;
+use crate::error::Result;
 
 /// Receives values of type `T`. Dropping it closes the channel.
 ///
@@ -50,23 +51,6 @@ impl<T> Receiver<T> {
     pub fn arm(&mut self) -> bool {
         self.half.arm()
     }
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let cause = match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => return Ok(value),
-        Ok((_, rest)) => format!("{} bytes are left over", rest.len()),
-        Err(cause) => cause.to_string(),
-    };
-    Err(Error::new(
-        ErrorKind::Corrupt,
-        format_args!(
-            "a message of {} bytes is not a {} ({cause}); it has been dropped and the channel goes \
-             on, but make sure that both sides use the same type",
-            bytes.len(),
-            type_name::<T>()
-        ),
-    ))
 }
 
 impl<T: DeserializeOwned> Iterator for Receiver<T> {

@@ -14,12 +14,18 @@ impl Capabilities {
     pub(crate) const COPIES: Self = Self([1, 0]);
     /// The fourth and fifth word of `RENDEZVOUS`.
     pub(crate) const LONG_RENDEZVOUS: Self = Self([2, 0]);
+    /// The segment holds the shapes of the sender's types. Only a side that has some declares it.
+    pub(crate) const SHAPES: Self = Self([1 << 8, 0]);
     /// All that this build understands.
     pub(crate) const OURS: Self = Self([Self::COPIES.0[0] | Self::LONG_RENDEZVOUS.0[0], 0]);
 
     #[inline]
     pub(crate) fn contains(self, other: Self) -> bool {
         self.0[0] & other.0[0] == other.0[0] && self.0[1] & other.0[1] == other.0[1]
+    }
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self([self.0[0] | other.0[0], self.0[1] | other.0[1]])
     }
 
     pub(super) fn from_words(words: [u64; 2]) -> Self {

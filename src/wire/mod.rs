@@ -12,6 +12,7 @@ pub(crate) mod notice;
 mod pins;
 pub(crate) mod record;
 pub(crate) mod segment;
+pub(crate) mod shape;
 
 /// The cache line that layouts are built on, whatever the processor's own is.
 pub(crate) const LINE: usize = 64;

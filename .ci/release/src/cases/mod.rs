@@ -6,11 +6,20 @@ mod groups;
 pub mod links;
 mod loans;
 mod regions;
+mod typed;
 
 use crate::case::Case;
 
 pub fn all() -> impl Iterator<Item = &'static Case> {
-    [links::CASES, loans::CASES, copies::CASES, endpoints::CASES, regions::CASES, groups::CASES]
-        .into_iter()
-        .flatten()
+    [
+        links::CASES,
+        loans::CASES,
+        copies::CASES,
+        endpoints::CASES,
+        regions::CASES,
+        groups::CASES,
+        typed::CASES,
+    ]
+    .into_iter()
+    .flatten()
 }

@@ -1,15 +1,14 @@
-//! Typed channels, across real processes.
-#![cfg(not(fastbox_loom))]
-
-mod common;
+//! Typed links and channels.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use common::*;
 use fastbox::typed::{self, Link, Listener};
 use fastbox::{Config, ErrorKind};
 use serde::{Deserialize, Serialize};
+
+use crate::allocations::allocations;
+use crate::common::*;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Job {
@@ -67,7 +66,7 @@ fn bytes_that_do_not_decode_are_an_error_and_the_channel_goes_on() {
     for nonsense in [&[][..], &[9], &[0, 0], &[1, 1, 0xff, 0], &endless_text, &[0xff; 100_000]] {
         raw.send(nonsense).unwrap();
         raw.send(&[0]).unwrap();
-        fails(receiver.next().unwrap(), ErrorKind::Corrupt, &["typed::Job", "same type"]);
+        fails(receiver.next().unwrap(), ErrorKind::Corrupt, &["links::Job", "same type"]);
         assert_eq!(receiver.next().unwrap().unwrap(), Job::Rest);
     }
     drop(raw);
@@ -157,4 +156,16 @@ fn clones_that_try_at_once_all_succeed_while_there_is_room() {
         }
     });
     assert_eq!(receiver.map(Result::unwrap).count(), 8000);
+}
+
+#[test]
+fn a_short_value_takes_no_allocation() {
+    let (sender, mut receiver) = typed::channel::<[[u64; 5]; 5]>().unwrap();
+    let value = [[u64::MAX; 5]; 5];
+    let mut pass = || {
+        sender.send(&value).unwrap();
+        assert_eq!(receiver.recv().unwrap(), value);
+    };
+    pass();
+    assert_eq!(allocations(pass), 0);
 }

@@ -1,0 +1,48 @@
+//! The check that two typed sides use the same types.
+//!
+//! Each side leaves the shapes of its types in its segment before it sends its hello. So the check
+//! adds no message and no wait, and both sides learn how the types differ. A peer that has no shapes
+//! of its own, as in the first release, never looks there.
+
+mod compare;
+
+pub(crate) use compare::{Direction, compare};
+
+use crate::error::Result;
+use crate::sys::Mapping;
+use crate::sys::sync::Ordering;
+use crate::wire::shape::{MAX_PAIR_LEN, malformed, split_pair};
+
+/// How many bytes of a segment these shapes take.
+pub(crate) fn space(shapes: &[u8]) -> usize {
+    8 + shapes.len().next_multiple_of(8)
+}
+
+/// Writes shapes at `offset`. The hello that follows makes them visible to the peer.
+pub(crate) fn write(segment: &Mapping, offset: usize, shapes: &[u8]) {
+    segment.store(offset, shapes.len() as u64, Ordering::Relaxed);
+    for (chunk, offset) in shapes.chunks(8).zip((offset + 8..).step_by(8)) {
+        let mut word = [0; 8];
+        word[..chunk.len()].copy_from_slice(chunk);
+        segment.store(offset, u64::from_ne_bytes(word), Ordering::Relaxed);
+    }
+}
+
+/// Copies the shapes at `offset` out of the peer's segment, where they could still change.
+pub(crate) fn read(segment: &Mapping, offset: usize) -> Result<Vec<u8>> {
+    let room = (segment.len() / 8 * 8).checked_sub(offset + 8).ok_or_else(malformed)?;
+    let len = segment.load(offset);
+    if len > room.min(MAX_PAIR_LEN) as u64 {
+        return Err(malformed());
+    }
+    let words = (offset + 8..).step_by(8).map(|offset| segment.load(offset));
+    Ok(words.flat_map(u64::to_ne_bytes).take(len as usize).collect())
+}
+
+/// Checks what each side sends against what the other receives.
+pub(crate) fn check(ours: &[u8], theirs: &[u8]) -> Result<()> {
+    let ((we_send, we_receive), (they_send, they_receive)) =
+        (split_pair(ours)?, split_pair(theirs)?);
+    compare(we_send, they_receive, Direction::Sending)?;
+    compare(we_receive, they_send, Direction::Receiving)
+}

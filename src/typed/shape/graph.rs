@@ -1,0 +1,230 @@
+//! What is known of a shape while it is traced, and which part to look at next.
+
+use std::collections::HashMap;
+
+use crate::tuning::MAX_SHAPE_STEPS;
+use crate::wire::shape::{Kind, Node, Part, Shape};
+
+pub(super) type Labels = &'static [&'static str];
+
+/// One part of a node.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub(super) node: usize,
+    pub(super) index: usize,
+}
+
+/// Where the traced type itself lies.
+pub(super) const ROOT: Place = Place { node: 0, index: 0 };
+
+/// What makes two nodes the same one. This is how a type that contains itself is recognised.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Identity {
+    /// A node without parts, by its name.
+    Leaf(&'static str),
+    /// The name of serde's visitor, the first label, and the number of parts that it announces.
+    Visitor(&'static str, Option<&'static str>, usize),
+    /// The fields of a variant, or the entry of a map.
+    Within(Place),
+}
+
+/// A node as it is announced, before any of its parts has been seen.
+#[derive(Clone, Copy)]
+pub(super) struct Outline {
+    pub(super) identity: Identity,
+    pub(super) kind: Kind,
+    pub(super) name: &'static str,
+    pub(super) labels: Labels,
+    pub(super) len: usize,
+}
+
+impl Outline {
+    pub(super) const UNKNOWN: Self = Self::leaf(Kind::Unknown, "");
+    pub(super) const UNIT: Self = Self::leaf(Kind::Product, "()");
+
+    pub(super) const fn leaf(kind: Kind, name: &'static str) -> Self {
+        Self { identity: Identity::Leaf(name), kind, name, labels: &[], len: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    node: Option<usize>,
+    /// How often this variant has been chosen.
+    attempts: usize,
+}
+
+struct Draft {
+    outline: Outline,
+    /// Where the node was first seen.
+    parent: Place,
+    slots: Vec<Slot>,
+    /// The number of parts. Serde counts aliases too, so this may be less than was announced.
+    len: usize,
+    /// A variant of which a whole value has been made.
+    finite_variant: Option<usize>,
+    /// A field that refuses the values that are made up for it.
+    refusing_field: Option<usize>,
+}
+
+pub(super) struct Graph {
+    drafts: Vec<Draft>,
+    known: HashMap<Identity, usize>,
+    steps: usize,
+    /// Grows with everything that is learned.
+    discoveries: usize,
+}
+
+impl Graph {
+    pub(super) fn new(name: &'static str) -> Self {
+        let mut graph =
+            Self { drafts: Vec::new(), known: HashMap::new(), steps: 0, discoveries: 0 };
+        graph.add(Outline { name, len: 1, ..Outline::UNIT }, ROOT);
+        graph
+    }
+
+    /// Calls `deserialize` with a route to each unseen part, for as long as that shows something new.
+    /// A route lists the part to take at each node, from the traced type down.
+    pub(super) fn explore(&mut self, deserialize: fn(&mut Self, &[usize])) {
+        let mut discoveries = None;
+        while discoveries.replace(self.discoveries) != Some(self.discoveries) {
+            for node in 0..self.drafts.len() {
+                for index in 0..self.drafts[node].slots.len() {
+                    let place = Place { node, index };
+                    if self.is_unseen(place) && self.steps <= MAX_SHAPE_STEPS {
+                        deserialize(self, &self.route(place));
+                    }
+                }
+            }
+        }
+    }
+
+    fn route(&self, place: Place) -> Vec<usize> {
+        let upwards = std::iter::successors(Some(place), |it| Some(self.drafts[it.node].parent));
+        let mut route: Vec<_> = upwards.take_while(|&it| it != ROOT).map(|it| it.index).collect();
+        route.reverse();
+        route
+    }
+
+    pub(super) fn is_unseen(&self, place: Place) -> bool {
+        let draft = &self.drafts[place.node];
+        place.index < draft.len && draft.slots.get(place.index).is_none_or(|it| it.node.is_none())
+    }
+
+    /// Notes what lies at a place, and returns its node. `None` once tracing has gone on too long.
+    pub(super) fn record(&mut self, place: Place, outline: Outline) -> Option<usize> {
+        self.steps += 1;
+        let node = self.find_or_add(outline, place);
+        let noted = match self.slot(place).node {
+            // The type is not the same each time, or two types have one name.
+            Some(earlier) if earlier != node => self.find_or_add(Outline::UNKNOWN, place),
+            Some(_) => node,
+            None => {
+                self.discoveries += 1;
+                node
+            }
+        };
+        self.slot(place).node = Some(noted);
+        (self.steps <= MAX_SHAPE_STEPS).then_some(node)
+    }
+
+    fn find_or_add(&mut self, outline: Outline, parent: Place) -> usize {
+        let next = self.drafts.len();
+        let node = *self.known.entry(outline.identity).or_insert(next);
+        if node == next {
+            self.add(outline, parent);
+        }
+        node
+    }
+
+    fn add(&mut self, outline: Outline, parent: Place) {
+        // A tuple may announce any length, so its slots are made as they are reached.
+        let slots = vec![Slot::default(); outline.labels.len().max(outline.len.min(1))];
+        let (len, finite_variant, refusing_field) = (outline.len, None, None);
+        self.drafts.push(Draft { outline, parent, slots, len, finite_variant, refusing_field });
+    }
+
+    fn slot(&mut self, place: Place) -> &mut Slot {
+        let slots = &mut self.drafts[place.node].slots;
+        if slots.len() <= place.index {
+            slots.resize(place.index + 1, Slot::default());
+        }
+        &mut slots[place.index]
+    }
+
+    /// The variant to take where any will do. Until one is known to end, they take turns.
+    pub(super) fn any_variant(&mut self, node: usize) -> Option<usize> {
+        let Draft { slots, len, finite_variant, .. } = &mut self.drafts[node];
+        let index = finite_variant.or_else(|| (0..*len).min_by_key(|&it| slots[it].attempts))?;
+        slots[index].attempts += 1;
+        Some(index)
+    }
+
+    pub(super) fn handle_whole_variant(&mut self, place: Place) {
+        let finite = &mut self.drafts[place.node].finite_variant;
+        self.discoveries += usize::from(finite.is_none());
+        finite.get_or_insert(place.index);
+    }
+
+    /// An enum has no such variant. It has none behind it either, unless its numbers have gaps.
+    pub(super) fn handle_missing_variant(&mut self, place: Place) {
+        let draft = &mut self.drafts[place.node];
+        if place.index > 0 && place.index + 1 == draft.len {
+            draft.len -= 1;
+            self.discoveries += 1;
+        }
+    }
+
+    pub(super) fn handle_whole_product(&mut self, node: usize, len: usize) {
+        let draft = &mut self.drafts[node];
+        (draft.len, draft.refusing_field) = (len, None);
+    }
+
+    pub(super) fn handle_refusal(&mut self, place: Place) {
+        let refusing = &mut self.drafts[place.node].refusing_field;
+        self.discoveries += usize::from(refusing.is_none());
+        *refusing = Some(place.index);
+    }
+
+    /// Whether an earlier field of the same product keeps this one from being reached in turn.
+    pub(super) fn is_behind_refusal(&self, place: Place) -> bool {
+        self.drafts[place.node].refusing_field.is_some_and(|field| field < place.index)
+    }
+
+    pub(super) fn into_shape(mut self) -> Option<Shape> {
+        for node in 0..self.drafts.len() {
+            // One unknown field stands for all of a tuple that was not reached.
+            let Draft { slots, len, .. } = &self.drafts[node];
+            for index in 0..(slots.len() + 1).min(*len) {
+                if self.is_unseen(Place { node, index }) {
+                    self.record(Place { node, index }, Outline::UNKNOWN);
+                }
+            }
+        }
+        Shape::new(self.drafts.iter().map(Draft::to_node).collect())
+    }
+}
+
+impl Draft {
+    fn to_node(&self) -> Node {
+        // Aliases stand among the labels, and nothing tells which ones they are.
+        let labels = if self.outline.labels.len() == self.len { self.outline.labels } else { &[] };
+        let parts = self.slots.iter().take(self.len).enumerate().filter_map(|(index, slot)| {
+            Some(Part {
+                label: labels.get(index).copied().unwrap_or("").to_owned(),
+                node: slot.node?,
+            })
+        });
+        Node {
+            kind: self.outline.kind,
+            name: without_modules(self.outline.name),
+            parts: parts.collect(),
+        }
+    }
+}
+
+/// Turns `alloc::vec::Vec<app::Job>` into `Vec<Job>`.
+fn without_modules(name: &str) -> String {
+    let paths = name.split_inclusive(['<', '>', '(', ')', '[', ']', ',', ' ', ';']);
+    paths.filter_map(|path| path.rsplit("::").next()).collect()
+}
