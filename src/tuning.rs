@@ -1,6 +1,37 @@
 //! The numbers that trade one cost against another, each with its reason. Times are in nanoseconds.
 
-use crate::sys::MODEL;
+// Some belong to the code for Linux, which the model replaces.
+#![cfg_attr(fastbox_loom, allow(dead_code))]
+
+/// Whether a model of the machine stands in for Linux. There sizes are small, and nothing spins.
+pub(crate) const MODEL: bool = cfg!(fastbox_loom);
+
+/// The default fastbox. A quiet link touches only these few pages, which stay in the cache.
+pub(crate) const FASTBOX_SIZE: usize = if MODEL { 512 } else { 16 << 10 };
+/// The least that is written to a FIFO or a pool before its memory is used again. The distance is
+/// twice the L2 cache, and this leaves room for a burst where that cache is small.
+pub(crate) const MIN_REUSE_DISTANCE: usize = 1 << 20;
+/// The most, which bounds the memory of a busy link where the L2 cache is large.
+pub(crate) const MAX_REUSE_DISTANCE: usize = 8 << 20;
+/// The default limit on an endpoint's FIFOs, which serves some dozens of busy peers at once.
+pub(crate) const FIFO_BUDGET: usize = 64 << 20;
+/// The default for the longest message. It stops a faulty peer from asking for any amount of
+/// memory.
+pub(crate) const MAX_MESSAGE: usize = 16 << 30;
+/// By default a longer message goes in fragments, so that the receiver copies one while the sender
+/// copies the next.
+pub(crate) const MAX_IN_PLACE: usize = 8 << 10;
+/// The default limit on unreceived loans: several large frames, after which a slow peer pushes
+/// back.
+pub(crate) const MAX_LENT_BYTES: usize = 64 << 20;
+/// The default limit on held loans. It bounds how much of a pool a peer that keeps all can pin.
+pub(crate) const MAX_HELD_BYTES: usize = 128 << 20;
+/// The default for how long a wait stays awake: several times what a sleep and its wake-up cost.
+pub(crate) const SPIN: std::time::Duration = std::time::Duration::from_micros(100);
+
+/// The longest record in a ring. The reader cannot begin before a record is whole, and the cost of
+/// a header no longer shows at this length.
+pub(crate) const MAX_RECORD: usize = 64 << 10;
 
 /// A pool tries this many free runs that are long enough but for their alignment. Then it asks for
 /// one that is long enough wherever it starts, which wastes a little room but bounds the search.

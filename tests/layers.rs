@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 
 /// The lowest first. Modules on one line do not use each other.
 const LAYERS: &[&[&str]] = &[
-    &["flags", "id"],
+    &["flags", "id", "tuning"],
     &["error"],
     &["trace"],
     &["sys"],
-    &["tuning"],
     &["config"],
     &["wire"],
     &["wait"],

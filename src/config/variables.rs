@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::Engine;
+use super::{Engine, RING_SIZES};
 use crate::error::{Error, Result};
 
 const AUTO: &str = "auto";
@@ -35,14 +35,17 @@ impl Setting {
     }
 }
 
+/// Gives the value of a variable. Tests pass their own in place of the process's environment.
+pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
 /// Picks each option from the code, the environment or the default, and lists what it picked.
 pub(super) struct Sources<'a> {
-    environment: &'a dyn Fn(&str) -> Option<OsString>,
+    environment: Environment<'a>,
     settings: Vec<Setting>,
 }
 
 impl<'a> Sources<'a> {
-    pub(super) fn new(environment: &'a dyn Fn(&str) -> Option<OsString>) -> Self {
+    pub(super) fn new(environment: Environment<'a>) -> Self {
         Self { environment, settings: Vec::new() }
     }
 
@@ -50,6 +53,8 @@ impl<'a> Sources<'a> {
         self.settings
     }
 
+    /// A variable that does not parse is an error even if the code sets the option. `form` says
+    /// what it should look like.
     fn pick<T>(
         &mut self,
         option: &str,
@@ -59,15 +64,13 @@ impl<'a> Sources<'a> {
         show: impl Fn(&T) -> String,
     ) -> Result<T> {
         let variable = variable(option);
-        let text = (self.environment)(&variable).filter(|text| !text.is_empty());
-        let parsed = text.map(|text| {
-            parse(&text.to_string_lossy().trim().to_ascii_lowercase()).ok_or_else(|| {
-                Error::invalid(format_args!(
-                    "{variable} is {text:?}; set it to {form}, or unset it"
-                ))
-            })
-        });
-        let chosen = set.or(parsed.transpose()?);
+        let text = (self.environment)(&variable).unwrap_or_default();
+        let parsed = parse(&text.to_string_lossy().trim().to_ascii_lowercase());
+        if parsed.is_none() && !text.is_empty() {
+            let text = format_args!("{variable} is {text:?}; set it to {form}, or unset it");
+            return Err(Error::invalid(text));
+        }
+        let chosen = set.or(parsed);
         let is_default = chosen.is_none();
         let value = chosen.unwrap_or(default);
         self.settings.push(Setting { variable, value: show(&value), is_default });
@@ -79,7 +82,7 @@ impl<'a> Sources<'a> {
         option: &str,
         set: Option<usize>,
         default: usize,
-        range: &RangeInclusive<usize>,
+        range: RangeInclusive<usize>,
     ) -> Result<usize> {
         let value = self.pick(option, (set, default), SIZE_FORM, parse_size, usize::to_string)?;
         if range.contains(&value) {
@@ -88,6 +91,16 @@ impl<'a> Sources<'a> {
         let source = if set.is_some() { format!("Config::{option}") } else { variable(option) };
         let (least, most) = (range.start(), range.end());
         Err(Error::invalid(format_args!("{source} is {value}; use a value from {least} to {most}")))
+    }
+
+    /// A ring holds whole cache lines, so its size is rounded up.
+    pub(super) fn ring_size(
+        &mut self,
+        option: &str,
+        set: Option<usize>,
+        default: usize,
+    ) -> Result<usize> {
+        Ok(self.size(option, set, default, RING_SIZES)?.next_multiple_of(64))
     }
 
     pub(super) fn optional_size(

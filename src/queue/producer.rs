@@ -8,15 +8,16 @@ use super::{Cursor, FASTBOX, FIFO, RESERVE, Segments, batch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
+use crate::tuning::MAX_RECORD;
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
 use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
 
-/// Longer records go to the FIFO once they fill the fastbox within `QUICK_LAP` nanoseconds. Its lines
-/// are no longer in the reader's cache when they come round. For a slower link, it is only more pages.
+/// Longer records go to the FIFO once they fill the fastbox within `QUICK_LAP` nanoseconds. Its
+/// lines are no longer in the reader's cache when they come round. For a slower link, it is only
+/// more pages.
 const SHORT_RECORD: usize = 512;
 const QUICK_LAP: u64 = 200_000;
-const LARGEST_RECORD: usize = 64 << 10;
 /// How far beyond the next record lines are asked for, so that a flood finds them there, and the
 /// most bytes of them. Past that the processor's own prefetching does as well.
 const TAKEN_AHEAD: usize = 256;
@@ -85,7 +86,7 @@ impl Ring {
     }
 
     fn largest_record(&self) -> usize {
-        (self.cursor.size() / 4 / LINE * LINE).min(LARGEST_RECORD)
+        (self.cursor.size() / 4 / LINE * LINE).min(MAX_RECORD)
     }
 }
 
@@ -434,7 +435,8 @@ impl Producer {
         if !self.in_fifo() {
             if std::mem::take(&mut self.fifo_has_pages) {
                 let fifo = self.other.cursor;
-                // SAFETY: the consumer has read all of the FIFO, and comes back only after a `MOVE`.
+                // SAFETY: the consumer has read all of the FIFO, and comes back only after a
+                // `MOVE`.
                 unsafe { self.segments.own.discard(fifo.start, fifo.size()) };
             }
             self.is_granted = false;

@@ -18,6 +18,8 @@ pub(crate) fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
+pub(crate) use crate::tuning::MODEL;
+
 mod types;
 pub use types::Credentials;
 pub(crate) use types::{

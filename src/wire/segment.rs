@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use crate::config::{LARGEST_RING, MAX_HELD_LOANS, SMALLEST_RING};
+use crate::config::{MAX_HELD_LOANS, RING_SIZES};
 use crate::error::{Error, Result};
 use crate::sys::MODEL;
 
@@ -54,7 +54,7 @@ pub(crate) const CHUNK_SLOTS: usize = 64;
 /// For each slot, the serial of the last loan that this side returned.
 const RETURNED: usize = if MODEL { INSIDE + 8 } else { 4096 };
 const RINGS: usize = (RETURNED + LOAN_SLOTS * 8).next_multiple_of(super::LINE);
-const SERVICE_RINGS: [usize; 2] = if MODEL { [SMALLEST_RING; 2] } else { [4 << 10, 256 << 10] };
+const SERVICE_RINGS: [usize; 2] = if MODEL { [512; 2] } else { [4 << 10, 256 << 10] };
 
 const _: () = assert!(INSIDE + 8 <= RETURNED && word::ANSWER + 8 <= LANE_WORDS);
 
@@ -86,9 +86,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(crate) fn new(fastbox_size: usize, fifo_size: usize) -> Result<Self> {
-        let is_ring = |size: usize| {
-            (SMALLEST_RING..=LARGEST_RING).contains(&size) && size.is_multiple_of(super::LINE)
-        };
+        let is_ring = |size: usize| RING_SIZES.contains(&size) && size.is_multiple_of(super::LINE);
         if !is_ring(fastbox_size) || !is_ring(fifo_size) {
             return Err(Error::corrupt("an impossible ring size"));
         }

@@ -26,9 +26,6 @@ pub(crate) use socket::Socket;
 pub(crate) use tick::Tick;
 pub(crate) use timer::Timer;
 
-/// Whether this is the model, in which nothing spins and no timer runs.
-pub(crate) const MODEL: bool = false;
-
 pub(crate) mod sync {
     pub(crate) use std::sync::atomic::{AtomicUsize, Ordering, fence};
     pub(crate) use std::sync::{Arc, Condvar, Mutex, MutexGuard};

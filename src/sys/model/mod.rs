@@ -40,9 +40,6 @@ pub(crate) mod public {
     pub use super::thread::{Process, spawn, spawn_mortal};
 }
 
-/// Whether this is the model, in which nothing spins and sizes are small.
-pub(crate) const MODEL: bool = true;
-
 /// A reading of the coarse clock, which tells a fast path whether periodic work may be due.
 pub(crate) struct Tick(u64);
 
