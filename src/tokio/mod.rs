@@ -32,6 +32,8 @@ mod listener;
 mod pool;
 mod receiver;
 mod sender;
+#[cfg(feature = "serde")]
+pub mod typed;
 
 pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
 pub use endpoint::Endpoint;

@@ -54,7 +54,7 @@ impl Receiver {
         self.wait(Duration::MAX, crate::Receiver::try_peek).await
     }
 
-    async fn wait<R>(
+    pub(super) async fn wait<R>(
         &mut self,
         timeout: Duration,
         mut call: impl FnMut(&mut crate::Receiver) -> Result<R>,
@@ -69,6 +69,21 @@ impl Receiver {
         mut call: impl FnMut(&mut crate::Receiver) -> Result<R>,
     ) -> Poll<Result<R>> {
         self.registration.poll(context, &mut self.half, |half| unless_would_block(call(half)))
+    }
+
+    /// One poll of a stream whose items `call` receives.
+    #[inline]
+    pub(super) fn poll_item<R>(
+        &mut self,
+        context: &mut Context<'_>,
+        call: impl FnMut(&mut crate::Receiver) -> Result<R>,
+    ) -> Poll<Option<Result<R>>> {
+        self.poll(context, call).map(|received| self.half.item(received))
+    }
+
+    #[cfg(feature = "serde")]
+    pub(super) fn blocking(&mut self) -> &mut crate::Receiver {
+        &mut self.half
     }
 
     /// Takes it out of the runtime.
@@ -106,7 +121,7 @@ impl Stream for Receiver {
     type Item = Result<Message>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.poll(context, crate::Receiver::try_recv).map(|received| self.half.item(received))
+        self.poll_item(context, crate::Receiver::try_recv)
     }
 }
 

@@ -1,12 +1,14 @@
 //! Values as the bytes of messages.
 
 use std::any::type_name;
+use std::time::Duration;
 
 use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::link::Receiver;
 use crate::tuning::MAX_INLINE_VALUE;
 
 /// An encoded value. A short one takes no allocation.
@@ -66,6 +68,12 @@ fn does_not_encode<T: ?Sized>(cause: postcard::Error) -> Error {
          of each sequence and map, which rules out #[serde(flatten)]",
         type_name::<T>()
     ))
+}
+
+/// Receives a value, and decodes it where it arrived.
+#[inline]
+pub(crate) fn receive<T: DeserializeOwned>(half: &mut Receiver, timeout: Duration) -> Result<T> {
+    half.recv_with_timeout(timeout, |message| decode(&message))?
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

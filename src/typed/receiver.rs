@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::codec::decode;
+use super::codec::receive;
 use crate::error::Result;
 
 /// Receives values of type `T`. Dropping it closes the channel.
@@ -32,7 +32,7 @@ impl<T: DeserializeOwned> Receiver<T> {
 
     /// Waits for the next value, but no longer than `timeout`.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T> {
-        self.half.recv_with_timeout(timeout, |message| decode(&message))?
+        receive(&mut self.half, timeout)
     }
 
     /// Iterates over the values that are there already.
