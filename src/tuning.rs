@@ -36,6 +36,20 @@ pub(crate) const MAX_RECORD: usize = 64 << 10;
 /// A pool tries this many free runs that are long enough but for their alignment. Then it asks for
 /// one that is long enough wherever it starts, which wastes a little room but bounds the search.
 pub(crate) const MISALIGNED_RUNS: usize = 16;
+/// A pool doubles its memory by chunks of at most this size, so that a large one wastes little.
+pub(crate) const MAX_CHUNK_GROWTH: usize = 256 << 20;
+/// A lender looks for returned loans by itself only past this many, since each look misses the cache.
+pub(crate) const LOANS_PER_SWEEP: usize = 1024;
+/// The most bytes of a pool's next buffer that are prefetched after a send, while nobody waits.
+pub(crate) const BUFFER_PREFETCH: usize = 4096;
+/// The most bytes of a loan that its receiver prefetches. The processor fetches the rest by itself.
+pub(crate) const LOAN_PREFETCH: usize = 1024;
+/// A buffer up to this length fits the line of its record, so copying it costs less than lending it.
+pub(crate) const MAX_COPIED_BUFFER: usize = 56;
+/// A long message goes in four fragments, within these bounds. Short ones let the receiver start
+/// early, and long ones cost less for each byte.
+pub(crate) const MIN_FRAGMENT: usize = 8 << 10;
+pub(crate) const MAX_FRAGMENT: usize = 32 << 10;
 /// A free list keeps this many removed nodes, so that a steady stream of buffers needs no `malloc`.
 pub(crate) const SPARE_NODES: usize = 16;
 

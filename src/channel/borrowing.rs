@@ -1,89 +1,29 @@
-//! The receiver's side of loans. The protocol is argued with the pool's ledger.
+//! The receiver's side of loans.
+//!
+//! A loan is a range of a memory file of the sender's, which is mapped here. It is returned by
+//! storing its serial in its slot of this side's segment, from any thread. If the lender's pool waits
+//! for memory, the return also rings that pool's doorbell.
 
 use std::sync::Arc;
 
+use super::Message;
 use super::foreign::ForeignMapping;
+use super::private_copy::PrivateCopy;
 use crate::config::Options;
 use crate::connection::PeerSocket;
 use crate::error::{Error, Result};
 use crate::queue::{Segments, ring_doorbell};
 use crate::sys::process::Creator;
 use crate::sys::sync::{self, AtomicUsize, Ordering, fence};
-use crate::sys::{MODEL, Protection, SharedFile, Socket, page_size};
+use crate::sys::{MODEL, Protection, SharedFile, Socket};
+use crate::tuning::LOAN_PREFETCH;
+use crate::wire::LINE;
 use crate::wire::alignment::Alignment;
+use crate::wire::loan::{LOAN_LEN, Origin, Terms};
 use crate::wire::notice::Notice;
-use crate::wire::record::kind;
-use crate::wire::segment::{self, CHUNK_SLOTS, LOAN_SLOTS, MAX_HELD_COPIES};
-use crate::wire::{LINE, split_words};
+use crate::wire::segment::{self, CHUNK_SLOTS, MAX_HELD_COPIES};
 
-pub(super) const LOAN_WORDS: usize = 5;
-const FETCHED_EARLY: usize = 1024;
-
-/// What the bytes in the peer's memory are.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    /// The buffer that the peer's user sent.
-    Buffer,
-    /// A copy, whose room the peer wants back.
-    Copy,
-    /// A copy in a file of its own, which is freed when this side unmaps it.
-    File,
-}
-
-/// A `LOAN`, `COPY` or `FILE` record, of which nothing is checked yet but the slots.
-pub(super) struct Terms {
-    pub(super) origin: Origin,
-    pub(super) alignment: Alignment,
-    chunk_serial: u64,
-    chunk_slot: usize,
-    slot: usize,
-    offset: usize,
-    pub(super) len: usize,
-    header_in_chunk: usize,
-    header_in_record: usize,
-}
-
-impl Terms {
-    pub(super) fn decode(kind: u8, payload: &[u8]) -> Result<Self> {
-        let nonsense = || Error::corrupt("a loan that makes no sense");
-        let (words, header) = split_words::<LOAN_WORDS>(payload).ok_or_else(nonsense)?;
-        let [_, slots, offset, len, header_in_chunk] = words.map(|word| word as usize);
-        let (chunk_slot, slot) = (slots >> 32 & 0xff_ffff, slots as u32 as usize);
-        let is_sane = chunk_slot < CHUNK_SLOTS
-            && slot < LOAN_SLOTS
-            && offset % 8 == 0
-            && header_in_chunk <= offset;
-        // The first release does not say what was asked for, so all that the address has is kept.
-        let alignment = match slots >> 56 {
-            0 => Alignment::of_offset(offset | page_size()),
-            exponent => Alignment::decode(exponent as u64)?,
-        };
-        let (chunk_serial, header_in_record) = (words[0], header.len());
-        let origin = match kind {
-            kind::FILE => Origin::File,
-            kind::COPY => Origin::Copy,
-            _ => Origin::Buffer,
-        };
-        let terms = Self {
-            origin,
-            alignment,
-            chunk_serial,
-            chunk_slot,
-            slot,
-            offset,
-            len,
-            header_in_chunk,
-            header_in_record,
-        };
-        is_sane.then_some(terms).ok_or_else(nonsense)
-    }
-
-    pub(super) fn header_len(&self) -> usize {
-        self.header_in_record.max(self.header_in_chunk)
-    }
-}
-
-/// What a connection's loans share. Its socket tells the lender that they may still be read.
+/// What a connection's loans share. It keeps the socket open, since a hang-up would end them all.
 struct Lender {
     segments: Segments,
     /// Loans held, and their bytes.
@@ -94,7 +34,7 @@ struct Lender {
     creator: Creator,
 }
 
-/// One of the peer's chunks.
+/// One memory file of the peer's pools, as it is mapped here.
 struct View {
     serial: u64,
     mapping: ForeignMapping,
@@ -110,10 +50,14 @@ pub(super) struct Loan {
     slot: usize,
     serial: u64,
     origin: Origin,
-    pub(super) alignment: Alignment,
+    alignment: Alignment,
 }
 
 impl Loan {
+    pub(super) fn alignment(&self) -> Alignment {
+        self.alignment
+    }
+
     pub(super) fn is_copy(&self) -> bool {
         self.origin != Origin::Buffer
     }
@@ -159,11 +103,10 @@ impl Drop for Loan {
 
 pub(super) struct Borrowing {
     lender: Arc<Lender>,
+    /// The chunk in each slot. After them comes that of a `FILE`, until its record is received.
     views: Vec<Option<sync::Arc<View>>>,
-    /// The view of a `FILE`, between the look at it and its taking.
-    file: Option<sync::Arc<View>>,
     /// How many loans have been received, which is the serial of the last.
-    pub(super) received: u64,
+    received: u64,
     max_loans: usize,
     max_bytes: usize,
     max_copies: usize,
@@ -180,7 +123,6 @@ impl Borrowing {
                 copies,
                 creator: Creator::current(),
             }),
-            file: None,
             views: Vec::new(),
             received: 0,
             max_loans: options.max_held_loans,
@@ -191,7 +133,7 @@ impl Borrowing {
     }
 
     /// Whether the bytes may stay where they are. If not, this side copies them.
-    pub(super) fn may_hold(&self, terms: &Terms) -> bool {
+    fn may_hold(&self, terms: &Terms) -> bool {
         let Lender { count, bytes, copies, .. } = &*self.lender;
         let count = if terms.origin == Origin::Buffer { count } else { copies };
         let count = count.load(Ordering::Acquire); // SYNC: held
@@ -202,62 +144,50 @@ impl Borrowing {
         count < self.max_loans && (count == 0 || bytes <= self.max_bytes)
     }
 
+    /// The chunk of a loan, which is mapped at its first use.
     fn view(&mut self, terms: &Terms, socket: &mut PeerSocket) -> Result<&sync::Arc<View>> {
-        self.views.resize(self.views.len().max(terms.chunk_slot + 1), None);
-        let slot = match terms.origin {
-            Origin::File => &mut self.file,
-            _ => &mut self.views[terms.chunk_slot],
-        };
-        let view = match slot.take().filter(|view| view.serial == terms.chunk_serial) {
+        let slot = if terms.origin == Origin::File { CHUNK_SLOTS } else { terms.chunk_slot };
+        self.views.resize(self.views.len().max(slot + 1), None);
+        let view = match self.views[slot].take().filter(|view| view.serial == terms.chunk_serial) {
             Some(view) => view,
             None => socket.open(Notice::Chunk(terms.chunk_serial), |descriptors| {
                 let mapping = SharedFile::map_from_peer(&descriptors[0], Protection::ReadOnly)?;
+                let (mapping, lender) = (ForeignMapping::new(mapping), self.lender.clone());
                 let bell = descriptors.drain(1..).next().map(Socket::from_peer).transpose()?;
-                Ok(sync::Arc::new(View {
-                    serial: terms.chunk_serial,
-                    mapping: ForeignMapping::new(mapping),
-                    bell,
-                    lender: self.lender.clone(),
-                }))
+                Ok(sync::Arc::new(View { serial: terms.chunk_serial, mapping, bell, lender }))
             })?,
         };
-        Ok(slot.insert(view))
+        Ok(self.views[slot].insert(view))
     }
 
-    /// The header and the body of a loan that has not been taken yet.
-    pub(super) fn look<'a>(
-        &'a mut self,
+    /// Receives the message of a loan record. Past the limits on what is held, it is copied and the
+    /// loan is returned at once. After an error the record can be received again.
+    pub(super) fn receive(
+        &mut self,
         terms: &Terms,
-        record: &'a [u8],
+        (tag, record): (u8, &[u8]),
         socket: &mut PeerSocket,
-    ) -> Result<(&'a [u8], &'a [u8])> {
-        let Terms { offset, len, header_in_chunk, .. } = *terms;
-        let header = &record[LOAN_WORDS * 8..];
-        let mapping = &self.view(terms, socket)?.mapping;
+    ) -> Result<Message> {
+        let Terms { origin, alignment, offset, len, slot, header_len, .. } = *terms;
+        let view = self.view(terms, socket)?.clone();
+        let mapping = &view.mapping;
         if offset > mapping.len() || len > mapping.len() - offset {
             return Err(Error::corrupt("a loan outside its chunk"));
         }
-        // The bytes travel while the books are kept.
-        (offset..offset + len.min(FETCHED_EARLY))
-            .step_by(LINE)
-            .for_each(|line| mapping.prefetch_for_read(line));
-        // SAFETY: the lender keeps both frozen until the loan is taken and returned.
-        unsafe {
-            let in_chunk =
-                mapping.slice(offset - header_in_chunk.next_multiple_of(8), header_in_chunk);
-            Ok((
-                if header.len() > in_chunk.len() { header } else { in_chunk },
-                mapping.slice(offset, len),
-            ))
+        for line in (offset..offset + len.min(LOAN_PREFETCH)).step_by(LINE) {
+            mapping.prefetch_for_read(line);
         }
-    }
-
-    /// Takes a loan that has been [looked at](Self::look).
-    pub(super) fn take(&mut self, terms: &Terms) -> Loan {
-        let Terms { origin, alignment, offset, len, slot, .. } = *terms;
-        let view = match origin {
-            Origin::File => self.file.take(),
-            _ => self.views[terms.chunk_slot].clone(),
+        // SAFETY: the lender keeps the header and the body frozen until the loan is returned.
+        let slice = |offset, len| unsafe { mapping.slice(offset, len) };
+        let header = match &record[LOAN_LEN..] {
+            header if header.len() > header_len => header,
+            _ => slice(offset - header_len.next_multiple_of(8), header_len),
+        };
+        let may_hold = self.may_hold(terms);
+        let copy = match header {
+            _ if !may_hold => Some(PrivateCopy::of(header, slice(offset, len), alignment)?),
+            [] => None,
+            _ => Some(PrivateCopy::of(header, &[], Alignment::WORD)?),
         };
         self.received += 1;
         if origin == Origin::Buffer {
@@ -266,15 +196,22 @@ impl Borrowing {
         } else {
             self.lender.copies.fetch_add(1, Ordering::Relaxed);
         }
-        let view = view.expect("the loan was looked at");
-        Loan { view, offset, len, slot, serial: self.received, origin, alignment }
+        self.views.truncate(CHUNK_SLOTS);
+        let loan = Loan { view, offset, len, slot, serial: self.received, origin, alignment };
+        Ok(match copy {
+            Some(copy) if !may_hold => Message::private(tag, copy),
+            header => Message::lent(tag, loan, header),
+        })
     }
 
-    /// Follows the goodbye and its fence. That ends the loans that were never received, and a pool
-    /// may wait for them.
+    pub(super) fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Call this after the queue is closed, and a fence. Closing ends the loans that were never
+    /// received, so this wakes the pools that may wait for them.
     pub(super) fn close(&mut self, socket: &mut PeerSocket) {
         let views = std::mem::take(&mut self.views);
-        self.file = None;
         // A message that is held keeps the socket open, and with it every file that waits there.
         let is_held = || {
             let Lender { count, copies, .. } = &*self.lender;

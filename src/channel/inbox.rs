@@ -2,11 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use super::assembly::{Assembly, Heap};
-use super::borrowing::{Borrowing, Origin, Terms};
+use super::borrowing::Borrowing;
 use super::foreign::ForeignMapping;
-use super::{FORCED_ENGINES, Message, MessageRef, Preview, Stats, answer};
-use crate::config::{Engine, Options};
+use super::private_copy::PrivateCopy;
+use super::{Message, MessageRef, Preview, Stats};
+use crate::config::Options;
 use crate::connection::PeerSocket;
 use crate::copy::EngineStates;
 use crate::error::{Error, ErrorKind, Result};
@@ -16,9 +16,9 @@ use crate::sys::process::Creator;
 use crate::sys::sync::{Ordering, fence};
 use crate::sys::{Deadline, cpu};
 use crate::wire::alignment::Alignment;
+use crate::wire::head::{Head, Offer, answer};
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::{self, word};
-use crate::wire::split_words;
 
 /// A whole message that is next.
 pub(crate) enum Arrival {
@@ -40,34 +40,16 @@ impl Direct {
     }
 }
 
-/// The first record of a message.
-enum Head {
-    Data,
-    Aligned(Alignment),
-    Loan(Terms),
-    Start { header_len: usize, alignment: Alignment },
-    Rendezvous(Offer),
-}
-
-/// Bytes that the sender keeps for this side to pull.
-#[derive(Clone, Copy)]
-struct Offer {
-    address: u64,
-    only: Option<Engine>,
-    alignment: Alignment,
-    /// The sender has said that no third process can replace the pages.
-    is_private: bool,
-}
-
 pub(crate) struct Inbox {
     queue: Consumer,
-    /// A message that is read in place may be sent on from there.
+    /// Lists the peer's segment as foreign memory, since a message may be sent on from there.
     _segment: ForeignMapping,
     pub(crate) creator: Creator,
     stats: Stats,
     pub(crate) socket: PeerSocket,
     pub(crate) remote: RemoteMemory,
-    assembly: Option<(u8, Assembly)>,
+    /// A message whose fragments are still arriving.
+    assembly: Option<(Preview, PrivateCopy)>,
     borrowing: Borrowing,
     answers: u64,
     max_message: usize,
@@ -144,22 +126,22 @@ impl Inbox {
         let words = std::array::from_fn(|i| words.get(i).copied().unwrap_or(0));
         self.count(record.span.len);
         self.queue.pass(record);
-        // Made last: one that a panic could drop would have to be in memory.
+        // The message is made last: if a panic could drop it, it could not stay in registers.
         Ok(Message::inline(record.header.tag(), record.span.len, words))
     }
 
     fn own_long(&mut self, record: Record, alignment: Alignment) -> Result<Message> {
-        let heap = Heap::copy_of(&[], self.queue.payload(record), alignment)
+        let copy = PrivateCopy::of(&[], self.queue.payload(record), alignment)
             .inspect_err(|_| self.is_short_of_resources = true)?;
         self.count(record.span.len);
         self.queue.pass(record);
-        Ok(Message::on_heap(record.header.tag(), heap))
+        Ok(Message::private(record.header.tag(), copy))
     }
 
     /// Receives a whole message in place. It counts as received even if `read` panics.
     #[inline(always)]
     pub(crate) fn read<R>(&mut self, record: Record, read: impl FnOnce(MessageRef<'_>) -> R) -> R {
-        /// Gives the room back on a panic too: a receiver that only polls would never do it.
+        /// Frees the record's space on a panic too, which a receiver that only polls never would.
         struct Settles<'a>(&'a mut Consumer);
 
         impl Drop for Settles<'_> {
@@ -242,21 +224,19 @@ impl Inbox {
 
     /// Sleeps on the socket, and reads it. An error other than a limit ends the channel.
     pub(crate) fn collect(&mut self, until: Deadline) -> Result<()> {
-        let collected = self.socket.collect(until);
-        collected.map_err(|error| self.finish_unless_limit(error))
+        self.socket.collect(until).map_err(|error| self.finish_unless_limit(error))
     }
 
     /// Reads a socket that a poll set has reported, with the same errors.
     pub(crate) fn drain(&mut self) -> Result<()> {
-        let drained = self.socket.drain();
-        drained.map_err(|error| self.finish_unless_limit(error))
+        self.socket.drain().map_err(|error| self.finish_unless_limit(error))
     }
 
     fn finish_unless_limit(&mut self, error: Error) -> Error {
         if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) }
     }
 
-    /// Grants or takes back the FIFO, which is one thing that a bell may be for.
+    /// Grants the sender its FIFO or takes it back, if that is what the doorbell was rung for.
     pub(crate) fn answer_bell(&mut self) {
         self.queue.answer_bell();
     }
@@ -274,58 +254,21 @@ impl Inbox {
         if self.arm() { Deadline::Never } else { Deadline::Now }
     }
 
-    fn head(&mut self) -> Result<Option<(Record, Head, usize)>> {
+    /// The first record of the next message, and what it says.
+    fn head(&mut self) -> Result<Option<(Record, Head, Preview)>> {
         let Some(record) = self.queue.peek()? else { return Ok(None) };
-        let payload = self.queue.payload(record);
-        let nonsense = || Error::corrupt("a record that makes no sense");
-        let (head, len) = match record.header.kind() {
-            kind::DATA => (Head::Data, payload.len()),
-            kind @ kind::ALIGNED.. => {
-                (Head::Aligned(Alignment::decode((kind - kind::ALIGNED).into())?), payload.len())
-            }
-            kind @ (kind::LOAN | kind::COPY | kind::FILE) => {
-                let terms = Terms::decode(kind, payload)?;
-                let len = terms.len.saturating_add(terms.header_len());
-                (Head::Loan(terms), len)
-            }
-            kind::START => {
-                let ([header_len, body_len], rest) = split_words(payload).ok_or_else(nonsense)?;
-                let alignment = match split_words(rest) {
-                    Some(([exponent], _)) => Alignment::decode(exponent)?,
-                    // The first release does not say. Only a buffer has a header, though, and
-                    // most buffers have this alignment.
-                    None if header_len > 0 => Alignment::LINE,
-                    None => Alignment::WORD,
-                };
-                (
-                    Head::Start { header_len: header_len as usize, alignment },
-                    header_len.saturating_add(body_len) as usize,
-                )
-            }
-            kind::RENDEZVOUS => {
-                let ([address, len, engine], rest) = split_words(payload).ok_or_else(nonsense)?;
-                let only = *FORCED_ENGINES.get(engine as usize).ok_or_else(nonsense)?;
-                let (alignment, is_private) = match split_words(rest) {
-                    Some(([exponent, private], _)) => (Alignment::decode(exponent)?, private == 1),
-                    None => (Alignment::WORD, false),
-                };
-                (Head::Rendezvous(Offer { address, only, alignment, is_private }), len as usize)
-            }
-            _ => return Err(nonsense()),
-        };
+        let (head, len) = Head::decode(record.header.kind(), self.queue.payload(record))?;
         if len > self.max_message {
             return Err(Error::corrupt("a message over the limit that it was told"));
         }
-        Ok(Some((record, head, len)))
+        Ok(Some((record, head, Preview { tag: record.header.tag(), len })))
     }
 
     /// The next message, once it has begun to arrive.
     pub(crate) fn preview(&mut self) -> Result<Option<Preview>> {
         self.step(|this| match &this.assembly {
-            Some((tag, assembly)) => Ok(Some(Preview { tag: *tag, len: assembly.len() })),
-            None => {
-                Ok(this.head()?.map(|(record, _, len)| Preview { tag: record.header.tag(), len }))
-            }
+            Some((preview, _)) => Ok(Some(*preview)),
+            None => Ok(this.head()?.map(|(.., preview)| preview)),
         })
     }
 
@@ -335,42 +278,45 @@ impl Inbox {
     }
 
     fn arrive(&mut self) -> Result<Option<Arrival>> {
+        let owned = |message| Some(Arrival::Owned(message));
         if self.assembly.is_none() {
-            let Some((record, head, len)) = self.head()? else { return Ok(None) };
-            let assembly = match head {
+            let Some((record, head, preview)) = self.head()? else { return Ok(None) };
+            let copy = match head {
                 Head::Data => return Ok(Some(Arrival::InPlace(record))),
-                Head::Aligned(alignment) => {
-                    return Ok(Some(Arrival::Owned(self.own_long(record, alignment)?)));
-                }
+                Head::Aligned(alignment) => return self.own_long(record, alignment).map(owned),
                 Head::Loan(terms) => {
-                    return self
-                        .borrow(record, &terms)
-                        .map(|message| Some(Arrival::Owned(message)));
+                    let payload = (preview.tag, self.queue.payload(record));
+                    let message = self.borrowing.receive(&terms, payload, &mut self.socket)?;
+                    self.stats.loans_received += u64::from(message.is_lent());
+                    self.count(preview.len);
+                    self.queue.step(record);
+                    self.queue.report(word::LOANS_RECEIVED, self.borrowing.received());
+                    return Ok(owned(message));
                 }
                 Head::Start { header_len, alignment } => {
-                    let assembly = Assembly::new(header_len, len - header_len, alignment)?;
+                    let copy = PrivateCopy::new(header_len, preview.len - header_len, alignment)?;
                     self.queue.pass(record);
-                    assembly
+                    copy
                 }
                 Head::Rendezvous(offer) => {
-                    let mut assembly = Assembly::new(0, len, offer.alignment)?;
-                    if !self.pull(record, offer, assembly.unfilled()) {
+                    let mut copy = PrivateCopy::new(0, preview.len, offer.alignment)?;
+                    if !self.pull(record, offer, copy.unfilled()) {
                         return Ok(None);
                     }
                     // SAFETY: the pull wrote all of it.
-                    unsafe { assembly.assume_filled() };
-                    assembly
+                    unsafe { copy.assume_written(preview.len) };
+                    copy
                 }
             };
-            self.assembly = Some((record.header.tag(), assembly));
+            self.assembly = Some((preview, copy));
         }
-        if let Some((_, assembly)) = &mut self.assembly {
-            take_fragments(&mut self.queue, assembly.missing(), |bytes| assembly.push(bytes))?;
+        if let Some((_, copy)) = &mut self.assembly {
+            take_fragments(&mut self.queue, copy.missing(), |bytes| copy.push(bytes))?;
         }
-        let whole = self.assembly.take_if(|(_, assembly)| assembly.missing() == 0);
-        Ok(whole.map(|(tag, assembly)| {
-            self.count(assembly.len());
-            Arrival::Owned(Message::on_heap(tag, assembly.finish()))
+        let whole = self.assembly.take_if(|(_, copy)| copy.missing() == 0);
+        Ok(whole.and_then(|(Preview { tag, len }, copy)| {
+            self.count(len);
+            owned(Message::private(tag, copy))
         }))
     }
 
@@ -398,9 +344,9 @@ impl Inbox {
             Some(Arrival::InPlace(record)) => self.copy(record, buffer).map(Some),
             Some(Arrival::Owned(message)) => {
                 let (header, len) = (message.header(), message.header().len() + message.len());
-                let room = buffer.get_mut(..len).ok_or_else(changed)?;
-                copy_to(header, room);
-                copy_to(&message, &mut room[header.len()..]);
+                let to = buffer.get_mut(..len).ok_or_else(changed)?;
+                copy_to(header, to);
+                copy_to(&message, &mut to[header.len()..]);
                 Ok(Some(len))
             }
             None => Ok(None),
@@ -411,15 +357,15 @@ impl Inbox {
         let (filled, len) = match &mut direct.begun {
             Some(begun) => begun,
             None => match self.head()? {
-                Some((_, _, len)) if len > buffer.len() => return Err(changed()),
-                Some((record, Head::Start { .. }, len)) => {
+                Some((.., Preview { len, .. })) if len > buffer.len() => return Err(changed()),
+                Some((record, Head::Start { .. }, Preview { len, .. })) => {
                     self.queue.pass(record);
                     direct.begun.insert((0, len))
                 }
-                Some((record, Head::Rendezvous(offer), len)) => {
+                Some((record, Head::Rendezvous(offer), Preview { len, .. })) => {
                     // SAFETY: the pull writes only initialised bytes.
-                    let room = unsafe { &mut *(&raw mut buffer[..len] as *mut [MaybeUninit<u8>]) };
-                    if !self.pull(record, offer, room) {
+                    let to = unsafe { &mut *(&raw mut buffer[..len] as *mut [MaybeUninit<u8>]) };
+                    if !self.pull(record, offer, to) {
                         return Ok(None);
                     }
                     direct.begun.insert((len, len))
@@ -431,9 +377,9 @@ impl Inbox {
         // The start of so long a message would have left the cache before its end has come.
         let copy = if *len >= cpu::l3_size() / 2 { cpu::copy_past_cache } else { cpu::copy };
         take_fragments(&mut self.queue, *len - *filled, |bytes| {
-            let room = &mut buffer[*filled..][..bytes.len()];
-            // SAFETY: both have that length, and `room` is exclusive.
-            unsafe { copy(bytes.as_ptr(), room.as_mut_ptr(), bytes.len()) };
+            let to = &mut buffer[*filled..][..bytes.len()];
+            // SAFETY: both have that length, and `to` is exclusive.
+            unsafe { copy(bytes.as_ptr(), to.as_mut_ptr(), bytes.len()) };
             *filled += bytes.len();
         })?;
         Ok((filled == len).then(|| {
@@ -442,33 +388,12 @@ impl Inbox {
         }))
     }
 
-    fn borrow(&mut self, record: Record, terms: &Terms) -> Result<Message> {
-        let (payload, tag) = (self.queue.payload(record), record.header.tag());
-        let may_hold = self.borrowing.may_hold(terms);
-        let (header, body) = self.borrowing.look(terms, payload, &mut self.socket)?;
-        let len = header.len() + body.len();
-        let message = if may_hold {
-            let copy = || Heap::copy_of(header, &[], Alignment::WORD);
-            let header = (!header.is_empty()).then(copy).transpose()?;
-            Message::lent(tag, self.borrowing.take(terms), header)
-        } else {
-            let copy = Heap::copy_of(header, body, terms.alignment)?;
-            drop(self.borrowing.take(terms));
-            Message::on_heap(tag, copy)
-        };
-        self.stats.loans_received += u64::from(may_hold && terms.origin == Origin::Buffer);
-        self.count(len);
-        self.queue.step(record);
-        self.queue.report(word::LOANS_RECEIVED, self.borrowing.received);
-        Ok(message)
-    }
-
     /// Copies a message out of the sender's memory, and answers. If that fails, fragments follow.
     fn pull(&mut self, record: Record, offer: Offer, into: &mut [MaybeUninit<u8>]) -> bool {
         let read = if offer.is_private { RemoteMemory::read } else { RemoteMemory::read_uncached };
         let (start, len) = (into.as_mut_ptr().cast(), into.len());
         // SAFETY: `into` is exclusive, and has that length.
-        let engine = unsafe { read(&mut self.remote, offer.address, start, len, offer.only) };
+        let engine = unsafe { read(&mut self.remote, offer.address, start, len, offer.forced) };
         // A sender that has left may have freed the bytes, or another process may have its pid.
         fence(Ordering::Acquire); // SYNC: pull
         let is_pulled =
@@ -477,10 +402,8 @@ impl Inbox {
         self.stats.single_copies_made += u64::from(is_pulled);
         self.answers += answer::NEXT;
         self.queue.step(record);
-        self.queue.report(
-            word::ANSWER,
-            self.answers + if is_pulled { answer::PULLED } else { answer::DECLINED },
-        );
+        let answer = if is_pulled { answer::PULLED } else { answer::DECLINED };
+        self.queue.report(word::ANSWER, self.answers + answer);
         is_pulled
     }
 
@@ -516,12 +439,13 @@ fn changed() -> Error {
 
 #[inline(always)]
 fn copy_to(bytes: &[u8], buffer: &mut [u8]) {
-    let room = &mut buffer[..bytes.len()];
-    // SAFETY: both have that length, and `room` is exclusive.
-    unsafe { cpu::copy(bytes.as_ptr(), room.as_mut_ptr(), bytes.len()) };
+    let to = &mut buffer[..bytes.len()];
+    // SAFETY: both have that length, and `to` is exclusive.
+    unsafe { cpu::copy(bytes.as_ptr(), to.as_mut_ptr(), bytes.len()) };
 }
 
-/// Passes on the fragments that are there, but little more than a FIFO's worth: others wait too.
+/// Passes the fragments that have arrived to `take`. It stops after about as many bytes as the queue
+/// holds, so that a fast sender cannot keep an endpoint from its other peers.
 fn take_fragments(queue: &mut Consumer, missing: usize, mut take: impl FnMut(&[u8])) -> Result<()> {
     let mut taken = 0;
     while taken < missing.min(queue.capacity()) {

@@ -6,11 +6,10 @@ use std::sync::{Arc, Weak};
 use crate::error::{Error, Result};
 use crate::memory::{Borrower, Buf, Chunk, Ticket, WeakPool};
 use crate::queue::Producer;
-use crate::sys::Sent;
-use crate::wire::notice::Notice;
 use crate::wire::segment::{CHUNK_SLOTS, LOAN_SLOTS, MAX_HELD_COPIES, MAX_UNRECEIVED_LOANS, word};
 
-struct Known {
+/// A chunk that the peer has mapped.
+struct SentChunk {
     serial: u64,
     chunk: Weak<Chunk>,
     pool: WeakPool,
@@ -19,7 +18,7 @@ struct Known {
 
 pub(super) struct Lending {
     borrower: Option<Arc<Borrower>>,
-    /// The same, which after the close lives for as long as some pool is owed a loan.
+    /// The same borrower. After the close, it lives for as long as it holds a loan of some pool.
     debtor: Weak<Borrower>,
     /// The serial of the last loan. The first is 1.
     serial: u64,
@@ -30,7 +29,7 @@ pub(super) struct Lending {
     unreceived: VecDeque<usize>,
     unreceived_bytes: usize,
     /// What the peer has in each of its chunk slots.
-    chunks: Vec<Known>,
+    chunks: Vec<SentChunk>,
 }
 
 impl Lending {
@@ -73,7 +72,7 @@ impl Lending {
         self.free_slot()
     }
 
-    /// Slots are used in turn, so that one look at the peer's line serves eight loans.
+    /// Slots are used in turn, so that one cache line of the peer's returns serves eight loans.
     fn free_slot(&mut self) -> Result<Option<usize>> {
         if self.slots.len() < LOAN_SLOTS {
             return Ok(Some(self.slots.len()));
@@ -104,37 +103,25 @@ impl Lending {
         self.unreceived_bytes += len;
     }
 
-    /// Makes sure that the peer gets the buffer's chunk, and says into which slot it is to go.
-    pub(super) fn introduce(
-        &mut self,
-        queue: &Producer,
-        buffer: &Buf,
-    ) -> Result<Result<usize, Sent>> {
+    /// The slot in which the peer has this chunk.
+    pub(super) fn slot_of(&self, chunk: &Chunk) -> Option<usize> {
+        self.chunks.iter().position(|known| known.serial == chunk.serial)
+    }
+
+    /// Notes that the buffer's chunk has been sent to the peer, and chooses its slot.
+    pub(super) fn add_chunk(&mut self, buffer: &Buf) -> usize {
         let chunk = buffer.chunk();
-        if let Some(slot) = self.chunks.iter().position(|known| known.serial == chunk.serial) {
-            return Ok(Ok(slot));
-        }
-        let descriptors: Vec<_> =
-            [chunk.file.descriptor()].into_iter().chain(buffer.bell()).collect();
-        match queue.segments().socket.send(&Notice::Chunk(chunk.serial).encode(), &descriptors)? {
-            Sent::Done => {}
-            other => return Ok(Err(other)),
-        }
-        let known = Known {
-            serial: chunk.serial,
-            chunk: Arc::downgrade(chunk),
-            pool: buffer.pool().downgrade(),
-            last_loan: 0,
-        };
+        let (pool, serial) = (buffer.pool().downgrade(), chunk.serial);
+        let known = SentChunk { serial, chunk: Arc::downgrade(chunk), pool, last_loan: 0 };
         let gone = self.chunks.iter().position(|known| known.chunk.strong_count() == 0);
         let oldest = || (0..self.chunks.len()).min_by_key(|&slot| self.chunks[slot].last_loan);
         let reused = gone.or_else(|| oldest().filter(|_| self.chunks.len() == CHUNK_SLOTS));
         let slot = reused.unwrap_or(self.chunks.len());
         self.chunks.splice(slot..self.chunks.len().min(slot + 1), [known]);
-        Ok(Ok(slot))
+        slot
     }
 
-    /// Books a loan whose record has been committed.
+    /// Enters a loan, whose record has been committed, in its pool's ledger.
     pub(super) fn record(&mut self, buffer: &Buf, chunk_slot: usize, slot: usize) {
         self.count_unreceived(buffer.size());
         self.slots.resize(self.slots.len().max(slot + 1), 0);

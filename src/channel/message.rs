@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::assembly::Heap;
 use super::borrowing::Loan;
+use super::private_copy::PrivateCopy;
 use super::{Body, Parts};
 use crate::wire::alignment::Alignment;
 use crate::wire::record::INLINE;
@@ -30,13 +30,13 @@ pub struct Message {
     storage: Storage,
 }
 
-/// All is whole words, which the compiler can keep in registers. A move through memory would read
-/// narrow stores with wide loads, and wait for each to reach the cache.
+/// Every field is made of whole words, so that the compiler can return a message in registers. A
+/// move through memory would read narrow stores with wide loads, which stalls the processor.
 #[repr(u64)]
 enum Storage {
     Inline([u64; INLINE / 8]),
-    Heap(Heap),
-    Lent { loan: Loan, header: Option<Box<Heap>> },
+    Private(PrivateCopy),
+    Lent { loan: Loan, header: Option<Box<PrivateCopy>> },
 }
 
 impl Message {
@@ -46,19 +46,19 @@ impl Message {
         Self { head: (len as u64) << 8 | u64::from(tag), storage: Storage::Inline(words) }
     }
 
-    /// The same message, for a slow path to join a quick one. A call that is given the result's own
-    /// place to write to would keep the quick path's message in memory too.
+    /// Returns the same message, field by field. Without this, a slow path would write its result
+    /// straight to the caller's stack, and so force the fast path's result into memory too.
     #[inline(always)]
     pub(crate) fn rejoin(self) -> Self {
         let Self { head, storage } = self;
         Self { head, storage }
     }
 
-    pub(super) fn on_heap(tag: u8, heap: Heap) -> Self {
-        Self { head: tag.into(), storage: Storage::Heap(heap) }
+    pub(super) fn private(tag: u8, copy: PrivateCopy) -> Self {
+        Self { head: tag.into(), storage: Storage::Private(copy) }
     }
 
-    pub(super) fn lent(tag: u8, loan: Loan, header: Option<Heap>) -> Self {
+    pub(super) fn lent(tag: u8, loan: Loan, header: Option<PrivateCopy>) -> Self {
         Self { head: tag.into(), storage: Storage::Lent { loan, header: header.map(Box::new) } }
     }
 
@@ -71,11 +71,7 @@ impl Message {
     /// The header that was sent with a [`Buf`](crate::Buf). Empty for other messages.
     #[inline]
     pub fn header(&self) -> &[u8] {
-        match &self.storage {
-            Storage::Inline(_) => &[],
-            Storage::Heap(heap) => heap.header(),
-            Storage::Lent { header, .. } => header.as_deref().map_or(&[], Heap::header),
-        }
+        self.as_message_ref().header
     }
 
     /// Whether the bytes are the sender's own buffer, and not a copy.
@@ -85,12 +81,14 @@ impl Message {
 
     #[inline]
     pub(crate) fn as_message_ref(&self) -> MessageRef<'_> {
-        let alignment = match &self.storage {
-            Storage::Inline(_) => Alignment::WORD,
-            Storage::Heap(heap) => heap.alignment,
-            Storage::Lent { loan, .. } => loan.alignment,
+        let (header, body, alignment) = match &self.storage {
+            Storage::Inline(_) => (&[][..], &**self, Alignment::WORD),
+            Storage::Private(copy) => copy.parts(),
+            Storage::Lent { loan, header } => {
+                (header.as_ref().map_or(&[][..], |it| it.parts().0), loan.bytes(), loan.alignment())
+            }
         };
-        MessageRef { tag: self.tag(), alignment, header: self.header(), body: self }
+        MessageRef { tag: self.tag(), alignment, header, body }
     }
 
     #[inline]
@@ -114,7 +112,7 @@ impl Deref for Message {
     fn deref(&self) -> &[u8] {
         match &self.storage {
             Storage::Inline(words) => &bytemuck::bytes_of(words)[..(self.head >> 8) as usize],
-            Storage::Heap(heap) => heap.body(),
+            Storage::Private(copy) => copy.parts().1,
             Storage::Lent { loan, .. } => loan.bytes(),
         }
     }
@@ -153,12 +151,8 @@ impl<'a> MessageRef<'a> {
 
     #[inline(always)]
     pub(crate) fn into_parts(self) -> Parts<'a> {
-        Parts {
-            tag: self.tag,
-            alignment: self.alignment,
-            header: self.header,
-            body: Body::Bytes(self.body),
-        }
+        let Self { tag, alignment, header, body } = self;
+        Parts { tag, alignment, header, body: Body::Bytes(body) }
     }
 }
 
@@ -168,18 +162,6 @@ impl Deref for MessageRef<'_> {
     #[inline]
     fn deref(&self) -> &[u8] {
         self.body
-    }
-}
-
-impl AsRef<[u8]> for Message {
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl AsRef<[u8]> for MessageRef<'_> {
-    fn as_ref(&self) -> &[u8] {
-        self
     }
 }
 

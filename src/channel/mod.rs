@@ -12,7 +12,8 @@
 //! A peer of the first release gets `DATA` in place of `ALIGNED`, and a `LOAN` for a `COPY` or `FILE`.
 //!
 //! All of them go through the one queue, and a sender finishes one before it starts the next. That
-//! is the order. No send is cancelled halfway: one that may fail makes sure of its room first.
+//! is the order. No send is cancelled halfway: one that may fail first makes sure that all
+//! of its message fits.
 //!
 //! **The rendezvous.** The sender offers an address, and keeps the bytes until the receiver reports
 //! an answer. The receiver pulls them, fences, and only then checks that the sender has neither
@@ -20,9 +21,8 @@
 //! (`SYNC: pull`). So bytes that were freed or reused, or that belong to another process with the
 //! same pid, are never delivered. After a decline the sender streams them instead.
 
-mod assembly;
+mod as_bytes;
 mod borrowing;
-mod comparing;
 mod foreign;
 mod inbox;
 mod lending;
@@ -30,29 +30,16 @@ mod message;
 mod open;
 mod outbox;
 mod payload;
+mod private_copy;
 mod spill;
 mod stats;
-mod transfer;
 
 pub(crate) use inbox::{Arrival, Direct, Inbox};
 pub use message::{Message, MessageRef, Preview};
 pub(crate) use open::open;
 pub use outbox::Limits;
-pub(crate) use outbox::{Outbox, Place};
+pub(crate) use outbox::{Outbox, Reserved, Style, Transfer};
 pub use payload::Payload;
 pub(crate) use payload::{Body, Parts};
 pub(crate) use spill::SpillBuffer;
 pub use stats::Stats;
-pub(crate) use transfer::{Style, Transfer};
-
-/// How a receiver answers a rendezvous.
-mod answer {
-    pub(super) const PULLED: u64 = 1;
-    pub(super) const DECLINED: u64 = 2;
-    /// What one more rendezvous adds to the answer word.
-    pub(super) const NEXT: u64 = 4;
-}
-
-/// The engines that a rendezvous can name, by their number.
-const FORCED_ENGINES: [Option<crate::Engine>; 3] =
-    [None, Some(crate::Engine::Xpmem), Some(crate::Engine::Cma)];

@@ -21,8 +21,7 @@ pub(crate) fn open(
     let producer = Producer::new(outgoing.clone(), &connection.own_layout.messages).within(budget);
     let consumer = Consumer::new(incoming.clone(), &connection.peer_layout.messages, budget);
     let remote = RemoteMemory::new(peer.pid, hello.identity, options.engine).owned_by(peer.uid);
-    let mut outbox = Outbox::new(producer, hello, options);
-    outbox.peer_pid = peer.pid;
+    let outbox = Outbox::new(producer, connection, options);
     let mut inbox = Inbox::new(consumer, remote, options);
     if let Some(forced) = options.engine.filter(|&engine| engine != Engine::Plain) {
         let engine_states = inbox.probe();

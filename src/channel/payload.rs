@@ -36,7 +36,8 @@ pub enum Body<'a> {
     Bytes(&'a [u8]),
     Pieces(&'a [IoSlice<'a>]),
     Lent(&'a Buf),
-    /// A parent's loan, in its forked child. It is too long for every path.
+    /// A message that was lent to the parent of this forked child. Its length counts as
+    /// `usize::MAX`, so that no fast path takes it.
     Inherited,
 }
 
@@ -79,6 +80,12 @@ impl<'a> Parts<'a> {
         body.saturating_add(self.header.len())
     }
 
+    /// The alignment that a copy of the body is to keep.
+    #[inline(always)]
+    pub(super) fn body_alignment(&self) -> Alignment {
+        if let Body::Lent(buffer) = self.body { buffer.alignment() } else { self.alignment }
+    }
+
     #[inline]
     pub(super) fn check_owner(&self) -> Result<()> {
         match self.body {
@@ -100,7 +107,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// A place in the bytes of header and body.
+/// A position in the bytes of a payload's header and body.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Gather {
     piece: usize,

@@ -10,19 +10,25 @@ use std::sync::{Arc, Weak};
 
 use crate::error::Result;
 use crate::memory::{BufMut, Chunk, Pool};
-use crate::sys::{Mapping, SharedFile, page_size};
+use crate::sys::{Descriptor, Mapping, SharedFile, page_size};
 use crate::tuning::SPILL_RESERVE;
 use crate::wire::alignment::Alignment;
 use crate::wire::capabilities::Capabilities;
 
 /// The memory of one message.
 pub(crate) struct MessageFile {
-    pub(super) file: SharedFile,
+    file: SharedFile,
     mapping: Mapping,
     len: usize,
 }
 
-/// Room for one message. It derefs to as many bytes as were asked for.
+impl MessageFile {
+    pub(super) fn descriptor(&self) -> &Descriptor {
+        self.file.descriptor()
+    }
+}
+
+/// The memory for one copy. It derefs to as many bytes as were asked for.
 pub(crate) enum SpillBuffer {
     Pooled(BufMut),
     /// This is the only handle through which the bytes are reached.

@@ -224,13 +224,13 @@ impl Routes {
         for _ in 0..self.untidy.len().min(most) {
             let Some(id) = self.untidy.pop() else { break };
             let Some(Route { outbox, .. }) = self.table.get_mut(id) else { continue };
-            if outbox.is_untidy()
-                && let Err(end) = outbox.tidy(now)
+            if outbox.can_reclaim()
+                && let Err(end) = outbox.reclaim(now)
             {
                 outbox.finish(end);
                 self.heat(id);
                 self.pump_one(id);
-            } else if outbox.is_untidy() {
+            } else if outbox.can_reclaim() {
                 self.untidy.push(id);
             }
         }

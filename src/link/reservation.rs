@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use super::Sender;
-use crate::channel::{Place, SpillBuffer};
+use crate::channel::{Reserved, SpillBuffer};
 use crate::error::Result;
 
 /// Room for one message, from [`Sender::reserve`]. It derefs to the bytes, which are not cleared.
@@ -14,7 +14,7 @@ use crate::error::Result;
 #[must_use = "nothing is sent without `commit`"]
 pub struct Reservation<'a> {
     sender: &'a mut Sender,
-    place: Place,
+    place: Reserved,
     len: usize,
     tag: u8,
     timeout: Duration,
@@ -22,10 +22,10 @@ pub struct Reservation<'a> {
 
 impl<'a> Reservation<'a> {
     #[inline(always)]
-    pub(crate) fn new(sender: &'a mut Sender, place: Place, timeout: Duration) -> Self {
+    pub(crate) fn new(sender: &'a mut Sender, place: Reserved, timeout: Duration) -> Self {
         let len = match &place {
-            Place::Ring(span) => span.len,
-            Place::Spill(buffer) => buffer.len(),
+            Reserved::Ring(span) => span.len,
+            Reserved::Spill(buffer) => buffer.len(),
         };
         Self { sender, place, len, tag: 0, timeout }
     }
@@ -54,15 +54,15 @@ impl<'a> Reservation<'a> {
         let outbox = self.sender.outbox_mut();
         outbox.creator.check()?;
         match self.place {
-            Place::Ring(span) => {
+            Reserved::Ring(span) => {
                 let span = outbox.shorten(span, self.len);
                 outbox.commit(span, self.tag)
             }
             // The outbox knows these bytes by their address, and sends the file.
-            Place::Spill(file @ SpillBuffer::File(_)) => {
+            Reserved::Spill(file @ SpillBuffer::File(_)) => {
                 self.sender.send_timeout((self.tag, &file[..self.len]), self.timeout)
             }
-            Place::Spill(SpillBuffer::Pooled(buffer)) => self
+            Reserved::Spill(SpillBuffer::Pooled(buffer)) => self
                 .sender
                 .send_timeout((self.tag, &buffer.freeze().slice(..self.len)), self.timeout),
         }
@@ -75,8 +75,8 @@ impl Deref for Reservation<'_> {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.place {
-            Place::Ring(span) => &self.sender.outbox().reserved(*span)[..self.len],
-            Place::Spill(buffer) => &buffer[..self.len],
+            Reserved::Ring(span) => &self.sender.outbox().reserved(*span)[..self.len],
+            Reserved::Spill(buffer) => &buffer[..self.len],
         }
     }
 }
@@ -85,8 +85,8 @@ impl DerefMut for Reservation<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.place {
-            Place::Ring(span) => &mut self.sender.outbox_mut().reserved_mut(*span)[..self.len],
-            Place::Spill(buffer) => &mut buffer[..self.len],
+            Reserved::Ring(span) => &mut self.sender.outbox_mut().reserved_mut(*span)[..self.len],
+            Reserved::Spill(buffer) => &mut buffer[..self.len],
         }
     }
 }

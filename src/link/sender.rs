@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Reservation;
-use crate::channel::{Limits, Outbox, Parts, Payload, Place, Stats, Style, Transfer};
+use crate::channel::{Limits, Outbox, Parts, Payload, Reserved, Stats, Style, Transfer};
 use crate::config::Options;
 use crate::connection::PeerSocket;
 use crate::copy::EngineChoice;
@@ -157,14 +157,14 @@ impl Sender {
     }
 
     #[inline(always)]
-    pub(crate) fn place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
+    pub(crate) fn place(&mut self, len: usize, timeout: Duration) -> Result<Reserved> {
         match self.outbox.reserve_at_once(len) {
             Some(place) => Ok(place),
             None => self.wait_for_place(len, timeout),
         }
     }
 
-    fn wait_for_place(&mut self, len: usize, timeout: Duration) -> Result<Place> {
+    fn wait_for_place(&mut self, len: usize, timeout: Duration) -> Result<Reserved> {
         wait::block(self, timeout, |this| this.outbox.reserve(len))
     }
 

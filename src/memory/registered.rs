@@ -51,7 +51,7 @@ impl Pool {
             let registration = cache.register(address, len, rights)?;
             Ok(Box::new(Held { cache: cache.clone(), registration }) as _)
         };
-        Self::registering(config, Some(Arc::new(register)))
+        Self::following(&config.resolve()?, Some(Arc::new(register)))
     }
 }
 

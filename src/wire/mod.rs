@@ -5,8 +5,10 @@
 pub(crate) mod alignment;
 pub(crate) mod board;
 pub(crate) mod capabilities;
+pub(crate) mod head;
 pub(crate) mod hello;
 pub(crate) mod key;
+pub(crate) mod loan;
 pub(crate) mod notice;
 #[cfg(all(test, not(fastbox_loom)))]
 mod pins;

@@ -8,11 +8,9 @@ use std::time::Duration;
 use super::{Block, Borrower, Chunk, Pool, Ticket};
 use crate::error::Result;
 use crate::sys::{Descriptor, sync};
+use crate::tuning::BUFFER_PREFETCH;
 use crate::wire::LINE;
 use crate::wire::alignment::Alignment;
-
-/// The most bytes of the next buffer that are taken ahead of time.
-const PREPARED: usize = 4096;
 
 /// A buffer of a [`Pool`] that only this handle can reach. [`freeze`](Self::freeze) it to send it.
 ///
@@ -156,22 +154,23 @@ impl Buf {
         self.block.store.creator.check()
     }
 
-    /// What a borrower rings when it returns a loan to a pool that waits.
-    pub(crate) fn bell(&self) -> Option<&Descriptor> {
-        self.block.store.bell.as_ref().map(|(_, bell)| bell.descriptor())
+    /// What a borrower needs: the chunk, and the doorbell of a pool that may wait for a return.
+    pub(crate) fn descriptors(&self) -> Vec<&Descriptor> {
+        let bell = self.block.store.bell.as_ref().map(|(_, bell)| bell.descriptor());
+        [self.chunk().file.descriptor()].into_iter().chain(bell).collect()
     }
 
-    /// Takes the first lines after this buffer now, when nobody waits: the next is likely cut there.
+    /// Prefetches the memory after this buffer for writing, since the next one is likely to lie there.
     pub(crate) fn prepare_next(&self) {
         let Range { start, end } = self.block.extent.range;
-        for line in (end..end + (end - start).min(PREPARED)).step_by(LINE) {
+        for line in (end..end + (end - start).min(BUFFER_PREFETCH)).step_by(LINE) {
             self.chunk().mapping.prefetch_for_write(line);
         }
     }
 
     /// Keeps the memory until the loan ends.
     pub(crate) fn record_loan(&self, borrower: &Arc<Borrower>, ticket: Ticket) {
-        self.pool.0.record_loan(borrower, ticket, self.block.clone());
+        self.pool.record_loan(borrower, ticket, self.block.clone());
     }
 }
 
@@ -188,18 +187,6 @@ impl Deref for Buf {
 impl From<BufMut> for Buf {
     fn from(buffer: BufMut) -> Self {
         buffer.freeze()
-    }
-}
-
-impl AsRef<[u8]> for Buf {
-    fn as_ref(&self) -> &[u8] {
-        self
-    }
-}
-
-impl AsRef<[u8]> for BufMut {
-    fn as_ref(&self) -> &[u8] {
-        self
     }
 }
 

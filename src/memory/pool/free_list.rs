@@ -1,4 +1,4 @@
-//! A set of free ranges. The books are private, where no peer can reach them.
+//! A set of free ranges. It is kept in private memory, where no peer can reach it.
 //!
 //! It answers "the lowest range from here on with at least this length" in logarithmic time. A pool
 //! needs that order for its laps. The ranks of a group need it to place an allocation alike,

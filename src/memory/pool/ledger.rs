@@ -5,21 +5,23 @@
 //! lender can reuse the slot without telling any pool. A loan also ends if the borrower closes
 //! without having received it, or hangs up: it keeps its socket for as long as it holds a loan.
 //!
-//! A pool that waits for room counts itself in its segment, fences and sweeps. A borrower returns,
-//! fences and reads that count (`SYNC: pool`), and rings the pool's own bell. A loan is booked only
-//! after its commit, and may be over by then, so booking one rings that bell too.
+//! A pool that waits for memory counts itself in its segment, fences and sweeps. A borrower returns,
+//! fences and reads that count (`SYNC: pool`), and rings the pool's own bell. A loan is entered in a ledger
+//! only after its commit, and may be over by then, so entering one rings that bell too.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, PoisonError};
 
-use super::{Block, WeakPool};
+use super::{Block, Pool, WeakPool};
 use crate::queue::Segments;
-use crate::sys::lock;
 use crate::sys::process::Creator;
 use crate::sys::sync::{self, Mutex, Ordering, fence};
+use crate::sys::{Socket, lock};
+use crate::tuning::LOANS_PER_SWEEP;
 use crate::wire::segment::{self, CLOSED, word};
 
+/// Names one loan on a connection.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
     pub(crate) slot: usize,
@@ -29,8 +31,8 @@ pub(crate) struct Ticket {
 /// A peer, as its lenders see it. This keeps its socket and its segment.
 pub(crate) struct Borrower {
     /// No other borrower of this process has it.
-    pub(super) id: u64,
-    pub(super) segments: Segments,
+    id: u64,
+    segments: Segments,
     /// The pools that have lent to it, or `None` once it is abandoned. No other lock is taken while
     /// this one is held.
     lenders: std::sync::Mutex<Option<Vec<WeakPool>>>,
@@ -67,8 +69,13 @@ impl Borrower {
         }
     }
 
+    /// Its hang-up ends all loans, and rings no doorbell.
+    pub(super) fn socket(&self) -> &Arc<Socket> {
+        &self.segments.socket
+    }
+
     /// Notes that `pool` lends to it. Returns false if it has been abandoned.
-    pub(super) fn add_lender(&self, pool: WeakPool) -> bool {
+    fn add_lender(&self, pool: WeakPool) -> bool {
         let mut lenders = self.lenders.lock().unwrap_or_else(PoisonError::into_inner);
         let Some(lenders) = lenders.as_mut() else { return false };
         lenders.retain(|known| known.0.strong_count() > 0 && !known.0.ptr_eq(&pool.0));
@@ -99,45 +106,30 @@ impl Borrower {
     }
 }
 
-/// Sweeping fewer loans than this is not worth a look at the borrower's lines.
-const FEW: usize = 1024;
-
-pub(super) struct Ledger {
-    pub(super) borrower: Arc<Borrower>,
+/// The loans of one pool to one borrower.
+struct Ledger {
+    borrower: Arc<Borrower>,
     loans: Vec<(Ticket, sync::Arc<Block>)>,
     /// A waiter has looked at it since its last loan.
-    pub(super) is_watched: bool,
+    is_watched: bool,
 }
 
 impl Ledger {
-    fn new(borrower: Arc<Borrower>) -> Self {
-        Self { borrower, loans: Vec::new(), is_watched: false }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.loans.len()
-    }
-
-    pub(super) fn add(&mut self, ticket: Ticket, block: sync::Arc<Block>) {
-        if self.loans.len() >= FEW {
-            self.sweep();
-        }
-        self.loans.push((ticket, block));
-    }
-
-    /// Ends the loans that the segment shows to be over.
-    pub(super) fn sweep(&mut self) {
+    /// Ends the loans that the borrower's segment shows to be over.
+    fn sweep(&mut self) {
         let last = self.borrower.last_serial();
         self.loans
             .retain(|&(ticket, _)| ticket.serial <= last && !self.borrower.has_returned(ticket));
     }
 
-    /// Also ends those of a borrower that is gone, which takes a system call to learn.
-    pub(super) fn sweep_thoroughly(&mut self) {
+    /// Also ends those of a borrower that is gone, which takes a system call to learn. Returns
+    /// whether any are left.
+    fn sweep_thoroughly(&mut self) -> bool {
         self.sweep();
         if !self.loans.is_empty() && self.borrower.segments.socket.has_hung_up() {
             self.loans.clear();
         }
+        !self.loans.is_empty()
     }
 }
 
@@ -160,50 +152,70 @@ pub(super) struct Ledgers {
 }
 
 impl Ledgers {
-    #[inline]
-    pub(super) fn get_mut(&mut self, borrower: &Borrower) -> Option<&mut Ledger> {
-        self.by_borrower.get_mut(&borrower.id)
+    /// Ends the loans that have been returned.
+    pub(super) fn sweep(&mut self) {
+        self.by_borrower.values_mut().for_each(Ledger::sweep);
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Ledger> {
-        self.by_borrower.values_mut()
+    /// Also ends those of borrowers that are gone. Returns how many loans are left.
+    pub(super) fn sweep_thoroughly(&mut self) -> usize {
+        self.retain(Ledger::sweep_thoroughly);
+        self.by_borrower.values().map(|ledger| ledger.loans.len()).sum()
     }
 
-    pub(super) fn open(&mut self, borrower: &Arc<Borrower>) -> &mut Ledger {
-        if self.by_borrower.len() >= self.sweep_at {
-            // A ledger that alone keeps its borrower has outlived its link.
-            self.by_borrower.retain(|_, ledger| {
-                Arc::strong_count(&ledger.borrower) > 1 || {
-                    ledger.sweep_thoroughly();
-                    ledger.len() > 0
-                }
-            });
-            self.sweep_at = 2 * self.by_borrower.len();
-        }
-        self.by_borrower.entry(borrower.id).or_insert_with(|| Ledger::new(borrower.clone()))
+    /// The borrowers, whose next loans will wake the waiter that calls this.
+    pub(super) fn watch(&mut self) -> Vec<Arc<Borrower>> {
+        self.by_borrower.values_mut().for_each(|ledger| ledger.is_watched = true);
+        self.by_borrower.values().map(|ledger| ledger.borrower.clone()).collect()
+    }
+
+    fn retain(&mut self, mut is_kept: impl FnMut(&mut Ledger) -> bool) {
+        self.by_borrower.retain(|_, ledger| is_kept(ledger));
+        self.sweep_at = 2 * self.by_borrower.len();
     }
 
     fn remove(&mut self, borrower: &Borrower) {
         self.by_borrower.remove(&borrower.id);
         self.sweep_at = self.sweep_at.min(2 * self.by_borrower.len());
     }
+}
 
-    /// Sweeps one borrower's ledger, and removes it if nothing is owed.
-    pub(super) fn sweep_one(&mut self, borrower: &Borrower) {
-        let Some(ledger) = self.get_mut(borrower) else { return };
-        ledger.sweep_thoroughly();
-        if ledger.len() == 0 {
-            self.remove(borrower);
+impl WeakPool {
+    /// Lets go of the borrower's socket and segments, if it holds no loan of this pool.
+    pub(crate) fn sweep(&self, borrower: &Borrower) {
+        let Some(pool) = self.0.upgrade() else { return };
+        let mut ledgers = lock(&pool.ledgers);
+        if ledgers.by_borrower.get_mut(&borrower.id).is_some_and(|it| !it.sweep_thoroughly()) {
+            ledgers.remove(borrower);
         }
     }
+}
 
-    /// Sweeps every ledger, and removes those with nothing owed. Returns how many loans are left.
-    pub(super) fn sweep_thoroughly(&mut self) -> usize {
-        self.by_borrower.retain(|_, ledger| {
-            ledger.sweep_thoroughly();
-            ledger.len() > 0
-        });
-        self.sweep_at = 2 * self.by_borrower.len();
-        self.by_borrower.values().map(Ledger::len).sum()
+impl Pool {
+    /// Keeps a block until this loan of it has ended.
+    pub(super) fn record_loan(&self, to: &Arc<Borrower>, ticket: Ticket, block: sync::Arc<Block>) {
+        let mut ledgers = lock(&self.0.ledgers);
+        let ledger = match ledgers.by_borrower.get_mut(&to.id) {
+            Some(ledger) => ledger,
+            None if !to.add_lender(self.downgrade()) => return block.abandon(),
+            None => {
+                if ledgers.by_borrower.len() >= ledgers.sweep_at {
+                    // A ledger that alone keeps its borrower has outlived its link.
+                    ledgers
+                        .retain(|it| Arc::strong_count(&it.borrower) > 1 || it.sweep_thoroughly());
+                }
+                let ledger = Ledger { borrower: to.clone(), loans: Vec::new(), is_watched: true };
+                ledgers.by_borrower.entry(to.id).or_insert(ledger)
+            }
+        };
+        if ledger.loans.len() >= LOANS_PER_SWEEP {
+            ledger.sweep();
+        }
+        ledger.loans.push((ticket, block));
+        // A sleeper has to watch a new borrower too. And a known one may have rung for this loan
+        // before the sleeper could find it here.
+        if std::mem::take(&mut ledger.is_watched) {
+            self.0.store.change(|_| ());
+        }
     }
 }

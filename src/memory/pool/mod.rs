@@ -23,10 +23,10 @@ use crate::config::{Config, HugePages, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::ring_doorbell;
 use crate::sys::process::Creator;
-use crate::sys::sync::{self, Condvar, Mutex};
+use crate::sys::sync::{Condvar, Mutex};
 use crate::sys::{SharedFile, Socket, lock, page_size};
 use crate::wire::LINE;
-use ledger::{Ledger, Ledgers};
+use ledger::Ledgers;
 use space::{Extent, Request, Space};
 use waiting::Waiters;
 
@@ -72,12 +72,11 @@ struct Store {
 }
 
 impl Store {
+    /// Changes the space, and wakes whoever waits for some.
     fn change<T>(&self, change: impl FnOnce(&mut Space) -> T) -> T {
         let mut space = lock(&self.space);
         let result = change(&mut space);
-        if let Some((_, bell)) = self.bell.as_ref().filter(|_| space.needs_bell) {
-            space.needs_bell = !ring_doorbell(bell);
-        }
+        space.wake(|| self.bell.as_ref().is_none_or(|(_, bell)| ring_doorbell(bell)));
         result
     }
 }
@@ -103,11 +102,8 @@ impl Drop for Block {
         if self.store.creator.is_forked() {
             return;
         }
-        if *self.is_abandoned.get_mut() {
-            self.store.change(|space| space.abandon(&self.extent));
-        } else {
-            self.store.change(|space| space.free(&mut self.extent));
-        }
+        let end = if *self.is_abandoned.get_mut() { Space::abandon } else { Space::free };
+        self.store.change(|space| end(space, &mut self.extent));
     }
 }
 
@@ -125,19 +121,15 @@ impl Pool {
     /// # Errors
     /// As for [`new`](Self::new), and `InvalidInput` for a bad option.
     pub fn new_with(config: &Config) -> Result<Self> {
-        Self::registering(config, None)
+        Self::following(&config.resolve()?, None)
     }
 
-    pub(crate) fn registering(config: &Config, registrar: Option<ChunkHook>) -> Result<Self> {
-        Self::following(&config.resolve()?, registrar)
-    }
-
-    /// The pool behind a channel. The channel's options have been checked, and none is for this.
+    /// A pool for the library's own copies, which no option or variable changes.
     pub(crate) fn plain() -> Result<Self> {
         Self::following(&Config::new().resolve_from(&|_| None)?.0, None)
     }
 
-    fn following(options: &Options, registrar: Option<ChunkHook>) -> Result<Self> {
+    pub(super) fn following(options: &Options, registrar: Option<ChunkHook>) -> Result<Self> {
         chunk::check_huge_pages(options.huge_pages)?;
         let limit = options
             .pool_limit
@@ -201,7 +193,15 @@ impl Pool {
 
     /// What a buffer of `len` bytes counts against the limit.
     pub(crate) fn size_for(&self, len: usize) -> Result<usize> {
-        self.0.size_for(len)
+        self.0.store.creator.check()?;
+        let most = self.0.limit.min(isize::MAX as usize);
+        len.max(1).checked_next_multiple_of(LINE).filter(|&size| size <= most).ok_or_else(|| {
+            let text = format_args!(
+                "a buffer of {len} bytes is over the pool's limit of {most}; \
+                 ask for less, or raise Config::pool_limit"
+            );
+            Error::new(ErrorKind::TooLarge, text)
+        })
     }
 
     pub(crate) fn alloc_aligned_within(
@@ -211,9 +211,8 @@ impl Pool {
         timeout: Duration,
     ) -> Result<BufMut> {
         if !align.is_power_of_two() {
-            return Err(Error::invalid(format_args!(
-                "the alignment is {align}; use a power of two"
-            )));
+            let text = format_args!("the alignment is {align}; use a power of two");
+            return Err(Error::invalid(text));
         }
         self.alloc_within(len, align.max(LINE), 0, timeout)
     }
@@ -226,7 +225,7 @@ impl Pool {
         replaced: usize,
         timeout: Duration,
     ) -> Result<BufMut> {
-        let size = self.0.size_for(len)?;
+        let size = self.size_for(len)?;
         let request = Request { size, align, cost: size - replaced };
         let extent = match self.0.find(request)? {
             Some(extent) => extent,
@@ -239,7 +238,7 @@ impl Pool {
     /// Gives all memory that no buffer uses back to the system.
     pub fn trim(&self) {
         if !self.0.store.creator.is_forked() {
-            self.0.sweep_thoroughly();
+            lock(&self.0.ledgers).sweep_thoroughly();
             lock(&self.0.store.space).trim();
         }
     }
@@ -249,7 +248,7 @@ impl Pool {
         if self.0.store.creator.is_forked() {
             return PoolStats::default();
         }
-        let loans = self.0.sweep_thoroughly();
+        let loans = lock(&self.0.ledgers).sweep_thoroughly();
         PoolStats { loans, ..lock(&self.0.store.space).stats() }
     }
 
@@ -261,45 +260,21 @@ impl Pool {
 /// A handle that does not keep its pool.
 pub(crate) struct WeakPool(std::sync::Weak<Shared>);
 
-impl WeakPool {
-    /// Lets go of the borrower's socket and segments, if it owes this pool nothing.
-    pub(crate) fn sweep(&self, borrower: &Borrower) {
-        if let Some(pool) = self.0.upgrade() {
-            lock(&pool.ledgers).sweep_one(borrower);
-        }
-    }
-}
-
 // A registrar that panics leaves the pool without the chunk that it was asked about.
 impl std::panic::RefUnwindSafe for Shared {}
 
 impl Shared {
-    fn size_for(&self, len: usize) -> Result<usize> {
-        self.store.creator.check()?;
-        let most = self.limit.min(isize::MAX as usize);
-        match len.max(1).checked_next_multiple_of(LINE) {
-            Some(size) if size <= most => Ok(size),
-            _ => Err(Error::new(
-                ErrorKind::TooLarge,
-                format_args!(
-                    "a buffer of {len} bytes is over the pool's limit of {most}; \
-                     ask for less, or raise Config::pool_limit"
-                ),
-            )),
-        }
-    }
-
-    /// Finds room with the least effort that does it. `None` at the limit.
+    /// Tries free memory first, then loans that have ended, and then a new chunk. `None` at the limit.
     fn find(&self, request: Request) -> Result<Option<Extent>> {
         let space = || lock(&self.store.space);
         if let found @ Some(_) = space().cut(request) {
             return Ok(found);
         }
-        self.sweep();
+        lock(&self.ledgers).sweep();
         if let found @ Some(_) = space().start_lap().cut(request) {
             return Ok(found);
         }
-        self.sweep_thoroughly();
+        lock(&self.ledgers).sweep_thoroughly();
         let mut space = space();
         let found = space.start_lap().cut(request);
         if found.is_some() || !space.allows(request.cost) {
@@ -309,45 +284,13 @@ impl Shared {
         if !matches!(self.pages, HugePages::Require(_)) {
             SharedFile::check_backing(space.in_use().saturating_add(request.cost))?;
         }
-        // Those are too small, and a pool that met every size once must not keep them all.
+        // The unused chunks are too small, and a pool that met every size once must not keep them all.
         space.drop_unused_chunks();
         let needed = request.size.saturating_add(request.align.saturating_sub(page_size()));
         let grow = |len| Chunk::new(len, self.pages, self.registrar.as_ref());
         let len = space.next_chunk_len(needed);
         space.add(grow(len).or_else(|error| if len > needed { grow(needed) } else { Err(error) })?);
         Ok(space.cut(request))
-    }
-
-    fn sweep(&self) {
-        lock(&self.ledgers).iter_mut().for_each(Ledger::sweep);
-    }
-
-    /// Returns how many loans are left.
-    fn sweep_thoroughly(&self) -> usize {
-        lock(&self.ledgers).sweep_thoroughly()
-    }
-
-    fn record_loan(
-        self: &Arc<Self>,
-        borrower: &Arc<Borrower>,
-        ticket: Ticket,
-        block: sync::Arc<Block>,
-    ) {
-        let mut ledgers = lock(&self.ledgers);
-        if let Some(ledger) = ledgers.get_mut(borrower) {
-            ledger.add(ticket, block);
-            if std::mem::take(&mut ledger.is_watched) {
-                // The borrower may have rung for this loan before a sleeper could find it here.
-                self.store.change(|_| ());
-            }
-            return;
-        }
-        if !borrower.add_lender(WeakPool(Arc::downgrade(self))) {
-            return block.abandon();
-        }
-        ledgers.open(borrower).add(ticket, block);
-        // A sleeper has to watch this borrower too.
-        self.store.change(|_| ());
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which pages of a chunk take memory.
 //!
-//! Fragmentation can make a pool map more than its limit. Only then does it keep these books, and
+//! Fragmentation can make a pool map more than its limit. Only then does it track its pages, and
 //! give free pages back as it uses others, so that the limit holds for its memory.
 
 use std::ops::Range;

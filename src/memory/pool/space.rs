@@ -13,10 +13,7 @@ use super::free_list::FreeList;
 use super::residency::Residency;
 use crate::config::reuse_distance;
 use crate::sys::{MODEL, page_size};
-use crate::tuning::MISALIGNED_RUNS;
-
-/// Past this, chunks grow only as large as the buffer that needs them.
-const LARGEST_STEP: usize = 256 << 20;
+use crate::tuning::{MAX_CHUNK_GROWTH, MISALIGNED_RUNS};
 
 /// Bytes of a chunk that are not free.
 pub(super) struct Extent {
@@ -55,7 +52,7 @@ impl Entry {
     }
 
     fn find_run(&self, from: usize, request: Request) -> Option<Range<usize>> {
-        let fits = |run: &Range<usize>| place(&self.chunk, run, request).is_some();
+        let fits = |run: &Range<usize>| fit(&self.chunk, run, request).is_some();
         let padded = request.size.saturating_add(request.align);
         let mut runs = self.free.at_least(request.size, from);
         let found = runs.by_ref().take(MISALIGNED_RUNS).find(fits);
@@ -78,13 +75,15 @@ impl Entry {
     }
 }
 
-fn place(chunk: &Chunk, run: &Range<usize>, request: Request) -> Option<Range<usize>> {
+/// The first range of `run` that has the size and the alignment of the request.
+fn fit(chunk: &Chunk, run: &Range<usize>, request: Request) -> Option<Range<usize>> {
     let base = chunk.mapping.at(0, 0).addr();
     let start = (base + run.start).checked_next_multiple_of(request.align)? - base;
     let end = start.checked_add(request.size)?;
     (end <= run.end).then_some(start..end)
 }
 
+#[derive(Default)]
 pub(super) struct Space {
     /// Oldest first, which is the order of their serials.
     entries: Vec<Entry>,
@@ -97,22 +96,12 @@ pub(super) struct Space {
     in_use: usize,
     sleepers: usize,
     /// A sleeper has not been rung since it asked to be.
-    pub(super) needs_bell: bool,
+    needs_bell: bool,
 }
 
 impl Space {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            entries: Vec::new(),
-            run: 0..0,
-            current: 0,
-            lap: 0,
-            lap_length: if MODEL { 128 } else { reuse_distance() },
-            limit,
-            in_use: 0,
-            sleepers: 0,
-            needs_bell: false,
-        }
+        Self { lap_length: if MODEL { 128 } else { reuse_distance() }, limit, ..Self::default() }
     }
 
     pub(super) fn add_sleeper(&mut self) {
@@ -123,6 +112,11 @@ impl Space {
     pub(super) fn remove_sleeper(&mut self) {
         self.sleepers -= 1;
         self.needs_bell &= self.sleepers > 0;
+    }
+
+    /// Calls `ring` if a sleeper waits to be woken. It returns whether it has succeeded.
+    pub(super) fn wake(&mut self, ring: impl FnOnce() -> bool) {
+        self.needs_bell = self.needs_bell && !ring();
     }
 
     pub(super) fn in_use(&self) -> usize {
@@ -138,7 +132,7 @@ impl Space {
         if self.lap >= self.lap_length || !self.allows(request.cost) {
             return None;
         }
-        let range = match place(&self.entries.get(self.current)?.chunk, &self.run, request) {
+        let range = match fit(&self.entries.get(self.current)?.chunk, &self.run, request) {
             Some(range) => range,
             None => self.next_run(request)?,
         };
@@ -209,7 +203,7 @@ impl Space {
             {
                 entry.free.take(run.clone());
                 (self.current, self.run) = (index, run);
-                return place(&entry.chunk, &self.run, request);
+                return fit(&entry.chunk, &self.run, request);
             }
             from = 0;
         }
@@ -233,7 +227,7 @@ impl Space {
     pub(super) fn next_chunk_len(&self, needed: usize) -> usize {
         let usable = self.entries.iter().filter(|entry| !entry.is_retired());
         let capacity: usize = usable.map(|entry| entry.chunk.mapping.len()).sum();
-        let step = capacity.clamp(2 * self.lap_length, LARGEST_STEP);
+        let step = capacity.clamp(2 * self.lap_length, MAX_CHUNK_GROWTH);
         step.min(self.limit.saturating_sub(capacity)).max(needed)
     }
 
@@ -247,13 +241,8 @@ impl Space {
             }
             residency = chunk.can_discard().then(|| Residency::untouched(len));
         }
-        self.entries.push(Entry {
-            chunk: Arc::new(chunk),
-            free,
-            buffers: 0,
-            abandoned: 0,
-            residency,
-        });
+        let chunk = Arc::new(chunk);
+        self.entries.push(Entry { chunk, free, buffers: 0, abandoned: 0, residency });
     }
 
     fn index_of(&self, chunk: &Chunk) -> usize {
@@ -283,7 +272,7 @@ impl Space {
     }
 
     /// Gives up an extent that a borrower may still read, and retires its chunk.
-    pub(super) fn abandon(&mut self, extent: &Extent) {
+    pub(super) fn abandon(&mut self, extent: &mut Extent) {
         let index = self.index_of(&extent.chunk);
         self.in_use -= extent.range.len();
         self.start_lap().entries[index].abandoned += extent.range.len();
@@ -311,8 +300,8 @@ impl Space {
         let index = self.index_of(&extent.chunk);
         let end = extent.range.end;
         self.end_run();
-        let has_room = self.entries[index].free.containing(end).is_some_and(|run| by <= run.len());
-        let is_extended = has_room && self.allows(by);
+        let is_free = self.entries[index].free.containing(end).is_some_and(|run| by <= run.len());
+        let is_extended = is_free && self.allows(by);
         if is_extended {
             self.entries[index].free.take(end..end + by);
             self.mark_used(index, &(end..end + by));

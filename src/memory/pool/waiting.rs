@@ -1,7 +1,7 @@
-//! Waiting for room in a pool that is at its limit.
+//! Waiting for memory in a pool that is at its limit.
 //!
-//! A waiter sets an alarm, so that a buffer that comes back rings the pool's bell, and then looks
-//! for room again. There is one bell for all waiters, and reading it takes the wake-up from the
+//! A waiter announces itself, so that a buffer that comes back rings the pool's bell, and then looks
+//! for memory again. There is one bell for all waiters, and reading it takes the wake-up from the
 //! others. So whoever reads it passes the wake-up on: to threads by a count and a condition variable,
 //! and to event loops by a relay socket each.
 //!
@@ -21,7 +21,7 @@ use crate::wait::{Waitable, block};
 #[derive(Default)]
 pub(super) struct Waiters {
     has_leader: bool,
-    /// A thread sleeps only while this is what it was when the thread set its alarm.
+    /// A thread sleeps only while this is what it was when the thread announced itself.
     wake_ups: u64,
     relays: Vec<Weak<Socket>>,
 }
@@ -70,9 +70,9 @@ impl Shared {
         block(&mut waiter, timeout, |_| self.find(request))
     }
 
-    /// Follows the setting of an alarm. Returns until when a wait for `cost` bytes may sleep.
+    /// Follows an announcement. Returns until when a wait for `cost` bytes may sleep.
     pub(super) fn look_again(&self, cost: usize) -> Deadline {
-        self.sweep();
+        lock(&self.ledgers).sweep();
         if lock(&self.store.space).allows(cost) { Deadline::Now } else { Deadline::Never }
     }
 }
@@ -87,19 +87,19 @@ struct WaitingThread<'a> {
     pool: &'a Shared,
     bell: &'a Socket,
     cost: usize,
-    /// Its alarm, and the count of wake-ups from just before that was set.
-    armed: Option<(Alarm, u64)>,
+    /// Its announcement, and the count of wake-ups from just before that.
+    armed: Option<(Announcement, u64)>,
 }
 
 impl Waitable for WaitingThread<'_> {
     fn arm(&mut self) -> Deadline {
         let wake_ups = lock(&self.pool.waiters).wake_ups;
-        self.armed = Some((Alarm::set(self.pool), wake_ups));
+        self.armed = Some((Announcement::new(self.pool), wake_ups));
         self.pool.look_again(self.cost)
     }
 
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
-        let Some((alarm, wake_ups)) = self.armed.take() else { return Ok(()) };
+        let Some((announcement, wake_ups)) = self.armed.take() else { return Ok(()) };
         let Shared { waiters: shared, leader_woke, .. } = self.pool;
         let mut waiters = lock(shared);
         if waiters.wake_ups != wake_ups {
@@ -114,10 +114,10 @@ impl Waitable for WaitingThread<'_> {
         }
         waiters.has_leader = true;
         drop(waiters);
-        let sockets: Vec<_> = alarm.sockets().map(|socket| &**socket).collect();
+        let sockets: Vec<_> = announcement.sockets().map(|socket| &**socket).collect();
         let slept = self.bell.wait(&sockets, until);
         drop(sockets);
-        drop(alarm);
+        drop(announcement);
         // The others wake even if the bell has not rung, since one of them has to lead now.
         let mut waiters = lock(shared);
         waiters.has_leader = false;
@@ -130,31 +130,30 @@ impl Waitable for WaitingThread<'_> {
     }
 }
 
-/// While this lives, a buffer that comes back rings the pool's bell.
-pub(super) struct Alarm {
+/// A waiter's announcement. While it lives, a buffer that comes back rings the pool's bell.
+pub(super) struct Announcement {
     store: Arc<Store>,
     borrowers: Vec<Arc<Borrower>>,
 }
 
-impl Alarm {
-    pub(super) fn set(pool: &Shared) -> Self {
+impl Announcement {
+    pub(super) fn new(pool: &Shared) -> Self {
         // A borrower that is gone would end every sleep at once.
-        pool.sweep_thoroughly();
         let mut ledgers = lock(&pool.ledgers);
-        ledgers.iter_mut().for_each(|ledger| ledger.is_watched = true);
+        ledgers.sweep_thoroughly();
         lock(&pool.store.space).add_sleeper();
-        let borrowers: Vec<_> = ledgers.iter_mut().map(|ledger| ledger.borrower.clone()).collect();
+        let borrowers = ledgers.watch();
         borrowers.iter().for_each(|borrower| borrower.count_waiting_pool(1));
         Self { store: pool.store.clone(), borrowers }
     }
 
     /// The borrowers' sockets. One that hangs up ends its loans, and rings no bell.
     pub(super) fn sockets(&self) -> impl Iterator<Item = &Arc<Socket>> {
-        self.borrowers.iter().map(|borrower| &borrower.segments.socket)
+        self.borrowers.iter().map(|borrower| borrower.socket())
     }
 }
 
-impl Drop for Alarm {
+impl Drop for Announcement {
     fn drop(&mut self) {
         if !self.store.creator.is_forked() {
             lock(&self.store.space).remove_sleeper();

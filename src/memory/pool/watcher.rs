@@ -1,4 +1,4 @@
-//! Waiting for room in a pool from an event loop.
+//! Waiting for memory in a pool from an event loop.
 //!
 //! A watcher's descriptor is a poll set of the pool's bell, its borrowers' sockets and a relay
 //! socket of its own, which is rung when anybody has read the bell.
@@ -7,12 +7,12 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use super::Pool;
-use super::waiting::{Alarm, drain};
+use super::waiting::{Announcement, drain};
 use crate::error::Result;
 use crate::sys::{Deadline, Descriptor, Poller, Socket, lock, wait_readable};
 use crate::wait::Waitable;
 
-/// A descriptor that becomes readable, once armed, when a pool may have room.
+/// A descriptor that becomes readable, once armed, when a pool may have memory.
 pub(crate) struct PoolWatcher {
     pool: Pool,
     /// The bytes that the present wait needs.
@@ -20,7 +20,7 @@ pub(crate) struct PoolWatcher {
     poller: Poller,
     /// The end that this listens on, and the end that is rung.
     relay: (Socket, Arc<Socket>),
-    alarm: Option<Alarm>,
+    announcement: Option<Announcement>,
     /// The borrowers' sockets that are in the poll set, by their addresses.
     sockets: BTreeMap<usize, Arc<Socket>>,
 }
@@ -35,7 +35,7 @@ impl PoolWatcher {
         poller.add_edge(listened.descriptor(), 0)?;
         let (relay, sockets) = ((listened, Arc::new(rung)), BTreeMap::new());
         lock(&pool.0.waiters).add_relay(&relay.1);
-        Ok(Some(Self { pool: pool.clone(), cost: 0, poller, relay, alarm: None, sockets }))
+        Ok(Some(Self { pool: pool.clone(), cost: 0, poller, relay, announcement: None, sockets }))
     }
 
     /// Says how many bytes the next wait needs.
@@ -46,7 +46,7 @@ impl PoolWatcher {
     /// Spares the borrowers their bells, and lets go of their sockets.
     pub(crate) fn disarm(&mut self) {
         if !self.pool.0.store.creator.is_forked() {
-            self.alarm = None;
+            self.announcement = None;
             self.unwatch_all_but(&BTreeMap::new());
         }
     }
@@ -72,8 +72,9 @@ impl PoolWatcher {
 
 impl Waitable for PoolWatcher {
     fn arm(&mut self) -> Deadline {
-        let alarm = self.alarm.insert(Alarm::set(&self.pool.0));
-        let wanted = alarm.sockets().map(|socket| (Arc::as_ptr(socket).addr(), socket.clone()));
+        let announcement = self.announcement.insert(Announcement::new(&self.pool.0));
+        let wanted =
+            announcement.sockets().map(|socket| (Arc::as_ptr(socket).addr(), socket.clone()));
         let wanted = wanted.collect();
         // A hang-up that the poll set has no room for is found by looking from time to time.
         let until = if self.watch(wanted).is_ok() { Deadline::Never } else { Deadline::retry() };

@@ -1,58 +1,64 @@
 //! The sending end of a channel.
 
+mod transfer;
+
+pub(crate) use transfer::{Style, Transfer};
+
 use super::lending::Lending;
+use super::payload::Gather;
 use super::spill::{Spill, SpillBuffer};
-use super::transfer::COPIED_BUFFER;
 use super::{Body, Parts, Stats};
 use crate::config::{Engine, Options};
+use crate::connection::Connection;
 use crate::copy::{EngineChoice, EngineStates};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::Producer;
 use crate::sys::Deadline;
 use crate::sys::process::Creator;
 use crate::sys::sync::{Ordering, fence};
+use crate::tuning::MAX_COPIED_BUFFER;
 use crate::wait::Interval;
 use crate::wire::alignment::Alignment;
 use crate::wire::capabilities::Capabilities;
-use crate::wire::hello::Hello;
 use crate::wire::record::{INLINE, Span, kind};
 use crate::wire::segment;
 
 /// Where a reserved message is written.
-pub(crate) enum Place {
+pub(crate) enum Reserved {
     Ring(Span),
     Spill(SpillBuffer),
 }
 
 pub(crate) struct Outbox {
-    pub(super) queue: Producer,
+    queue: Producer,
     pub(crate) creator: Creator,
     maintenance: Interval,
     /// The longest message that is one record.
-    pub(super) whole: usize,
-    pub(super) stats: Stats,
-    pub(super) max_message: usize,
-    pub(super) max_lent_bytes: usize,
-    pub(super) engine: Option<Engine>,
-    pub(super) single_copy_from: Option<usize>,
-    pub(super) lending: Lending,
-    pub(super) spill: Spill,
+    whole: usize,
+    stats: Stats,
+    max_message: usize,
+    max_lent_bytes: usize,
+    engine: Option<Engine>,
+    single_copy_from: Option<usize>,
+    lending: Lending,
+    spill: Spill,
     /// What the peer understands.
-    pub(super) capabilities: Capabilities,
-    pub(super) answers: u64,
+    capabilities: Capabilities,
+    answers: u64,
     /// The consumer's progress when the last send found no room.
     stalled_at: Option<u64>,
     /// The last send waits for room in the socket, which no event announces.
-    pub(super) must_retry: bool,
-    pub(super) has_hung_up: bool,
+    must_retry: bool,
+    has_hung_up: bool,
     /// For traces.
-    pub(crate) peer_pid: Option<u32>,
+    peer_pid: Option<u32>,
     /// Why nothing more can be sent.
     end: Option<Error>,
 }
 
 impl Outbox {
-    pub(crate) fn new(queue: Producer, peer: &Hello, options: &Options) -> Self {
+    pub(crate) fn new(queue: Producer, connection: &Connection, options: &Options) -> Self {
+        let peer = &connection.hello;
         let max_message = peer.max_message.min(isize::MAX as usize);
         Self {
             creator: Creator::current(),
@@ -70,39 +76,28 @@ impl Outbox {
             stalled_at: None,
             must_retry: false,
             has_hung_up: false,
-            peer_pid: None,
+            peer_pid: connection.credentials.pid,
             end: None,
             queue,
         }
     }
 
-    /// Sends a short message if nothing stands in the way. Else it is for a `Transfer`.
+    /// Sends a short message, if that needs no wait and no maintenance. `None` if it has not.
     #[inline(always)]
     pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
         let len = parts.len();
         if !parts.header.is_empty()
-            || matches!(parts.body, Body::Lent(buffer) if len > COPIED_BUFFER || buffer.check_owner().is_err())
+            || matches!(parts.body, Body::Lent(buffer) if len > MAX_COPIED_BUFFER || buffer.check_owner().is_err())
         {
             return None;
         }
         let span = self.claim_at_once(len)?;
         match parts.body {
             Body::Bytes(bytes) => self.queue.write(span, 0, bytes),
-            Body::Lent(buffer) => {
-                self.queue.write(span, 0, buffer);
-                let kind = self.whole_kind(buffer.alignment());
-                return Some(self.commit_as(span, kind, parts.tag));
-            }
-            Body::Pieces(pieces) => {
-                let mut at = 0;
-                for piece in pieces {
-                    self.queue.write(span, at, piece);
-                    at += piece.len();
-                }
-            }
-            Body::Inherited => unreachable!("it is too long to be claimed"),
+            Body::Lent(buffer) => self.queue.write(span, 0, buffer),
+            _ => Gather::default().next(&{ parts }, len, |at, run| self.queue.write(span, at, run)),
         }
-        Some(self.commit_as(span, self.whole_kind(parts.alignment), parts.tag))
+        Some(self.commit_as(span, self.whole_kind(&parts), parts.tag))
     }
 
     #[inline(always)]
@@ -119,16 +114,20 @@ impl Outbox {
         self.commit_as(span, kind::DATA, tag)
     }
 
-    /// The kind of record for a whole message that is to keep this alignment.
+    /// The kind of record for a message that is a single one.
     #[inline(always)]
-    pub(super) fn whole_kind(&self, alignment: Alignment) -> u8 {
-        if self.announces(alignment) { kind::ALIGNED + alignment.exponent() } else { kind::DATA }
+    fn whole_kind(&self, parts: &Parts<'_>) -> u8 {
+        match self.kept_alignment(parts) {
+            Alignment::WORD => kind::DATA,
+            alignment => kind::ALIGNED + alignment.exponent(),
+        }
     }
 
-    /// Whether the peer needs to be told of this alignment, and can be.
+    /// The alignment that the peer gives to its copy. One of the first release cannot be told any.
     #[inline(always)]
-    pub(super) fn announces(&self, alignment: Alignment) -> bool {
-        alignment != Alignment::WORD && self.capabilities.contains(Capabilities::COPIES)
+    fn kept_alignment(&self, parts: &Parts<'_>) -> Alignment {
+        let is_told = self.capabilities.contains(Capabilities::COPIES);
+        if is_told { parts.body_alignment() } else { Alignment::WORD }
     }
 
     #[inline(always)]
@@ -141,20 +140,20 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub(super) fn count(&mut self, len: usize) {
+    fn count(&mut self, len: usize) {
         self.stats.messages_sent += 1;
         self.stats.bytes_sent = self.stats.bytes_sent.wrapping_add(len as u64);
     }
 
     /// Runs a step of sending, and remembers what to wait for if it finds no room.
-    pub(super) fn step<T>(
+    fn step<T>(
         &mut self,
         mut step: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         self.creator.check()?;
         (self.stalled_at, self.must_retry) = (None, false);
         let mut attempt = || {
-            self.look()?;
+            self.maintain()?;
             if let found @ Some(_) = step(self)? {
                 return Ok(found);
             }
@@ -169,7 +168,8 @@ impl Outbox {
         })
     }
 
-    fn look(&mut self) -> Result<()> {
+    /// Fails after the end. Every few milliseconds, it looks for a hang-up and reclaims memory.
+    fn maintain(&mut self) -> Result<()> {
         if let Some(end) = &self.end {
             return Err(end.clone());
         }
@@ -178,7 +178,7 @@ impl Outbox {
             if self.queue.segments().socket.has_hung_up() {
                 self.hang_up();
             }
-            self.tidy(now)?;
+            self.reclaim(now)?;
         }
         Ok(())
     }
@@ -245,7 +245,7 @@ impl Outbox {
         self.must_retry
     }
 
-    pub(super) fn check_length(&self, len: usize) -> Result<()> {
+    fn check_length(&self, len: usize) -> Result<()> {
         if len <= self.max_message {
             return self.receiver_gone().map_or(Ok(()), Err);
         }
@@ -261,18 +261,18 @@ impl Outbox {
 
     /// Like [`reserve`](Self::reserve), if nothing stands in the way.
     #[inline(always)]
-    pub(crate) fn reserve_at_once(&mut self, len: usize) -> Option<Place> {
-        self.claim_at_once(len).map(Place::Ring)
+    pub(crate) fn reserve_at_once(&mut self, len: usize) -> Option<Reserved> {
+        self.claim_at_once(len).map(Reserved::Ring)
     }
 
-    /// Room for a message of `len` bytes that the caller writes.
-    pub(crate) fn reserve(&mut self, len: usize) -> Result<Option<Place>> {
+    /// Space for a message of `len` bytes that the caller writes.
+    pub(crate) fn reserve(&mut self, len: usize) -> Result<Option<Reserved>> {
         self.step(|this| {
             this.check_length(len)?;
-            if len <= this.queue.fastbox_record() || len <= this.queue.largest_record() {
-                return Ok(this.queue.claim(len)?.map(Place::Ring));
+            if this.is_one_record(len) {
+                return Ok(this.queue.claim(len)?.map(Reserved::Ring));
             }
-            Ok(this.spill(len, Alignment::LINE)?.map(Place::Spill))
+            Ok(this.spill(len, Alignment::LINE)?.map(Reserved::Spill))
         })
     }
 
@@ -291,13 +291,9 @@ impl Outbox {
         self.queue.shorten(span, len)
     }
 
-    /// A buffer for a copy of a message, if it could be lent now. It stands in for the FIFO, so
-    /// not many more bytes may be on their way than that holds.
-    pub(super) fn spill(
-        &mut self,
-        len: usize,
-        alignment: Alignment,
-    ) -> Result<Option<SpillBuffer>> {
+    /// Shared memory for a copy of a long message, unless the peer is too far behind. The copies on
+    /// their way are limited to twice the FIFO, so that a slow receiver still pushes back.
+    fn spill(&mut self, len: usize, alignment: Alignment) -> Result<Option<SpillBuffer>> {
         let limit = self.max_lent_bytes.min(2 * self.queue.capacity());
         if self.lending.admit(&self.queue, len, limit)?.is_none()
             || self.queue.claim(INLINE)?.is_none()
@@ -308,7 +304,7 @@ impl Outbox {
     }
 
     /// Gives back memory that a burst left behind.
-    pub(crate) fn tidy(&mut self, now: u64) -> Result<()> {
+    pub(crate) fn reclaim(&mut self, now: u64) -> Result<()> {
         self.queue.reclaim(now)?;
         if !self.spill.take_busy() && !self.queue.can_reclaim() {
             self.spill.release_if_unused();
@@ -316,17 +312,17 @@ impl Outbox {
         Ok(())
     }
 
-    pub(crate) fn is_untidy(&self) -> bool {
+    pub(crate) fn can_reclaim(&self) -> bool {
         self.end.is_none() && (self.queue.can_reclaim() || self.spill.has_pool())
     }
 
     /// What the receiver has found out about reading this process's memory.
-    pub(super) fn engine_states(&self) -> EngineStates {
+    fn engine_states(&self) -> EngineStates {
         EngineStates::from_bits(self.queue.segments().peer.load(segment::ENGINE_STATES) as u32)
     }
 
     /// The engine for a message of `len` bytes in a send of this style.
-    pub(crate) fn engine_for(&self, len: usize, style: super::Style) -> Result<EngineChoice> {
+    pub(crate) fn engine_for(&self, len: usize, style: Style) -> Result<EngineChoice> {
         self.creator.check()?;
         Ok(match self.plain_because(len, style) {
             Some(reason) => EngineChoice::new(Engine::Plain, reason),

@@ -1,0 +1,92 @@
+//! A message in the receiver's own memory.
+
+use std::mem::MaybeUninit;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::cpu;
+use crate::wire::alignment::Alignment;
+
+/// A message that is filled piece by piece, its header first.
+pub(super) struct PrivateCopy {
+    /// A gap that aligns the body, the header, padding to a multiple of 8, and the body.
+    bytes: Vec<u8>,
+    gap: u32,
+    alignment: Alignment,
+    header_len: usize,
+    missing: usize,
+}
+
+impl PrivateCopy {
+    /// An empty one. The two lengths add up to at most `isize::MAX`.
+    pub(super) fn new(header_len: usize, body_len: usize, alignment: Alignment) -> Result<Self> {
+        let (mut bytes, mask) = (Vec::<u8>::new(), alignment.bytes() - 1);
+        let padded = header_len.next_multiple_of(8);
+        bytes.try_reserve_exact(mask + padded + body_len).map_err(|_| no_memory(body_len))?;
+        let gap = (bytes.as_ptr().addr() + padded).wrapping_neg() & mask;
+        bytes.resize(gap, 0);
+        Ok(Self { bytes, gap: gap as u32, alignment, header_len, missing: header_len + body_len })
+    }
+
+    pub(super) fn of(header: &[u8], body: &[u8], alignment: Alignment) -> Result<Self> {
+        let mut copy = Self::new(header.len(), body.len(), alignment)?;
+        copy.push(header);
+        copy.push(body);
+        Ok(copy)
+    }
+
+    /// How many bytes have not been written yet.
+    pub(super) fn missing(&self) -> usize {
+        self.missing
+    }
+
+    /// Appends at most the bytes that are missing.
+    #[inline]
+    pub(super) fn push(&mut self, mut bytes: &[u8]) {
+        let (gap, header_end) = (self.gap as usize, self.gap as usize + self.header_len);
+        if self.bytes.len() < header_end {
+            let header;
+            (header, bytes) = bytes.split_at(bytes.len().min(header_end - self.bytes.len()));
+            self.bytes.extend_from_slice(header);
+            self.missing -= header.len();
+            if self.bytes.len() == header_end {
+                self.bytes.resize(gap + self.header_len.next_multiple_of(8), 0);
+            }
+        }
+        let to = self.unfilled()[..bytes.len()].as_mut_ptr();
+        // SAFETY: the destination is exclusive and has that length, and the copy writes all of it.
+        unsafe {
+            cpu::copy(bytes.as_ptr(), to.cast(), bytes.len());
+            self.assume_written(bytes.len());
+        }
+    }
+
+    /// Where the rest goes, once the header is whole.
+    pub(super) fn unfilled(&mut self) -> &mut [MaybeUninit<u8>] {
+        &mut self.bytes.spare_capacity_mut()[..self.missing]
+    }
+
+    /// # Safety
+    /// The first `len` bytes of [`unfilled`](Self::unfilled) have been written.
+    pub(super) unsafe fn assume_written(&mut self, len: usize) {
+        self.missing -= len;
+        // SAFETY: the caller's contract.
+        unsafe { self.bytes.set_len(self.bytes.len() + len) };
+    }
+
+    /// The header, the body and its alignment, once nothing is missing.
+    #[inline]
+    pub(super) fn parts(&self) -> (&[u8], &[u8], Alignment) {
+        let (header, body) =
+            self.bytes[self.gap as usize..].split_at(self.header_len.next_multiple_of(8));
+        (&header[..self.header_len], body, self.alignment)
+    }
+}
+
+#[cold]
+fn no_memory(len: usize) -> Error {
+    let text = format_args!(
+        "no memory for a message of {len} bytes; it stays, so free some memory or raise RLIMIT_AS \
+         (ulimit -v) or, after mlockall, RLIMIT_MEMLOCK (ulimit -l), and receive again"
+    );
+    Error::new(ErrorKind::LimitReached, text)
+}
