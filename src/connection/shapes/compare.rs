@@ -80,6 +80,9 @@ impl Comparison<'_> {
             let whole = Member { node: nodes[side], path: String::new(), name: String::new() };
             self.flatten(side, whole, 0, &mut fields[side]).is_some()
         });
+        if self.steps > MAX_SHAPE_STEPS {
+            return Ok(());
+        }
         // Behind a field of unknown shape, the two lists cannot be lined up.
         let unknown_from =
             [0, 1].map(|side| if known[side] { usize::MAX } else { fields[side].len() });

@@ -46,3 +46,45 @@ pub(crate) fn check(ours: &[u8], theirs: &[u8]) -> Result<()> {
     compare(we_send, they_receive, Direction::Sending)?;
     compare(we_receive, they_send, Direction::Receiving)
 }
+
+#[cfg(all(test, not(fastbox_loom)))]
+mod tests {
+    use super::*;
+    use crate::error::ErrorKind;
+    use crate::sys::SharedFile;
+    use crate::wire::shape::{Kind, Node, Part, Shape};
+
+    #[test]
+    fn a_length_beyond_the_segment_or_the_limit_is_corrupt() {
+        let len = 1 << 20;
+        let segment = SharedFile::create(c"test", len, None).unwrap().map_writable().unwrap();
+        write(&segment, len - 24, b"nine byte");
+        assert_eq!(read(&segment, len - 24).unwrap(), b"nine byte");
+        for (offset, stated) in [(len - 24, 17), (0, MAX_PAIR_LEN as u64 + 1), (0, u64::MAX)] {
+            segment.store(offset, stated, Ordering::Relaxed);
+            assert_eq!(read(&segment, offset).unwrap_err().kind(), ErrorKind::Corrupt);
+        }
+        assert_eq!(read(&segment, len).unwrap_err().kind(), ErrorKind::Corrupt);
+    }
+
+    fn node(kind: Kind, name: &str, parts: &[usize]) -> Node {
+        let parts = parts.iter().map(|&node| Part { label: "x".repeat(255), node }).collect();
+        Node { kind, name: name.to_owned(), parts }
+    }
+
+    #[test]
+    fn a_shape_that_unfolds_without_end_passes() {
+        let ours = Shape::new(vec![node(Kind::Scalar, "u8", &[])]).unwrap().encode();
+        let doubling = (1..64).map(|next| node(Kind::Product, "", &[next, next]));
+        let theirs = Shape::new(doubling.chain([node(Kind::Product, "", &[])]).collect()).unwrap();
+        compare(&ours, &theirs.encode(), Direction::Sending).unwrap();
+    }
+
+    #[test]
+    fn a_peers_names_bring_no_control_characters_into_an_error() {
+        let [ours, theirs] = ["u8", "\x1b[2J"]
+            .map(|name| Shape::new(vec![node(Kind::Scalar, name, &[])]).unwrap().encode());
+        let error = compare(&ours, &theirs, Direction::Sending).unwrap_err();
+        assert!(error.to_string().contains("the peer has ?[2J;"), "{error}");
+    }
+}
