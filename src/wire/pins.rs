@@ -159,3 +159,16 @@ fn the_board() {
         pin!(Blame::decode(word), Some(Blame { fault, rank: 5 }));
     }
 }
+
+#[test]
+#[cfg(target_endian = "little")]
+fn the_shapes() {
+    use super::shape::{Kind, Node, Part, Shape, encode_pair};
+
+    let parts = vec![Part { label: "x".to_owned(), node: 0 }];
+    let shape = Shape::new(vec![Node { kind: Kind::Choice, name: "E".to_owned(), parts }]).unwrap();
+    let pair = b"\x0b\0\0\0\x01\0\x04\x01E\x01\0\x01x\0\0\x01\0\0\0\0\0";
+    pin!(encode_pair(&shape, &Shape::unknown()), pair);
+    pin!([Kind::Scalar, Kind::Product, Kind::Sequence].map(|kind| kind as u8), [1, 2, 3]);
+    pin!(Capabilities::SHAPES.to_words(), [1 << 8, 0]);
+}
