@@ -185,6 +185,11 @@ impl Error {
         self
     }
 
+    /// Whether a wait has run out of time, which may have been none.
+    pub(crate) fn is_timeout(&self) -> bool {
+        matches!(self.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock)
+    }
+
     /// Whether the cause is a limit or a policy of this process, which no other peer would escape.
     pub(crate) fn is_local(&self) -> bool {
         self.kind == ErrorKind::LimitReached || self.detail.as_ref().is_some_and(|it| it.is_local)

@@ -100,6 +100,8 @@ mod memory;
 #[cfg(fastbox_loom)]
 pub mod model;
 mod queue;
+mod rma;
+mod shrink;
 mod sys;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub mod tokio;
@@ -115,8 +117,7 @@ pub use channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
 pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;
 pub use endpoint::{
-    Access, Address, Completion, Context, Endpoint, Event, Key, Memory, Op, OperationId,
-    OwnedPayload, Region, Waker,
+    Address, Completion, Context, Endpoint, Event, OperationId, OwnedPayload, Waker,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Group, Hints, Sym};
@@ -126,6 +127,7 @@ pub use memory::{Buf, BufMut, Pool, PoolStats};
 pub use memory::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };
+pub use rma::{Access, Key, Memory, Op, Region};
 pub use sys::Credentials;
 
 /// Makes the samples of each page a doctest. `tests/manual.rs` fails if a page is missing.

@@ -3,6 +3,8 @@
 // Some belong to the code for Linux, which the model replaces.
 #![cfg_attr(fastbox_loom, allow(dead_code))]
 
+use std::time::Duration;
+
 /// Whether a model of the machine stands in for Linux. There sizes are small, and nothing spins.
 pub(crate) const MODEL: bool = cfg!(fastbox_loom);
 
@@ -27,7 +29,7 @@ pub(crate) const MAX_LENT_BYTES: usize = 64 << 20;
 /// The default limit on held loans. It bounds how much of a pool a peer that keeps all can pin.
 pub(crate) const MAX_HELD_BYTES: usize = 128 << 20;
 /// The default for how long a wait stays awake: several times what a sleep and its wake-up cost.
-pub(crate) const SPIN: std::time::Duration = std::time::Duration::from_micros(100);
+pub(crate) const SPIN: Duration = Duration::from_micros(100);
 
 /// The longest record in a ring. The reader cannot begin before a record is whole, and the cost of
 /// a header no longer shows at this length.
@@ -73,6 +75,27 @@ pub(crate) const RETRIES_AT_ONCE: usize = 16;
 /// An endpoint checks one connection for memory to give back in this many nanoseconds. A stalled
 /// peer is checked again and again, so this bounds what any number of them costs.
 pub(crate) const NANOS_PER_RECLAIM: u64 = 150_000;
+/// How often an idle endpoint wakes while it has memory to give back. Memory is given back only after
+/// it has been unused for a while, so waking more often would gain little.
+pub(crate) const RECLAIM_PERIOD: Duration = Duration::from_millis(150);
+/// An endpoint polls this many peers even when they are quiet, since that costs next to nothing.
+pub(crate) const ALWAYS_HOT: usize = 2;
+/// The most quiet peers that an endpoint polls. To poll more takes longer than to be rung.
+pub(crate) const MOST_HOT: usize = 128;
+/// An endpoint stops polling a peer that was quiet during this many messages of others. By then the
+/// polls have cost as much as being rung does.
+pub(crate) const TURNS_PER_SWEEP: u64 = 4096;
+/// The most messages that `progress` takes from one peer in a row, so that the others get their turn.
+pub(crate) const MESSAGES_PER_TURN: usize = 32;
+/// The most callers that an endpoint admits in a row, so that its peers are served meanwhile.
+pub(crate) const CALLERS_AT_ONCE: usize = 64;
+/// The most refusals of callers that wait for `progress`. Later ones are not reported, so that
+/// strangers cannot fill memory.
+pub(crate) const MOST_REFUSALS: usize = 16;
+/// How long a rank waits for the others to join, unless a timeout is set. No event tells that a rank
+/// will never start, so there must be some limit.
+pub(crate) const JOIN_TIMEOUT: Duration =
+    if MODEL { Duration::MAX } else { Duration::from_secs(60) };
 /// The bytes that an endpoint's empty queue or table may keep, so that steady traffic allocates
 /// nothing.
 pub(crate) const COLLECTION_RESERVE: usize = 16 << 10;

@@ -22,9 +22,13 @@ pub enum Event<'a> {
 
 /// Names a started operation until its [`Completion`]. An endpoint numbers them in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct OperationId(pub(super) u64);
+pub struct OperationId(u64);
 
 impl OperationId {
+    pub(super) fn new(bits: u64) -> Self {
+        Self(bits)
+    }
+
     /// The id as a number, for foreign code.
     pub const fn to_bits(self) -> u64 {
         self.0

@@ -3,8 +3,9 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::Event;
-use super::shrink::Shrink;
 use crate::id::PeerId;
+use crate::shrink::Shrink;
+use crate::tuning::MOST_REFUSALS;
 
 #[derive(Default)]
 pub(super) struct EventQueue {
@@ -13,14 +14,26 @@ pub(super) struct EventQueue {
     /// The peers whose join is still to be reported.
     joins: HashSet<PeerId>,
     withdrawn: usize,
+    refusals: usize,
+    /// An event has been added since the last call of `take_is_fresh`.
+    is_fresh: bool,
 }
 
 impl EventQueue {
     pub(super) fn push(&mut self, event: Event<'static>) {
-        if let Event::Joined(id) = event {
-            self.joins.insert(id);
+        match event {
+            Event::Joined(id) => _ = self.joins.insert(id),
+            Event::Refused(_) if self.refusals == MOST_REFUSALS => return,
+            Event::Refused(_) => self.refusals += 1,
+            _ => {}
         }
         self.events.push_back(event);
+        self.is_fresh = true;
+    }
+
+    /// Whether events are waiting, and one has been added since the last call of this.
+    pub(super) fn take_is_fresh(&mut self) -> bool {
+        std::mem::take(&mut self.is_fresh) && !self.is_empty()
     }
 
     pub(super) fn pop(&mut self) -> Option<Event<'static>> {
@@ -28,6 +41,7 @@ impl EventQueue {
             match self.events.pop_front()? {
                 Event::Joined(id) if !self.joins.remove(&id) => self.withdrawn -= 1,
                 event => {
+                    self.refusals -= usize::from(matches!(event, Event::Refused(_)));
                     self.compact();
                     return Some(event);
                 }

@@ -1,6 +1,7 @@
 //! Freeing the FIFOs of a connection that has ended.
 //!
-//! A loan keeps both segments mapped after its connection has given up its share of the budget.
+//! A borrowed buffer keeps both segments of its connection mapped, and with them the pages of the
+//! FIFOs. Those no longer count against the endpoint's budget, so they are given back at once.
 
 use std::ops::Range;
 
@@ -18,11 +19,9 @@ pub(super) struct FifoPages {
 impl FifoPages {
     pub(super) fn new(connection: &Connection) -> Self {
         let layouts = [&connection.own_layout, &connection.peer_layout];
-        Self {
-            segments: connection.incoming.clone(),
-            messages: layouts.map(|layout| layout.messages.rings[1].clone()),
-            service: layouts.map(|layout| layout.service.rings[1].clone()),
-        }
+        let messages = layouts.map(|layout| layout.messages.rings[1].clone());
+        let service = layouts.map(|layout| layout.service.rings[1].clone());
+        Self { segments: connection.incoming.clone(), messages, service }
     }
 
     /// Gives back the pages that the peer has finished with.

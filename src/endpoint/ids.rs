@@ -22,9 +22,9 @@ pub(super) struct Ids {
 }
 
 impl Ids {
-    /// Keeps the first slots for the ranks of a group.
-    pub(super) fn with_ranks(ranks: usize) -> Self {
-        Self { slots: vec![Slot::default(); ranks], ..Self::default() }
+    /// Never hands out the first `fixed` slots. Their ids have generation zero.
+    pub(super) fn reserving(fixed: usize) -> Self {
+        Self { slots: vec![Slot::default(); fixed], ..Self::default() }
     }
 
     pub(super) fn next(&mut self) -> PeerId {
@@ -49,9 +49,9 @@ impl Ids {
         }
     }
 
-    /// A slot whose generations are used up is not used again.
+    /// Lets a later peer have the slot, unless that is reserved or its generations are used up.
     pub(super) fn release(&mut self, id: PeerId) {
-        if id.as_rank().is_none() && id.generation < u32::MAX {
+        if (1..u32::MAX).contains(&id.generation) {
             self.free.push(id.slot);
         }
     }

@@ -1,34 +1,18 @@
-//! Peers joining and leaving.
-//!
-//! Two endpoints have at most one connection. If each calls the other, the call of the one with the
-//! lower address wins. An endpoint that waits for an answer holds back callers from the process that
-//! it has called. It admits those with a lower address, but only after another look for its answer,
-//! which a peer sends before it calls. The others wait until its own call is over, and are then told
-//! that they are duplicates. So waits go from higher to lower addresses, and form no circle.
+//! Peers joining and leaving an endpoint.
 
 use std::time::Duration;
 
-use super::peers::Peer;
-use super::region::Reach;
-use super::shrink::Shrink;
-use super::waiting::DIALER;
+use super::polling::WAKE_UP;
 use super::{Address, Endpoint, Event, Interest};
 use crate::channel;
-use crate::connection::{Caller, Connection, Dialer, IfAbsent, PeerSocket};
+use crate::connection::{Caller, Connection, Dialer, IfAbsent};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
+use crate::rma::Session;
+use crate::sys::Credentials;
+use crate::tuning::CALLERS_AT_ONCE;
 use crate::wait::Waitable;
-
-/// Refusals that wait for `progress`. Later ones are not reported, so strangers cannot fill memory.
-const MOST_REFUSALS: usize = 16;
-/// Callers that are admitted in a row, before other work has its turn.
-const CALLERS_AT_ONCE: usize = 64;
-
-/// A hello that is out, and not answered yet.
-pub(super) struct Dialing {
-    pid: Option<u32>,
-    held_back: Vec<Caller>,
-}
+use crate::wire::hello::Hello;
 
 impl Endpoint {
     /// Connects to the endpoint that is bound to `name`, and returns once that has answered, which
@@ -42,7 +26,7 @@ impl Endpoint {
     /// the other, `PeerDied` if the peer goes meanwhile, `Unavailable` if a forced engine does not
     /// work, and `TimedOut` after a [`Config::timeout`](crate::Config::timeout).
     pub fn connect(&mut self, name: &str) -> Result<PeerId> {
-        self.dial(name, IfAbsent::given(self.local.options().timeout), self.local.timeout())
+        self.dial(self.dialer(name, None))
     }
 
     /// Like [`connect`](Self::connect), but it also waits for the name to appear, and no longer
@@ -51,7 +35,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`connect`](Self::connect), but `TimedOut` if nobody has come to listen.
     pub fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
-        self.dial(name, IfAbsent::given(Some(timeout)), timeout)
+        self.dial(self.dialer(name, Some(timeout)))
     }
 
     /// Like [`connect`](Self::connect), by address. An endpoint's own address gives the id by which
@@ -60,141 +44,115 @@ impl Endpoint {
     /// # Errors
     /// As for [`connect`](Self::connect). It never waits for the address to appear.
     pub fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
-        self.dial(&address.to_string(), IfAbsent::Fail, self.local.timeout())
+        self.dial((Dialer::new(&address.to_string(), IfAbsent::Fail), self.timeout()))
     }
 
-    pub(crate) fn dial(
-        &mut self,
-        name: &str,
-        if_absent: IfAbsent,
-        timeout: Duration,
-    ) -> Result<PeerId> {
-        let dialer = Dialer::new(name, if_absent);
+    /// The dialer for a name and its time, which is that of the options unless one is given.
+    pub(crate) fn dialer<'a>(
+        &self,
+        name: &'a str,
+        time: Option<Duration>,
+    ) -> (Dialer<'a>, Duration) {
+        let time = time.or(self.connector.local().options().timeout);
+        (Dialer::new(name, IfAbsent::given(time)), time.unwrap_or(Duration::MAX))
+    }
+
+    pub(crate) fn dial(&mut self, (dialer, timeout): (Dialer<'_>, Duration)) -> Result<PeerId> {
         self.block_with(timeout, Interest::Connection, dialer, Self::poll_dialer)
     }
 
     /// Takes a call to connect as far as is possible without a wait.
     pub(crate) fn poll_dialer(&mut self, dialer: &mut Dialer<'_>) -> Result<Option<PeerId>> {
-        let target =
-            |dialer: &Dialer<'_>| dialer.duplicate().map(Address).or(dialer.name().parse().ok());
         if dialer.awaited_server().is_none()
-            && let found @ Some(_) = self.find_or_loop_back(target(dialer))?
+            && let found @ Some(_) = self.find_or_loop_back(dialer)?
         {
             return Ok(found);
         }
         // The dialer may replace its socket, or hand it to the new peer.
-        dialer.descriptor().inspect(|socket| self.poller.remove(socket));
-        if let Some(connection) = dialer.poll(&self.local)? {
+        let poller = self.polling.poller();
+        dialer.descriptor().inspect(|socket| poller.remove(socket));
+        if let Some(connection) = dialer.poll(self.connector.local())? {
             return self.add(connection).map(Some);
         }
-        dialer.descriptor().map(|socket| self.poller.add_edge(socket, DIALER)).transpose()?;
-        match dialer.awaited_server() {
-            Some(server) => {
-                let (own, pid) = (self.address().0, server.pid);
-                let dialing = self.dialing.get_or_insert(Dialing { pid, held_back: Vec::new() });
-                let wins = |caller: &mut Caller| caller.hello().address <= own;
-                let winners: Vec<_> = dialing.held_back.extract_if(.., wins).collect();
-                winners.into_iter().for_each(|caller| self.admit(caller));
-            }
-            None => self.end_dialing(),
-        }
-        self.find_or_loop_back(target(dialer))
+        dialer.descriptor().map(|socket| poller.add_edge(socket, WAKE_UP)).transpose()?;
+        self.await_server(dialer.awaited_server());
+        self.find_or_loop_back(dialer)
     }
 
-    /// Admits the callers that were held back.
-    pub(super) fn end_dialing(&mut self) {
-        if let Some(dialing) = self.dialing.take().filter(|_| !self.creator.is_forked()) {
-            dialing.held_back.into_iter().for_each(|caller| self.admit(caller));
-        }
+    /// Notes whose answer this endpoint waits for, and admits the callers that need not wait for it.
+    pub(super) fn await_server(&mut self, server: Option<Credentials>) {
+        self.connector.await_server(server).into_iter().for_each(|caller| self.admit(caller));
     }
 
     /// The peer with this address, unless either side has begun to end the connection.
     fn find(&self, address: Address) -> Option<PeerId> {
-        let id = *self.addresses.get(&address)?;
-        let (inbox, route) = (&self.peers.table.get(id)?.inbox, self.routes.open(id).ok()?);
-        let is_over = inbox.sender_is_gone() || route.outbox.receiver_gone().is_some();
-        (!is_over && !inbox.socket.ask_for_hang_up()).then_some(id)
+        let is_open =
+            |&id: &PeerId| self.routes.open(id).is_ok_and(|it| it.receiver_gone().is_none());
+        self.peers.find(address).filter(is_open)
     }
 
-    fn find_or_loop_back(&mut self, address: Option<Address>) -> Result<Option<PeerId>> {
+    /// The peer that a dialer is after, if that is connected already or is this endpoint itself.
+    fn find_or_loop_back(&mut self, dialer: &Dialer<'_>) -> Result<Option<PeerId>> {
+        let address = dialer.duplicate().map(Address::new).or(dialer.name().parse().ok());
         let found = address.and_then(|address| self.find(address));
         if found.is_some() || address != Some(self.address()) {
             return Ok(found);
         }
-        let connection = Connection::to_itself(&self.local, self.directory.mapping().clone())?;
-        let echo = PeerSocket::new(connection.outgoing.socket.clone());
+        let connection = Connection::to_itself(self.connector.local(), self.directory().clone())?;
+        // The connection has two sockets here, and the inbox reads only the other one.
+        let second = connection.outgoing.socket.clone();
         let id = self.add(connection)?;
-        let watched = self.poller.add_edge(echo.descriptor(), id.to_bits());
-        (self.own_id, self.own_echo) = (Some(id), Some(echo));
-        watched.map(|()| Some(id))
+        self.polling.watch_own(second, id.to_bits()).map(|()| Some(id))
     }
 
     pub(super) fn admit_callers(&mut self) {
         for _ in 0..CALLERS_AT_ONCE {
-            match self.acceptor.next_caller(&self.local) {
-                Ok(Some(caller)) => self.hold_back_or_admit(caller),
-                Ok(None) => {}
-                Err(_) if self.acceptor.is_still_failing() => {}
-                Err(error) => self.note_refusal(error),
+            match self.connector.next_caller() {
+                Ok(caller) => caller.into_iter().for_each(|caller| self.admit(caller)),
+                Err(error) => self.routes.events().push(Event::Refused(error)),
             }
-            self.acceptor_is_ready = self.acceptor.has_more();
-            if !self.acceptor_is_ready {
+            if !self.connector.has_more() {
                 return;
             }
         }
-        self.calls_left = 0;
-    }
-
-    fn hold_back_or_admit(&mut self, caller: Caller) {
-        match &mut self.dialing {
-            Some(dialing) if caller.credentials().is_ok_and(|peer| peer.pid == dialing.pid) => {
-                dialing.held_back.push(caller);
-            }
-            _ => self.admit(caller),
-        }
+        self.polling.look_within(0);
     }
 
     fn admit(&mut self, caller: Caller) {
-        let address = Address(caller.hello().address);
+        let address = Address::new(caller.hello().address);
         if address == self.address() || self.find(address).is_some() {
-            return caller.refuse_as_duplicate(&self.local);
-        }
-        if self.is_taken(caller.hello().membership) {
-            return;
-        }
-        let met = self.acceptor.answer(caller, &self.local);
-        if let Err(error) = met.and_then(|met| met.map(|met| self.add(met)).transpose()) {
-            self.note_refusal(error);
+            caller.refuse_as_duplicate(self.connector.local());
+        } else if self.fixed_id(caller.hello()).is_ok()
+            && let Some(connection) = self.connector.answer(caller).transpose()
+            && let Err(error) = connection.and_then(|connection| self.add(connection))
+        {
+            self.routes.events().push(Event::Refused(error));
         }
     }
 
-    fn note_refusal(&mut self, error: Error) {
-        if self.refusals < MOST_REFUSALS {
-            self.refusals += 1;
-            self.routes.report(Event::Refused(error));
+    /// The id that a hello's membership asks for. Each is given only once.
+    fn fixed_id(&self, hello: &Hello) -> Result<Option<PeerId>> {
+        let id = hello.membership.map(|membership| PeerId::rank(membership.rank));
+        if id.is_some_and(|id| self.peers.inbox(id).is_some() || self.departures.contains(id)) {
+            let text = "another process has joined under this id before; restart the whole job";
+            return Err(Error::new(ErrorKind::NameInUse, text));
         }
+        Ok(id)
     }
 
     fn add(&mut self, connection: Connection) -> Result<PeerId> {
-        let address = Address(connection.hello.address);
-        let (is_self, membership) = (address == self.address(), connection.hello.membership);
-        if self.is_taken(membership) {
-            let text = "a process has had this rank before; restart the whole job";
-            return Err(Error::new(ErrorKind::NameInUse, text));
-        }
-        let (outbox, inbox) = channel::open(&connection, self.local.options(), Some(&self.budget))?;
-        let reach = Reach::new(&connection, &self.directory, &self.budget, is_self)?;
-        let id = membership
-            .map_or_else(|| self.routes.ids.next(), |membership| PeerId::rank(membership.rank));
-        if let Err(error) = self.poller.add_edge(inbox.socket.descriptor(), id.to_bits()) {
-            self.routes.ids.release(id);
-            return Err(error);
-        }
-        self.routes.add(id, outbox);
-        self.peers.table.insert(id, Peer::new(inbox, reach, &connection));
-        self.addresses.insert(address, id);
-        self.peers.heat(id);
-        self.routes.report(Event::Joined(id));
+        let (fixed_id, options) =
+            (self.fixed_id(&connection.hello)?, self.connector.local().options());
+        let (outbox, inbox) = channel::open(&connection, options, Some(&self.budget))?;
+        let id = self.routes.add(fixed_id, outbox);
+        let (directory, forced) = (self.operations.directory(), options.engine);
+        let session = (self.polling.poller().add_edge(inbox.socket.descriptor(), id.to_bits()))
+            .and_then(|()| Session::new(id, &connection, directory, &self.budget, forced))
+            .inspect_err(|error| _ = self.routes.remove(id, error))?;
+        self.operations.add(id, session);
+        self.peers.add(id, inbox, &connection);
+        self.routes.events().push(Event::Joined(id));
+        self.handle_bell(id);
         Ok(id)
     }
 
@@ -208,17 +166,13 @@ impl Endpoint {
     /// `Closed` or `PeerDied` for a peer that has left, and `NotFound` for an id that names none.
     pub fn disconnect(&mut self, peer: PeerId) -> Result<()> {
         self.creator.check()?;
-        let is_idle = self.routes.open(peer)?.is_idle();
-        let end = Error::new(
-            ErrorKind::Closed,
-            "this side has disconnected it; connect again to talk to it",
-        );
-        self.routes.events.withdraw_join(peer);
-        self.dismiss(peer, &end);
-        self.routes.ids.note_end(peer, end.clone());
-        match self.routes.table.get_mut(peer) {
-            Some(route) if !is_idle => route.is_closing = true,
-            _ => self.remove(peer, &end),
+        self.routes.open(peer)?;
+        let text = "this side has disconnected it; connect again to talk to it";
+        let end = Error::new(ErrorKind::Closed, text);
+        self.routes.events().withdraw_join(peer);
+        self.close_incoming(peer, &end);
+        if self.routes.close(peer, &end) {
+            self.remove(peer, &end);
         }
         Ok(())
     }
@@ -235,56 +189,38 @@ impl Endpoint {
     /// names no peer.
     pub fn abort(&mut self, peer: PeerId) -> Result<()> {
         self.creator.check()?;
-        if !self.routes.table.contains(peer) {
-            return Err(self.routes.ids.absence(peer));
-        }
-        let end = Error::new(
-            ErrorKind::Closed,
-            "this side has aborted the connection; connect again to talk to it",
-        );
-        self.routes.abort(peer, &end);
-        self.routes.events.withdraw_join(peer);
-        self.dismiss(peer, &end);
+        let text = "this side has aborted the connection; connect again to talk to it";
+        let end = Error::new(ErrorKind::Closed, text);
+        self.routes.abort(peer, &end)?;
+        self.routes.events().withdraw_join(peer);
+        self.close_incoming(peer, &end);
         self.remove(peer, &end);
         Ok(())
     }
 
-    /// Ends all that comes from a peer.
-    fn dismiss(&mut self, id: PeerId, end: &Error) {
-        self.note_departure(id, Some(end.kind()));
-        let Some(peer) = self.peers.table.get_mut(id) else { return };
-        peer.inbox.finish(end.clone());
-        peer.reach.dismiss(end, |operation, result, buffer| {
-            self.routes.complete(operation, id, result, buffer)
-        });
-        self.peers.drop_from_turns(id);
+    /// Ends all that comes from a peer, and the one-sided operations in both directions.
+    fn close_incoming(&mut self, id: PeerId, end: &Error) {
+        self.log_departure(id, end.kind());
+        // The inbox closes first, since that is what keeps the peer out of this side's regions.
+        self.peers.close(id, end);
+        let stats = self.operations.remove(id, end, &mut self.routes).unwrap_or_default();
+        self.past = self.past.plus(stats);
         // Closing the inbox may have read a bell that was for the route.
-        self.routes.heat(id);
+        self.routes.handle_bell(id);
     }
 
     pub(super) fn remove(&mut self, id: PeerId, end: &Error) {
-        self.pump_lane(id);
-        self.dismiss(id, end);
-        let Some(peer) = self.peers.table.remove(id) else { return };
-        // Loans may keep the socket open.
-        self.poller.remove(peer.inbox.socket.descriptor());
-        if self.addresses.get(&peer.address) == Some(&id) {
-            self.addresses.remove(&peer.address);
-            self.addresses.shrink_if_sparse();
-        }
-        self.clogged.remove(id);
+        // The replies that came before the end still complete their operations.
+        self.advance_session(id);
+        self.close_incoming(id, end);
+        let Some((inbox, fifo_pages)) = self.peers.remove(id) else { return };
+        self.polling.remove(id, &inbox.socket);
         self.retries.remove(id);
-        self.untidy_lanes.remove(id);
-        if self.own_id.take_if(|own| *own == id).is_some() {
-            self.own_echo.take().inspect(|echo| self.poller.remove(echo.descriptor()));
-        }
-        let sent = self.routes.remove(id, end).map(|outbox| outbox.stats()).unwrap_or_default();
-        let stats = sent.plus(peer.stats());
-        self.past = crate::Stats { fifo_bytes: 0, ..self.past.plus(stats) };
+        let stats = self.routes.remove(id, end).unwrap_or_default().plus(inbox.stats());
+        self.past = self.past.plus(stats);
         if stats.loans_sent + stats.loans_received > 0 {
-            // SAFETY: the route is gone, and the rest of the peer is dropped next.
-            unsafe { peer.fifo_pages.discard() };
+            // SAFETY: the route and the session are gone, and the inbox is dropped next.
+            unsafe { fifo_pages.discard() };
         }
-        self.heap_trimmer.note_departure(self.peers.table.len());
     }
 }

@@ -1,56 +1,62 @@
 //! Many peers behind one handle: the transport that a runtime embeds.
+//!
+//! An [`Endpoint`] is made of parts, none of which blocks:
+//!
+//! | part | what it owns |
+//! |---|---|
+//! | `Peers` | what comes in: the inboxes, and whose turn it is |
+//! | `Routes` | what goes out: the outboxes, started sends, and the events for `progress` |
+//! | `Operations` | one-sided operations, in both directions |
+//! | `Polling` | the kernel's poll set, and when to look at it |
+//! | `Connector` | the names that it listens on, and the callers |
+//!
+//! The endpoint's own methods pass work between the parts. They are sorted by topic into `meeting`,
+//! `sending`, `receiving`, `one_sided`, `waiting` and `members`.
 
 mod address;
+mod connector;
 mod event;
 mod event_queue;
 mod fifo_pages;
 mod ids;
 mod meeting;
+mod members;
+pub(crate) mod one_sided;
+mod operations;
 pub(crate) mod owned;
 mod peers;
-mod ranks;
+mod polling;
 mod receiving;
-mod region;
 mod retries;
 mod routes;
 mod sending;
-mod shrink;
 mod table;
 mod waiting;
 mod waker;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use address::Address;
 pub use event::{Completion, Event, OperationId};
+pub(crate) use members::Departure;
 pub use owned::OwnedPayload;
-pub(crate) use region::Action;
-pub use region::{Access, Key, Memory, Op, Region};
 pub use sending::Context;
 pub(crate) use waiting::Interest;
-#[cfg(all(feature = "tokio", not(fastbox_loom)))]
-pub(crate) use waiting::Waiting;
 pub use waker::Waker;
 
 use crate::channel::{Limits, Stats, Style};
 use crate::config::Config;
-use crate::connection::{Acceptor, Local, PeerSocket};
+use crate::connection::Local;
 use crate::copy::EngineChoice;
 use crate::error::Result;
 use crate::id::PeerId;
 use crate::queue::Budget;
-use crate::sys::process::Creator;
-use crate::sys::{Credentials, Poller, Ready, Tick, Timer};
+use crate::rma::Directory;
+use crate::sys::Credentials;
+use crate::sys::process::{Creator, random};
 use crate::wait::{Backoff, Interval};
-use meeting::Dialing;
-use peers::Peers;
-use region::Directory;
-use retries::Retries;
-use routes::Routes;
-use shrink::HeapTrimmer;
-use table::PeerQueue;
 
 /// Messages and one-sided memory with any number of peers, which join and leave at any time.
 ///
@@ -75,56 +81,24 @@ use table::PeerQueue;
 /// # Ok::<(), fastbox::Error>(())
 /// ```
 pub struct Endpoint {
-    // Dropped first, so that a peer that sees the goodbye of a route pulls and puts no more.
-    peers: Peers,
-    routes: Routes,
-    creator: Creator,
+    // The first three are dropped in this order. Closing the inboxes keeps the peers out of this
+    // endpoint's regions, and the operations rely on that.
+    peers: peers::Peers,
+    operations: operations::Operations,
+    routes: routes::Routes,
+    polling: polling::Polling,
+    connector: connector::Connector,
+    retries: retries::Retries,
 
-    /// Calls until the next look at the poller, and the tick of the last.
-    calls_left: u32,
-    looked_at: Tick,
-    poller: Poller,
-    ready: Vec<Ready>,
-    may_have_more: bool,
-    /// Something waits for which no event will come, so the next sleep is short.
-    must_retry: bool,
-    /// Ends such a sleep for a user who sleeps on the descriptor.
-    timer: Timer,
-    /// The peers whose next notice brings a descriptor that finds no room. The bells behind it
-    /// fill the socket, which then has no more events, so looks take them to have rung.
-    clogged: PeerQueue,
-    retries: Retries,
-    /// The last look found news in the poller.
-    has_heard: bool,
-    /// The user has armed for room, and so may sleep for several things at once.
-    arms_for_room: bool,
+    creator: Creator,
+    budget: Arc<Budget>,
     backoff: Backoff,
     maintenance: Interval,
-    waker: Option<(Waker, PeerSocket)>,
-
-    local: Local,
-    acceptor: Acceptor,
-    acceptor_is_ready: bool,
-    dialing: Option<Dialing>,
-    /// How many of the waiting events are refusals.
-    refusals: usize,
-    addresses: HashMap<Address, PeerId>,
-    /// This endpoint as its own peer, and the second end of that connection's socket.
-    own_id: Option<PeerId>,
-    own_echo: Option<PeerSocket>,
-    departures: ranks::Departures,
-
-    budget: Arc<Budget>,
-    directory: Arc<Directory>,
-    /// Regions wait to be freed until a peer has left them.
-    regions_are_untidy: bool,
-    /// The peers whose service lanes may have memory to give back.
-    untidy_lanes: PeerQueue,
-    tidied_at: u64,
-    heap_trimmer: HeapTrimmer,
-    /// The put, get or atomic that a call waits for, and how it has ended.
-    awaited: Option<(PeerId, OperationId)>,
-    outcome: Option<Result<u64>>,
+    maintained_at: u64,
+    /// The user has called `arm_send`, and so may sleep for several things at once.
+    has_armed_send: bool,
+    departures: table::Table<Departure>,
+    on_departure: members::DepartureHook,
     /// The counters of the peers that have left.
     past: Stats,
 }
@@ -143,50 +117,26 @@ impl Endpoint {
     /// # Errors
     /// As for [`new`](Self::new), and `InvalidInput` for a bad option.
     pub fn new_with(config: &Config) -> Result<Self> {
-        let (options, address, directory) =
-            (config.resolve()?, Address::fresh(), Directory::new()?);
-        let (poller, mut acceptor) = (Poller::new()?, Acceptor::new()?);
+        let (options, directory) = (config.resolve()?, Directory::new()?);
         let (backoff, budget) = (Backoff::new(options.spin), Budget::new(options.fifo_budget));
-        let local = Local::for_endpoint(options, address.0, directory.file().clone());
-        acceptor.listen(&address.to_string(), &local)?;
-        poller.add_edge(acceptor.poller().descriptor(), waiting::ACCEPTOR)?;
-        let timer = Timer::new()?;
-        poller.add_edge(timer.descriptor(), waiting::TIMER)?;
+        let local = Local::for_endpoint(options, [random(), random()], directory.file().clone());
+        let mut connector = connector::Connector::new(local)?;
+        connector.listen(&connector.address().to_string())?;
         Ok(Self {
-            peers: Peers::default(),
-            routes: Routes::default(),
+            peers: Default::default(),
+            operations: operations::Operations::new(directory),
+            routes: Default::default(),
+            polling: polling::Polling::new(connector.descriptor())?,
+            connector,
+            retries: Default::default(),
             creator: Creator::current(),
-            calls_left: 0,
-            looked_at: Tick::now(),
-            timer,
-            poller,
-            ready: Vec::new(),
-            may_have_more: false,
-            must_retry: false,
-            clogged: PeerQueue::default(),
-            retries: Retries::default(),
-            has_heard: false,
-            arms_for_room: false,
+            budget,
             backoff,
             maintenance: Interval::new(),
-            waker: None,
-            local,
-            acceptor,
-            acceptor_is_ready: false,
-            dialing: None,
-            refusals: 0,
-            addresses: HashMap::new(),
-            own_id: None,
-            own_echo: None,
-            departures: ranks::Departures::default(),
-            budget,
-            directory,
-            regions_are_untidy: false,
-            untidy_lanes: PeerQueue::default(),
-            tidied_at: 0,
-            heap_trimmer: HeapTrimmer::default(),
-            awaited: None,
-            outcome: None,
+            maintained_at: 0,
+            has_armed_send: false,
+            departures: Default::default(),
+            on_departure: |_, _, _| {},
             past: Stats::default(),
         })
     }
@@ -205,29 +155,32 @@ impl Endpoint {
     /// As for [`bind`](Self::bind), and `InvalidInput` for a bad option.
     pub fn bind_with(name: &str, config: &Config) -> Result<Self> {
         let mut endpoint = Self::new_with(config)?;
-        endpoint.acceptor.listen(name, &endpoint.local)?;
+        endpoint.connector.listen(name)?;
         Ok(endpoint)
     }
 
     /// What another endpoint needs to connect to this one.
     pub fn address(&self) -> Address {
-        Address(self.local.hello().address)
+        self.connector.address()
     }
 
     /// The peers whose departure has not been reported.
     pub fn peers(&self) -> impl Iterator<Item = PeerId> {
-        self.routes.table.in_slot_order().filter(|(_, route)| !route.is_closing).map(|(id, _)| id)
+        self.routes.open_ids()
     }
 
-    fn peer(&self, id: PeerId) -> Result<&peers::Peer> {
-        self.routes.open(id)?;
-        self.peers.table.get(id).ok_or_else(|| self.routes.ids.absence(id))
+    fn identity(&self, id: PeerId) -> Result<(Address, Credentials)> {
+        self.routes.open(id).map(|_| self.peers.identity(id).expect("every route has a peer"))
     }
 
-    fn peer_mut(&mut self, id: PeerId) -> Result<&mut peers::Peer> {
-        self.creator.check()?;
-        self.routes.open(id)?;
-        self.peers.table.get_mut(id).ok_or_else(|| self.routes.ids.absence(id))
+    /// Whether a peer is this endpoint itself.
+    fn is_own(&self, id: PeerId) -> bool {
+        self.peers.identity(id).is_some_and(|(address, _)| address == self.address())
+    }
+
+    /// The limit of [`Config::timeout`].
+    pub(crate) fn timeout(&self) -> Duration {
+        self.connector.local().timeout()
     }
 
     /// A peer's own address.
@@ -235,7 +188,7 @@ impl Endpoint {
     /// # Errors
     /// `Closed` or `PeerDied` for a peer that has left, and `NotFound` for an id that names none.
     pub fn peer_address(&self, peer: PeerId) -> Result<Address> {
-        self.peer(peer).map(|peer| peer.address)
+        self.identity(peer).map(|(address, _)| address)
     }
 
     /// Who a peer is.
@@ -243,7 +196,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`peer_address`](Self::peer_address).
     pub fn credentials(&self, peer: PeerId) -> Result<Credentials> {
-        self.peer(peer).map(|peer| peer.credentials)
+        self.identity(peer).map(|(_, credentials)| credentials)
     }
 
     /// The longest message on each path to a peer.
@@ -251,7 +204,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`peer_address`](Self::peer_address).
     pub fn limits(&self, peer: PeerId) -> Result<Limits> {
-        self.routes.open(peer).map(|route| route.outbox.limits())
+        self.routes.open(peer).map(|outbox| outbox.limits())
     }
 
     /// The engine that [`send`](Self::send) would use for `len` bytes to a peer, and why.
@@ -259,7 +212,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`peer_address`](Self::peer_address).
     pub fn send_engine(&self, peer: PeerId, len: usize) -> Result<EngineChoice> {
-        self.routes.open(peer)?.outbox.engine_for(len, Style::Blocking)
+        self.routes.open(peer)?.engine_for(len, Style::Blocking)
     }
 
     /// The engine that [`start_send`](Self::start_send) would use for `len` bytes to a peer, and why.
@@ -267,7 +220,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`send_engine`](Self::send_engine).
     pub fn start_send_engine(&self, peer: PeerId, len: usize) -> Result<EngineChoice> {
-        self.routes.open(peer)?.outbox.engine_for(len, Style::Started)
+        self.routes.open(peer)?.engine_for(len, Style::Started)
     }
 
     /// Tries the engines on a peer's memory, and returns the best that can reach it, and why. Puts
@@ -276,29 +229,22 @@ impl Endpoint {
     /// # Errors
     /// As for [`peer_address`](Self::peer_address).
     pub fn pull_engine(&mut self, peer: PeerId) -> Result<EngineChoice> {
-        let forced = self.local.options().engine;
-        Ok(self.peer_mut(peer)?.inbox.probe().choice(forced))
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn local(&self) -> &Local {
-        &self.local
+        self.creator.check()?;
+        self.routes.open(peer)?;
+        let inbox = self.peers.inbox_mut(peer).expect("every route has a peer");
+        Ok(inbox.probe().choice(self.connector.local().options().engine))
     }
 
     /// The counters of all peers together, past ones too.
     pub fn stats(&self) -> Stats {
-        let sent = self.routes.table.values().map(|route| route.outbox.stats());
-        let received = self.peers.table.values().map(peers::Peer::stats);
-        let all = sent.chain(received).fold(self.past, Stats::plus);
-        Stats {
-            sleeps: self.backoff.sleeps(),
-            fifo_bytes_granted: self.budget.granted() as u64,
-            ..all
-        }
+        let present = self.routes.stats().chain(self.peers.stats()).chain(self.operations.stats());
+        let all = present.fold(Stats { fifo_bytes: 0, ..self.past }, Stats::plus);
+        let (sleeps, fifo_bytes_granted) = (self.backoff.sleeps(), self.budget.granted() as u64);
+        Stats { sleeps, fifo_bytes_granted, ..all }
     }
 }
 
-crate::wait::pollable!(Endpoint, |endpoint| Some(endpoint.poller.descriptor()));
+crate::wait::pollable!(Endpoint, |endpoint| Some(endpoint.polling.poller().descriptor()));
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

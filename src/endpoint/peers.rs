@@ -1,58 +1,48 @@
 //! All that comes into an endpoint, and which peers are worth polling.
 //!
-//! A peer is *hot* while the endpoint polls its queue. A *cold* peer has been asked to ring, by the
-//! same protocol as for a sleep, so it costs nothing until its bell makes it hot again. Service
-//! lanes are hot and cold in the same way, on their own. A peer whose next message cannot be received
-//! is *postponed*: it is not polled, and no bell makes it hot, until its retry is due.
+//! A peer is *hot* while the endpoint polls its queue in memory. A *cold* peer has been asked to ring
+//! its socket with its next message, so it costs nothing until that bell makes it hot again. A peer
+//! has *news* if it has a message to receive, or a departure to report.
+
+use std::collections::HashMap;
 
 use super::Address;
 use super::fifo_pages::FifoPages;
-use super::region::Reach;
-use super::retries::Retries;
 use super::table::{PeerSet, Table};
 use crate::channel::{Inbox, Stats};
 use crate::connection::Connection;
+use crate::error::{Error, ErrorKind};
 use crate::id::PeerId;
-use crate::sys::Credentials;
+use crate::shrink::Shrink;
 use crate::sys::cpu::Line;
+use crate::sys::{Credentials, trim_heap};
+use crate::tuning::{ALWAYS_HOT, DEPARTURES_PER_TRIM, MOST_HOT, TURNS_PER_SWEEP};
 use crate::wait::Backoff;
 
-/// So few peers are polled for next to nothing, and stay hot even when they are quiet.
-const ALWAYS_HOT: usize = 2;
-/// To poll more peers than this takes longer than a bell.
-pub(super) const MOST_HOT: usize = 128;
-/// To poll a quiet peer for this many messages of others takes as long as a bell.
-const TURNS_PER_SWEEP: u64 = 4096;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    /// Its next message cannot be received now. No bell makes it hot until its retry is due.
+    Postponed,
+    /// This side has closed the inbox, and only sends to it may go on.
+    Closed,
+}
 
 pub(super) struct Peer {
-    pub(super) inbox: Inbox,
+    inbox: Inbox,
     /// It will send nothing more, and its departure is still to be reported.
-    pub(super) is_leaving: bool,
-    is_postponed: bool,
-    /// The messages received by the last sweep.
+    is_leaving: bool,
+    state: State,
+    /// How many messages had been received at the last sweep.
     swept_at: u64,
-    pub(super) reach: Reach,
-    pub(super) address: Address,
-    pub(super) credentials: Credentials,
-    pub(super) fifo_pages: FifoPages,
+    identity: (Address, Credentials),
+    fifo_pages: FifoPages,
 }
 
 impl Peer {
-    pub(super) fn new(inbox: Inbox, reach: Reach, connection: &Connection) -> Self {
-        Self {
-            inbox,
-            is_leaving: false,
-            is_postponed: false,
-            swept_at: 0,
-            reach,
-            address: Address(connection.hello.address),
-            credentials: connection.credentials,
-            fifo_pages: FifoPages::new(connection),
-        }
-    }
-
-    pub(super) fn stats(&self) -> Stats {
-        self.inbox.stats().plus(self.reach.stats())
+    #[inline(always)]
+    pub(super) fn inbox(&mut self) -> &mut Inbox {
+        &mut self.inbox
     }
 
     #[inline(always)]
@@ -69,21 +59,99 @@ impl Peer {
 
 #[derive(Default)]
 pub(super) struct Peers {
-    pub(super) table: Table<Peer>,
+    table: Table<Peer>,
+    addresses: HashMap<Address, PeerId>,
     hot: PeerSet,
-    /// The place in `hot` whose turn it is.
+    /// The position in `hot` whose turn it is.
     turn: usize,
-    /// How many peers had news when the others were last cooled for being too many.
+    /// How many peers stayed hot, because they had news, when too many were last hot.
     busy: usize,
-    pub(super) turns_taken: u64,
+    /// How many turns have been taken, in all and by the last sweep.
+    turns_taken: u64,
     swept_at: u64,
-    /// The line that `progress` will look at after the next message of the peer that sent the last.
-    pub(super) anticipated: Option<Line>,
-    /// The peers whose service lanes are hot.
-    pub(super) served: PeerSet,
+    /// The cache line in which the last sender's next message but one will probably start.
+    anticipated: Option<Line>,
+    /// The most peers that there have been since the heap was last trimmed.
+    peak: usize,
 }
 
 impl Peers {
+    pub(super) fn add(&mut self, id: PeerId, inbox: Inbox, connection: &Connection) {
+        let identity = (Address::new(connection.hello.address), connection.credentials);
+        let (state, fifo_pages) = (State::Open, FifoPages::new(connection));
+        let peer = Peer { inbox, is_leaving: false, state, swept_at: 0, identity, fifo_pages };
+        self.table.insert(id, peer);
+        self.addresses.insert(identity.0, id);
+        self.peak = self.peak.max(self.len());
+    }
+
+    /// Ends all that comes from a peer.
+    pub(super) fn close(&mut self, id: PeerId, end: &Error) {
+        let Some(peer) = self.table.get_mut(id) else { return };
+        peer.inbox.finish(end.clone());
+        peer.state = State::Closed;
+        self.hot.remove(id);
+    }
+
+    /// Forgets a peer that has been closed.
+    pub(super) fn remove(&mut self, id: PeerId) -> Option<(Inbox, FifoPages)> {
+        let Peer { inbox, fifo_pages, identity: (address, _), .. } = self.table.remove(id)?;
+        if self.addresses.get(&address) == Some(&id) {
+            self.addresses.remove(&address);
+            self.addresses.shrink_if_sparse();
+        }
+        // Each peer has made small allocations, whose pages the allocator would keep.
+        if self.peak >= (4 * self.len()).max(self.len() + DEPARTURES_PER_TRIM) {
+            self.peak = self.len();
+            trim_heap();
+        }
+        Some((inbox, fifo_pages))
+    }
+
+    /// The peer with this address, unless it has stopped sending.
+    pub(super) fn find(&self, address: Address) -> Option<PeerId> {
+        let id = *self.addresses.get(&address)?;
+        let inbox = self.inbox(id)?;
+        (!inbox.sender_is_gone() && !inbox.socket.ask_for_hang_up()).then_some(id)
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer> {
+        self.table.get_mut(id)
+    }
+
+    pub(super) fn inbox(&self, id: PeerId) -> Option<&Inbox> {
+        self.table.get(id).map(|peer| &peer.inbox)
+    }
+
+    pub(super) fn inbox_mut(&mut self, id: PeerId) -> Option<&mut Inbox> {
+        self.table.get_mut(id).map(Peer::inbox)
+    }
+
+    pub(super) fn identity(&self, id: PeerId) -> Option<(Address, Credentials)> {
+        self.table.get(id).map(|peer| peer.identity)
+    }
+
+    pub(super) fn stats(&self) -> impl Iterator<Item = Stats> {
+        self.table.entries().iter().map(|(_, peer)| peer.inbox.stats())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Whether a receive from this peer would give a message or an error.
+    #[inline]
+    pub(super) fn has_news(&self, id: PeerId) -> bool {
+        self.table.get(id).is_none_or(Peer::has_news)
+    }
+
+    /// The line for `progress` to prefetch.
+    #[inline(always)]
+    pub(super) fn anticipated(&mut self) -> &mut Option<Line> {
+        &mut self.anticipated
+    }
+
     #[inline(always)]
     pub(super) fn hot_count(&self) -> usize {
         self.hot.len()
@@ -126,16 +194,24 @@ impl Peers {
         backoff.spin_briefly(self.hot.len(), || self.turn_to_news())
     }
 
-    /// The first hot peer with news, from the one whose turn it is.
+    /// For a receiver that has found no news, and is about to spin.
     #[inline(always)]
-    pub(super) fn next_in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
-        self.turn_to_news().then(|| self.in_turn())?
+    pub(super) fn pause_in_flood(&self, backoff: &mut Backoff) {
+        backoff.pause_in_flood(self.turns_taken);
+    }
+
+    /// Gives the next hot peer with news its turn.
+    #[inline(always)]
+    pub(super) fn take_turn(&mut self) -> Option<PeerId> {
+        let id = self.turn_to_news().then(|| self.hot.id_at(self.turn))??;
+        self.end_turn();
+        Some(id)
     }
 
     #[inline(always)]
-    pub(super) fn in_turn(&mut self) -> Option<(PeerId, &mut Peer)> {
+    pub(super) fn in_turn(&mut self) -> Option<(PeerId, &mut Inbox)> {
         let id = self.hot.id_at(self.turn)?;
-        Some((id, self.table.get_mut(id)?))
+        Some((id, &mut self.table.get_mut(id)?.inbox))
     }
 
     #[inline(always)]
@@ -144,53 +220,42 @@ impl Peers {
         self.turns_taken += 1;
     }
 
-    /// Acts on a bell, which does not say what it is for.
-    pub(super) fn heat(&mut self, id: PeerId) {
-        let Some(peer) = self.table.get_mut(id) else { return };
+    /// Acts on a peer's bell. If the peer has stopped sending, this returns how it has ended.
+    pub(super) fn handle_bell(&mut self, id: PeerId) -> Option<ErrorKind> {
+        let peer = self.table.get_mut(id)?;
         peer.inbox.socket.clear_news();
-        if peer.reach.is_dismissed() {
-            return;
+        match peer.state {
+            State::Open => self.hot.insert(id, ()),
+            State::Postponed => {}
+            State::Closed => return None,
         }
         peer.inbox.answer_bell();
         peer.is_leaving = peer.inbox.sender_is_gone();
-        if !peer.is_postponed {
-            self.hot.insert(id, ());
-        }
-        if peer.is_leaving {
-            peer.reach.forget_regions();
-        }
-        if peer.inbox.socket.uses_service_lane() || peer.reach.uses_lane() {
-            self.serve(id);
-        }
-    }
-
-    /// Makes a peer's service lane hot.
-    pub(super) fn serve(&mut self, id: PeerId) {
-        if self.table.get(id).is_some_and(|peer| !peer.reach.is_dismissed()) {
-            self.served.insert(id, ());
-        }
+        let end = || match peer.inbox.sender_has_closed() {
+            true => ErrorKind::Closed,
+            false => ErrorKind::PeerDied,
+        };
+        peer.is_leaving.then(end)
     }
 
     /// Stops polling a peer whose next message cannot be received now.
     pub(super) fn postpone(&mut self, id: PeerId) {
-        if let Some(peer) = self.table.get_mut(id) {
-            peer.is_postponed = true;
+        if let Some(peer) = self.table.get_mut(id).filter(|peer| peer.state == State::Open) {
+            peer.state = State::Postponed;
             self.hot.remove(id);
         }
     }
 
     /// Polls a peer again, if it was postponed.
     pub(super) fn resume(&mut self, id: PeerId) {
-        if let Some(peer) = self.table.get_mut(id)
-            && std::mem::take(&mut peer.is_postponed)
-            && !peer.reach.is_dismissed()
-        {
+        if let Some(peer) = self.table.get_mut(id).filter(|peer| peer.state == State::Postponed) {
+            peer.state = State::Open;
             self.hot.insert(id, ());
         }
     }
 
     /// Makes the chosen peers cold, but for those that have news. Returns whether none is left hot.
-    pub(super) fn cool(&mut self, mut is_chosen: impl FnMut(&mut Peer) -> bool) -> bool {
+    pub(super) fn make_cold(&mut self, is_chosen: fn(&mut Peer) -> bool) -> bool {
         self.hot.retain(|id| {
             let Some(peer) = self.table.get_mut(id) else { return false };
             if !is_chosen(peer) {
@@ -203,48 +268,25 @@ impl Peers {
         self.hot.is_empty()
     }
 
-    /// Makes the chosen service lanes cold, but for those that can go on. Returns whether none is
-    /// left hot.
-    pub(super) fn cool_lanes(
-        &mut self,
-        retries: &mut Retries,
-        mut is_chosen: impl FnMut(&mut Reach) -> bool,
-    ) -> bool {
-        self.served.retain(|id| {
-            let Some(Peer { reach, inbox, .. }) = self.table.get_mut(id) else { return false };
-            if reach.must_retry() {
-                retries.add(id);
-            }
-            !(is_chosen(reach) && reach.arm(inbox))
-        });
-        self.served.is_empty()
-    }
-
     /// Makes the peers cold that have sent nothing since the last sweep.
     pub(super) fn sweep(&mut self) {
         self.swept_at = self.turns_taken;
         if self.hot.len() > ALWAYS_HOT {
-            self.cool(|peer| {
-                std::mem::replace(&mut peer.swept_at, peer.inbox.received())
-                    == peer.inbox.received()
+            self.make_cold(|peer| {
+                let received = peer.inbox.received();
+                std::mem::replace(&mut peer.swept_at, received) == received
             });
         }
     }
 
-    /// Makes the peers without news cold, if too many are hot, or for too long.
-    pub(super) fn thin_out(&mut self) {
+    /// Makes quiet peers cold if too many are hot, or if many messages have come since the last sweep.
+    pub(super) fn limit_hot(&mut self) {
         self.busy = self.busy.min(self.hot.len());
         if self.hot.len() > MOST_HOT + self.busy {
-            self.cool(|_| true);
+            self.make_cold(|_| true);
             self.busy = self.hot.len();
         } else if self.turns_taken - self.swept_at >= TURNS_PER_SWEEP {
             self.sweep();
         }
-    }
-
-    /// Stops polling a peer.
-    pub(super) fn drop_from_turns(&mut self, id: PeerId) {
-        self.hot.remove(id);
-        self.served.remove(id);
     }
 }

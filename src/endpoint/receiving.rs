@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Context, Endpoint, Event, Interest};
-use crate::channel::{Arrival, Message};
+use super::{Context, Endpoint, Event, Interest, Waker};
+use crate::channel::{Arrival, Message, MessageRef};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-
-/// The most messages that `progress` takes from one peer before it goes on to the next.
-const HANDFUL: usize = 32;
+use crate::tuning::MESSAGES_PER_TURN;
 
 impl Endpoint {
     /// Waits for the next message from any peer. Peers take turns.
@@ -18,7 +16,7 @@ impl Endpoint {
     ///
     /// # Errors
     /// A departure, as `Closed`, `PeerDied` or `Corrupt` with a [`peer`](crate::Error::peer).
-    /// `Woken` after a [`Waker`](super::Waker)'s call. `LimitReached`, also with a peer, if that
+    /// `Woken` after a [`Waker`]'s call. `LimitReached`, also with a peer, if that
     /// peer's next message finds no memory or descriptor. The message and the peer stay, the others
     /// are served, and it is tried again a moment later.
     #[inline(always)]
@@ -43,15 +41,15 @@ impl Endpoint {
     /// As for [`recv`](Self::recv), and `TimedOut`.
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
-        if self.is_at_ease() {
+        if self.may_skip_service() {
             if !self.peers.turn_to_news() && !timeout.is_zero() {
-                self.backoff.pause_in_flood(self.peers.turns_taken);
+                self.peers.pause_in_flood(&mut self.backoff);
                 self.peers.spin_for_news(&mut self.backoff);
             }
-            if let Some((id, peer)) = self.peers.in_turn()
-                && let Some(record) = peer.inbox.whole()
+            if let Some((id, inbox)) = self.peers.in_turn()
+                && let Some(record) = inbox.whole()
             {
-                let message = peer.inbox.own(record);
+                let message = inbox.own(record);
                 self.peers.end_turn();
                 return Ok((id, message.map_err(|error| self.postpone(id, error))?));
             }
@@ -63,13 +61,12 @@ impl Endpoint {
     fn recv_slowly(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
         self.block_on(timeout, Interest::AnyMessage, |this| {
             for _ in 0..this.peers.hot_count() {
-                let Some((id, _)) = this.peers.next_in_turn() else { break };
-                this.peers.end_turn();
+                let Some(id) = this.peers.take_turn() else { break };
                 if let Some(message) = this.take_from(id)? {
                     return Ok(Some((id, message)));
                 }
             }
-            this.check_waker().map(|()| None)
+            this.polling.check_waker().map(|()| None)
         })
     }
 
@@ -77,7 +74,7 @@ impl Endpoint {
     ///
     /// # Errors
     /// `Closed` or `PeerDied` after that peer's last message, `NotFound` for an id that names no
-    /// peer, and `Woken` after a [`Waker`](super::Waker)'s call.
+    /// peer, and `Woken` after a [`Waker`]'s call.
     pub fn recv_from(&mut self, peer: PeerId) -> Result<Message> {
         self.recv_from_timeout(peer, Duration::MAX)
     }
@@ -98,7 +95,7 @@ impl Endpoint {
         self.block_on(timeout, Interest::MessageFrom(peer), |this| {
             this.routes.open(peer)?;
             match this.take_from(peer)? {
-                None => this.check_waker().map(|()| None),
+                None => this.polling.check_waker().map(|()| None),
                 message => Ok(message),
             }
         })
@@ -112,12 +109,12 @@ impl Endpoint {
         error.about(id)
     }
 
-    /// An error is the peer's departure if the peer is gone afterwards.
+    /// A peer's next message. An error is its departure if the peer has been removed afterwards.
     fn arrival_from(&mut self, id: PeerId) -> Result<Option<Arrival>> {
-        let Some(peer) = self.peers.table.get_mut(id) else { return Ok(None) };
-        let arrival = peer.inbox.next();
-        if peer.inbox.has_ended() {
-            let end = peer.inbox.finish(ErrorKind::Closed.into());
+        let Some(inbox) = self.peers.inbox_mut(id) else { return Ok(None) };
+        let arrival = inbox.next();
+        if inbox.has_ended() {
+            let end = inbox.finish(ErrorKind::Closed.into());
             self.remove(id, &end);
             return Err(end.about(id));
         }
@@ -127,18 +124,16 @@ impl Endpoint {
     }
 
     fn take_from(&mut self, id: PeerId) -> Result<Option<Message>> {
-        match (self.arrival_from(id), self.peers.table.get_mut(id)) {
+        match (self.arrival_from(id), self.peers.inbox_mut(id)) {
             (Ok(Some(Arrival::Owned(message))), _) => Ok(Some(message)),
-            (Ok(Some(Arrival::InPlace(record))), Some(peer)) => {
-                peer.inbox.own(record).map(Some).map_err(|error| self.postpone(id, error))
+            (Ok(Some(Arrival::InPlace(record))), Some(inbox)) => {
+                inbox.own(record).map(Some).map_err(|error| self.postpone(id, error))
             }
-            (Ok(_), _) => Ok(None),
-            (Err(error), peer) => {
-                if peer.is_none() {
-                    self.routes.events.withdraw_join(id);
-                }
-                Err(error)
+            (Err(departure), None) => {
+                self.routes.events().withdraw_join(id);
+                Err(departure)
             }
+            (arrival, _) => arrival.map(|_| None),
         }
     }
 
@@ -179,24 +174,23 @@ impl Endpoint {
         &mut self,
         mut handler: impl FnMut(&mut Context<'_>, Event<'_>),
     ) -> Result<usize> {
-        if !self.is_at_ease() {
+        if !self.may_skip_service() {
             self.creator.check()?;
             self.serve()?;
         }
         let mut count =
-            if self.routes.events.is_empty() { 0 } else { self.report_events(&mut handler) };
+            if self.routes.events().is_empty() { 0 } else { self.report_events(&mut handler) };
         let mut failure = None;
-        if let Some(line) = self.peers.anticipated {
+        if let Some(line) = *self.peers.anticipated() {
             line.fetch();
         }
         for _ in 0..self.peers.hot_count() {
-            let Some((id, _)) = self.peers.next_in_turn() else { break };
-            self.peers.end_turn();
+            let Some(id) = self.peers.take_turn() else { break };
             match self.report_messages(id, &mut handler, &mut count) {
                 Ok(()) => {}
-                Err(end) if !self.peers.table.contains(id) => {
-                    // After the completions that the departure has cut short.
-                    self.routes.report(Event::Left(id, end));
+                Err(end) if self.peers.inbox(id).is_none() => {
+                    // It is queued, so that it follows the completions that it has cut short.
+                    self.routes.events().push(Event::Left(id, end));
                     count += self.report_events(&mut handler);
                 }
                 Err(error) => failure = Some(error),
@@ -207,11 +201,10 @@ impl Endpoint {
 
     #[inline]
     fn report_events(&mut self, handler: &mut impl FnMut(&mut Context<'_>, Event<'_>)) -> usize {
-        // Those that the handler causes wait for the next call.
-        let count = self.routes.events.len();
+        // The events that the handler causes wait for the next call.
+        let count = self.routes.events().len();
         for _ in 0..count {
-            if let Some(event) = self.routes.events.pop() {
-                self.refusals -= usize::from(matches!(event, Event::Refused(_)));
+            if let Some(event) = self.routes.events().pop() {
                 handler(&mut Context::new(&mut self.routes, self.creator), event);
             }
         }
@@ -225,14 +218,13 @@ impl Endpoint {
         handler: &mut impl FnMut(&mut Context<'_>, Event<'_>),
         count: &mut usize,
     ) -> Result<()> {
-        for _ in 0..HANDFUL {
-            let Some(peer) = self.peers.table.get_mut(id) else { break };
-            if let Some(record) = peer.inbox.whole() {
+        for _ in 0..MESSAGES_PER_TURN {
+            let Some(peer) = self.peers.get_mut(id) else { break };
+            if let Some(record) = peer.inbox().whole() {
                 let mut context = Context::new(&mut self.routes, self.creator);
-                peer.inbox
-                    .read(record, |message| handler(&mut context, Event::Message(id, message)));
+                peer.inbox().read(record, |it| handler(&mut context, Event::Message(id, it)));
             } else if !peer.has_news() {
-                self.peers.anticipated = Some(peer.inbox.line_after_next());
+                *self.peers.anticipated() = Some(peer.inbox().line_after_next());
                 break;
             } else if !self.report_slowly(id, handler)? {
                 break;
@@ -251,20 +243,16 @@ impl Endpoint {
     ) -> Result<bool> {
         let arrival = self.arrival_from(id)?;
         let mut context = Context::new(&mut self.routes, self.creator);
-        match (arrival, self.peers.table.get_mut(id)) {
-            (Some(Arrival::InPlace(record)), Some(peer)) => {
-                peer.inbox
-                    .read(record, |message| handler(&mut context, Event::Message(id, message)));
-            }
-            (Some(Arrival::Owned(message)), _) => {
-                handler(&mut context, Event::Message(id, message.as_message_ref()))
-            }
+        let mut report = |message: MessageRef| handler(&mut context, Event::Message(id, message));
+        match (arrival, self.peers.inbox_mut(id)) {
+            (Some(Arrival::InPlace(record)), Some(inbox)) => inbox.read(record, report),
+            (Some(Arrival::Owned(message)), _) => report(message.as_message_ref()),
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    /// Sleeps until there is work for [`progress`](Self::progress), or a [`Waker`](super::Waker)
+    /// Sleeps until there is work for [`progress`](Self::progress), or a [`Waker`]
     /// ends the wait. Returns false if `timeout` passed first.
     ///
     /// # Errors
@@ -272,25 +260,36 @@ impl Endpoint {
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let has_news = !timeout.is_zero()
-            && self.is_at_ease()
-            && self.routes.events.is_empty()
+            && self.may_skip_service()
+            && self.routes.events().is_empty()
             && self.peers.spin_for_news(&mut self.backoff);
         if has_news { Ok(true) } else { self.wait_slowly(timeout) }
     }
 
     fn wait_slowly(&mut self, timeout: Duration) -> Result<bool> {
-        let has_work = |this: &mut Self| {
-            let has_work = !this.routes.events.is_empty()
-                || this.peers.any_has_news()
-                || this.check_waker().is_err();
-            Ok(has_work.then_some(()))
-        };
-        match self.block_on(timeout, Interest::AnyMessage, has_work) {
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-                Ok(false)
-            }
-            waited => waited.map(|()| true),
-        }
+        Self::wait_outcome(self.block_on(timeout, Interest::AnyMessage, Self::poll_work))
+    }
+
+    /// One attempt of [`wait`](Self::wait).
+    pub(crate) fn poll_work(&mut self) -> Result<Option<()>> {
+        let has_news = !self.routes.events().is_empty() || self.peers.any_has_news();
+        Ok((has_news || self.polling.check_waker().is_err()).then_some(()))
+    }
+
+    /// To [`wait`](Self::wait), a timeout is no error.
+    pub(crate) fn wait_outcome(waited: Result<()>) -> Result<bool> {
+        waited
+            .map(|()| true)
+            .or_else(|error| if error.is_timeout() { Ok(false) } else { Err(error) })
+    }
+
+    /// A handle with which other threads can end this endpoint's waits.
+    ///
+    /// # Errors
+    /// Only those that [any call](crate#errors) can give.
+    pub fn waker(&mut self) -> Result<Waker> {
+        self.creator.check()?;
+        self.polling.waker()
     }
 
     /// Asks all peers to make the descriptor readable with their next message. Returns whether it
@@ -300,9 +299,8 @@ impl Endpoint {
     /// receives can sleep.
     pub fn arm(&mut self) -> bool {
         let is_safe = self.arm_event_loop(Interest::AnyMessage);
-        let is_woken = !self.creator.is_forked() && self.check_waker().is_err();
-        let has_fresh_events =
-            std::mem::take(&mut self.routes.has_fresh_events) && !self.routes.events.is_empty();
+        let is_woken = !self.creator.is_forked() && self.polling.check_waker().is_err();
+        let has_fresh_events = self.routes.events().take_is_fresh();
         is_safe && !is_woken && !has_fresh_events
     }
 }

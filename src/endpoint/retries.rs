@@ -1,24 +1,24 @@
 //! Peers whose work has met a limit of the system. No event tells when a limit is lifted, so a timer
 //! does.
 
-use super::table::PeerQueue;
+use super::table::Rotation;
 use crate::id::PeerId;
 use crate::sys::{Deadline, MODEL};
 use crate::tuning::RETRIES_AT_ONCE;
 
 #[derive(Default)]
 pub(super) struct Retries {
-    peers: PeerQueue,
+    peers: Rotation,
     /// When the next of them are due.
     due: Option<Deadline>,
 }
 
 impl Retries {
     pub(super) fn add(&mut self, id: PeerId) {
-        if self.peers.is_empty() {
+        if self.is_empty() {
             self.due = Some(Deadline::retry());
         }
-        self.peers.push(id);
+        self.peers.add(id);
     }
 
     pub(super) fn remove(&mut self, id: PeerId) {
@@ -26,15 +26,15 @@ impl Retries {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.peers.is_empty()
+        self.peers.len() == 0
     }
 
     /// Takes out the peers whose turn has come.
     pub(super) fn take_due(&mut self) -> Vec<PeerId> {
-        if self.peers.is_empty() || !MODEL && self.due.is_some_and(|due| !due.has_passed()) {
+        if self.is_empty() || !MODEL && self.due.is_some_and(|due| !due.has_passed()) {
             return Vec::new();
         }
         self.due = Some(Deadline::retry());
-        std::iter::from_fn(|| self.peers.pop()).take(RETRIES_AT_ONCE).collect()
+        self.peers.take(RETRIES_AT_ONCE).collect()
     }
 }

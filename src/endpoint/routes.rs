@@ -1,5 +1,6 @@
 //! All that goes out of an endpoint. It is apart from what comes in, so that a handler can send
-//! while it reads a message in place.
+//! while it reads a message in place. A *route* is the way to one peer: its outbox, and the sends that
+//! have been started and are not complete.
 //!
 //! A route with started sends is *hot* while the endpoint polls it for room. A *cold* one has asked
 //! its peer to ring, so a peer that is stalled costs nothing until it reads again.
@@ -10,12 +11,12 @@ use super::event_queue::EventQueue;
 use super::ids::Ids;
 use super::owned::Owned;
 use super::retries::Retries;
-use super::shrink::Shrink;
-use super::table::{PeerQueue, PeerSet, Table};
+use super::table::{PeerSet, Rotation, Table};
 use super::{Completion, Event, OperationId};
-use crate::channel::{Outbox, Parts, Style, Transfer};
+use crate::channel::{Outbox, Parts, Stats, Style, Transfer};
 use crate::error::{Error, Result};
 use crate::id::PeerId;
+use crate::shrink::Shrink;
 
 struct Started {
     id: OperationId,
@@ -23,46 +24,75 @@ struct Started {
     transfer: Transfer,
 }
 
-pub(super) struct Route {
-    // Dropped first: its goodbye tells a peer that is pulling a started send to distrust the bytes.
-    pub(super) outbox: Outbox,
+struct Route {
+    // This is dropped first. Its goodbye tells a peer that is pulling the bytes of a started send
+    // that they may have changed.
+    outbox: Outbox,
     started: VecDeque<Started>,
     /// The peer has been disconnected, and only the started sends go on.
-    pub(super) is_closing: bool,
+    is_closing: bool,
     /// The started sends have been attempted since the last sweep.
     is_active: bool,
 }
 
 impl Route {
-    pub(super) fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.started.is_empty()
     }
 }
 
 #[derive(Default)]
 pub(super) struct Routes {
-    pub(super) table: Table<Route>,
-    pub(super) ids: Ids,
-    /// The routes that are polled for room.
-    pub(super) hot: PeerSet,
-    pub(super) events: EventQueue,
-    /// One has been added since the last `arm`.
-    pub(super) has_fresh_events: bool,
+    table: Table<Route>,
+    ids: Ids,
+    hot: PeerSet,
+    events: EventQueue,
     last_operation: u64,
     /// The routes that may have memory to give back.
-    pub(super) untidy: PeerQueue,
+    reclaimable: Rotation,
 }
 
 impl Routes {
-    pub(super) fn add(&mut self, id: PeerId, outbox: Outbox) {
-        self.table.insert(
-            id,
-            Route { outbox, started: VecDeque::new(), is_closing: false, is_active: false },
-        );
+    /// Keeps the ids with the first `count` indices for peers that bring their own.
+    pub(super) fn reserve_ids(&mut self, count: usize) {
+        self.ids = Ids::reserving(count);
     }
 
-    pub(super) fn open(&self, id: PeerId) -> Result<&Route> {
-        self.table.get(id).filter(|route| !route.is_closing).ok_or_else(|| self.ids.absence(id))
+    /// Adds the route to a new peer, and returns that peer's id.
+    pub(super) fn add(&mut self, fixed_id: Option<PeerId>, outbox: Outbox) -> PeerId {
+        let (id, started) = (fixed_id.unwrap_or_else(|| self.ids.next()), VecDeque::new());
+        self.table.insert(id, Route { outbox, started, is_closing: false, is_active: false });
+        id
+    }
+
+    /// The outbox of a peer that takes new sends. The error tells why it does not.
+    pub(super) fn open(&self, id: PeerId) -> Result<&Outbox> {
+        let route = self.table.get(id).filter(|route| !route.is_closing);
+        route.map(|route| &route.outbox).ok_or_else(|| self.ids.absence(id))
+    }
+
+    /// The outbox of a peer, also of one that has been disconnected and still has sends to get.
+    pub(super) fn outbox(&mut self, id: PeerId) -> Result<&mut Outbox> {
+        self.table.get_mut(id).map(|route| &mut route.outbox).ok_or_else(|| self.ids.absence(id))
+    }
+
+    /// The peers that take new sends.
+    pub(super) fn open_ids(&self) -> impl Iterator<Item = PeerId> {
+        self.table.in_slot_order().filter(|(_, route)| !route.is_closing).map(|(id, _)| *id)
+    }
+
+    #[inline(always)]
+    pub(super) fn hot(&self) -> &PeerSet {
+        &self.hot
+    }
+
+    #[inline(always)]
+    pub(super) fn events(&mut self) -> &mut EventQueue {
+        &mut self.events
+    }
+
+    pub(super) fn stats(&self) -> impl Iterator<Item = Stats> {
+        self.table.entries().iter().map(|(_, route)| route.outbox.stats())
     }
 
     #[inline(always)]
@@ -78,23 +108,17 @@ impl Routes {
         parts: &Parts<'_>,
         transfer: &mut Transfer,
     ) -> Result<bool> {
-        self.open(to)?.outbox.creator.check()?;
-        self.untidy.push(to);
-        if !self.pump_one(to) {
+        self.open(to)?.creator.check()?;
+        self.reclaimable.add(to);
+        if !self.flush(to) {
             return Ok(false);
         }
-        let Some(route) = self.table.get_mut(to) else { return Ok(false) };
-        route.outbox.advance(parts, transfer).map_err(|error| error.about(to))
+        self.outbox(to)?.advance(parts, transfer).map_err(|error| error.about(to))
     }
 
     pub(super) fn next_operation(&mut self) -> OperationId {
         self.last_operation += 1;
-        OperationId(self.last_operation)
-    }
-
-    pub(super) fn report(&mut self, event: Event<'static>) {
-        self.events.push(event);
-        self.has_fresh_events = true;
+        OperationId::new(self.last_operation)
     }
 
     pub(super) fn complete(
@@ -105,20 +129,17 @@ impl Routes {
         buffer: Option<Vec<u8>>,
     ) {
         let result = result.map_err(|error| error.about(peer));
-        self.report(Event::Done(Completion { id, peer, result, buffer }));
+        self.events.push(Event::Done(Completion { id, peer, result, buffer }));
     }
 
     pub(super) fn start(&mut self, to: PeerId, payload: Owned) -> OperationId {
         let id = self.next_operation();
         match self.table.get_mut(to).filter(|route| !route.is_closing) {
             Some(route) => {
-                route.started.push_back(Started {
-                    id,
-                    payload,
-                    transfer: Transfer::new(Style::Started),
-                });
+                let transfer = Transfer::new(Style::Started);
+                route.started.push_back(Started { id, payload, transfer });
                 if route.started.len() == 1 {
-                    self.pump_one(to);
+                    self.flush(to);
                 }
             }
             None => self.complete(id, to, Err(self.ids.absence(to)), payload.into_vec()),
@@ -127,12 +148,12 @@ impl Routes {
     }
 
     /// Goes on with one peer's started sends. Returns whether none is left.
-    pub(super) fn pump_one(&mut self, to: PeerId) -> bool {
+    fn flush(&mut self, to: PeerId) -> bool {
         while let Some(Route { outbox, started, is_active, .. }) = self.table.get_mut(to)
             && let Some(first) = started.front_mut()
         {
             *is_active = true;
-            self.untidy.push(to);
+            self.reclaimable.add(to);
             let result = match outbox.advance(&first.payload.parts(), &mut first.transfer) {
                 Ok(false) => {
                     self.hot.insert(to, ());
@@ -148,29 +169,45 @@ impl Routes {
         true
     }
 
+    /// Goes on with the started sends of the hot routes. Returns the peers that have been
+    /// disconnected, and now have all their sends.
+    pub(super) fn flush_hot(&mut self, retries: &mut Retries) -> Vec<PeerId> {
+        let (mut position, mut finished) = (0, Vec::new());
+        while let Some(id) = self.hot.id_at(position) {
+            if self.may_go_on(id) || self.must_retry(id) {
+                self.flush(id);
+            }
+            match self.table.get(id) {
+                Some(route) if !route.is_idle() && route.outbox.must_retry() => retries.add(id),
+                Some(route) if !route.is_idle() => {
+                    position += 1;
+                    continue;
+                }
+                route => finished.extend(route.filter(|route| route.is_closing).map(|_| id)),
+            }
+            self.hot.remove(id);
+        }
+        finished
+    }
+
     /// Polls a route again, if it has started sends. A bell does not say what it is for.
-    pub(super) fn heat(&mut self, id: PeerId) {
+    pub(super) fn handle_bell(&mut self, id: PeerId) {
         if self.table.get(id).is_some_and(|route| !route.is_idle()) {
             self.hot.insert(id, ());
         }
     }
 
-    /// Makes the routes cold that wait for room. Returns whether none is left hot.
-    pub(super) fn cool(&mut self, retries: &mut Retries) -> bool {
-        self.cool_chosen(retries, |_| true);
-        self.hot.is_empty()
+    /// Makes the routes cold that wait for room.
+    pub(super) fn make_cold(&mut self, retries: &mut Retries) {
+        self.make_chosen_cold(retries, |_| true);
     }
 
     /// Makes the routes cold that have not moved since the last sweep.
     pub(super) fn sweep(&mut self, retries: &mut Retries) {
-        self.cool_chosen(retries, |route| !std::mem::take(&mut route.is_active));
+        self.make_chosen_cold(retries, |route| !std::mem::take(&mut route.is_active));
     }
 
-    fn cool_chosen(
-        &mut self,
-        retries: &mut Retries,
-        mut is_chosen: impl FnMut(&mut Route) -> bool,
-    ) {
+    fn make_chosen_cold(&mut self, retries: &mut Retries, is_chosen: fn(&mut Route) -> bool) {
         self.hot.retain(|id| {
             let Some(route) = self.table.get_mut(id) else { return false };
             if route.outbox.must_retry() {
@@ -186,53 +223,59 @@ impl Routes {
         self.table.get(to).is_none_or(|route| route.outbox.may_go_on())
     }
 
+    /// Whether a send to this peer has met a limit whose end no event announces.
     pub(super) fn must_retry(&self, to: PeerId) -> bool {
         self.table.get(to).is_some_and(|route| route.outbox.must_retry())
     }
 
-    /// Asks the peer to ring when it makes room. Returns whether it is safe to sleep.
-    pub(super) fn arm(&mut self, to: PeerId) -> bool {
-        self.table.get_mut(to).is_some_and(|route| route.outbox.arm())
+    /// Refuses new sends to a peer with `end`. Returns whether no started send is left.
+    pub(super) fn close(&mut self, id: PeerId, end: &Error) -> bool {
+        self.ids.note_end(id, end.clone());
+        let Some(route) = self.table.get_mut(id) else { return true };
+        route.is_closing = true;
+        route.is_idle()
     }
 
     /// Lets nothing more go out on a route, and abandons what its peer has borrowed.
-    pub(super) fn abort(&mut self, id: PeerId, end: &Error) {
+    pub(super) fn abort(&mut self, id: PeerId, end: &Error) -> Result<()> {
         // A send that the peer has pulled already must complete with `Ok`.
-        self.pump_one(id);
-        if let Some(route) = self.table.get_mut(id) {
-            route.outbox.abort(end.clone());
-        }
+        self.flush(id);
+        self.outbox(id).map(|outbox| _ = outbox.abort(end.clone()))
     }
 
-    /// Ends a route, and the started sends that have not got through.
-    pub(super) fn remove(&mut self, id: PeerId, end: &Error) -> Option<Outbox> {
-        self.pump_one(id);
+    /// Ends a route and the started sends that have not got through, and returns its counters.
+    pub(super) fn remove(&mut self, id: PeerId, end: &Error) -> Option<Stats> {
+        self.flush(id);
         let Route { mut outbox, started, .. } = self.table.remove(id)?;
         outbox.finish(end.clone());
         for Started { id: operation, payload, .. } in started {
             self.complete(operation, id, Err(end.clone()), payload.into_vec());
         }
         self.hot.remove(id);
-        self.untidy.remove(id);
+        self.reclaimable.remove(id);
         self.ids.note_end(id, end.clone());
         self.ids.release(id);
-        Some(outbox)
+        Some(outbox.stats())
     }
 
     /// Lets at most `most` routes give memory back, in turns.
-    pub(super) fn tidy(&mut self, now: u64, most: usize) {
-        for _ in 0..self.untidy.len().min(most) {
-            let Some(id) = self.untidy.pop() else { break };
+    pub(super) fn reclaim(&mut self, now: u64, most: usize) {
+        for _ in 0..self.reclaimable.len().min(most) {
+            let Some(id) = self.reclaimable.pop() else { break };
             let Some(Route { outbox, .. }) = self.table.get_mut(id) else { continue };
             if outbox.can_reclaim()
                 && let Err(end) = outbox.reclaim(now)
             {
                 outbox.finish(end);
-                self.heat(id);
-                self.pump_one(id);
+                self.handle_bell(id);
+                self.flush(id);
             } else if outbox.can_reclaim() {
-                self.untidy.push(id);
+                self.reclaimable.add(id);
             }
         }
+    }
+
+    pub(super) fn can_reclaim(&self) -> bool {
+        self.reclaimable.len() > 0
     }
 }

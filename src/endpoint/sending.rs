@@ -51,21 +51,20 @@ impl Endpoint {
 
     /// How long a send may wait. Nobody would make room for one to this endpoint itself.
     pub(crate) fn send_timeout_for(&self, to: PeerId, timeout: Duration) -> Duration {
-        if self.own_id == Some(to) { Duration::ZERO } else { timeout }
+        if self.is_own(to) { Duration::ZERO } else { timeout }
     }
 
     fn transfer(&mut self, to: PeerId, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
         let timeout = self.send_timeout_for(to, timeout);
         let mut transfer = Transfer::within(timeout);
-        let sent = self.block_on(timeout, Interest::Room(to), |this| {
+        let sent = self.block_on(timeout, Interest::Send(to), |this| {
             Ok(this.routes.advance(to, parts, &mut transfer)?.then_some(()))
         });
-        match (sent, self.routes.table.get_mut(to)) {
-            (Err(error), Some(route)) if transfer.has_begun() => {
-                Err(route.outbox.finish(error).about(to))
-            }
-            (sent, _) => sent,
-        }
+        sent.map_err(|error| match self.routes.outbox(to) {
+            // The peer has a part of the message, so no other can follow.
+            Ok(outbox) if transfer.has_begun() => outbox.finish(error).about(to),
+            _ => error,
+        })
     }
 
     /// Starts a send that owns its payload and never blocks. It ends in an [`Event::Done`](super::Event::Done),
@@ -104,8 +103,8 @@ impl Endpoint {
     /// To sleep for messages and for room with several peers, arm for each, in any order and with no
     /// other call in between. Sleep if all say so, and else try all of it again.
     pub fn arm_send(&mut self, peer: PeerId) -> bool {
-        self.arms_for_room = true;
-        self.arm_event_loop(Interest::Room(peer))
+        self.has_armed_send = true;
+        self.arm_event_loop(Interest::Send(peer))
     }
 }
 

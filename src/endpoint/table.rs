@@ -1,13 +1,15 @@
-//! Values by peer, and sets and queues of peers. Each finds, adds and removes in constant time.
+//! Collections that are keyed by peer. A *slot* is the index in a peer's id, which a later peer may
+//! get again.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 
-use super::shrink::Shrink;
 use crate::id::PeerId;
+use crate::shrink::Shrink;
 
 const VACANT: u32 = u32::MAX;
 
-/// At most one value for each slot, which only the id that it came with finds.
+/// A map from peers to values that finds, adds and removes in constant time. It has at most one
+/// value for each slot, which an earlier or later peer with that slot does not find.
 ///
 /// The values lie side by side, so a slot whose peer has left costs only its position.
 pub(super) struct Table<T> {
@@ -99,55 +101,47 @@ impl<T> Table<T> {
         self.entries.iter().map(|(id, _)| *id)
     }
 
-    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
-        self.entries.iter().map(|(_, value)| value)
+    /// They are in the order of their insertion, unless one has been removed.
+    #[inline(always)]
+    pub(super) fn entries(&self) -> &[(PeerId, T)] {
+        &self.entries
     }
 
-    pub(super) fn in_slot_order(&self) -> impl Iterator<Item = (PeerId, &T)> {
-        let entries = self.positions.iter().filter_map(|&at| self.entries.get(at as usize));
-        entries.map(|(id, value)| (*id, value))
+    pub(super) fn in_slot_order(&self) -> impl Iterator<Item = &(PeerId, T)> {
+        self.positions.iter().filter_map(|&at| self.entries.get(at as usize))
     }
 }
 
-/// Peers that wait for their turn, each at most once.
+/// A set of peers that take turns. One that is added again comes after all the others.
 #[derive(Default)]
-pub(super) struct PeerQueue {
-    /// It may also hold peers that have been removed.
-    order: VecDeque<PeerId>,
-    members: PeerSet,
+pub(super) struct Rotation {
+    members: BTreeSet<PeerId>,
+    /// The turns go round by slot, and this one is next.
+    next: u32,
 }
 
-impl PeerQueue {
-    pub(super) fn push(&mut self, id: PeerId) {
-        if !self.members.contains(id) {
-            self.members.insert(id, ());
-            self.order.push_back(id);
-        }
+impl Rotation {
+    pub(super) fn add(&mut self, id: PeerId) {
+        self.members.insert(id);
     }
 
+    /// Takes out the peer whose turn it is.
     pub(super) fn pop(&mut self) -> Option<PeerId> {
-        let id = std::iter::from_fn(|| self.order.pop_front())
-            .find(|&id| self.members.remove(id).is_some());
-        self.order.shrink_if_sparse();
-        id
+        let next = PeerId::from_bits(self.next.into());
+        let id = *self.members.range(next..).next().or(self.members.first())?;
+        self.next = id.slot + 1;
+        self.members.take(&id)
+    }
+
+    pub(super) fn take(&mut self, most: usize) -> impl Iterator<Item = PeerId> {
+        std::iter::from_fn(|| self.pop()).take(most)
     }
 
     pub(super) fn remove(&mut self, id: PeerId) {
-        if self.members.remove(id).is_some() && self.order.len() > 2 * self.members.len() {
-            self.order.retain(|&id| self.members.contains(id));
-            self.order.shrink_if_sparse();
-        }
-    }
-
-    pub(super) fn contains(&self, id: PeerId) -> bool {
-        self.members.contains(id)
+        self.members.remove(&id);
     }
 
     pub(super) fn len(&self) -> usize {
         self.members.len()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty()
     }
 }

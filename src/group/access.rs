@@ -2,16 +2,18 @@
 
 use bytemuck::Pod;
 
-use super::failure::describe;
-use super::heap::Place;
+use super::failure;
 use super::sym::NOWHERE;
 use super::{Group, Sym};
-use crate::endpoint::{Action, Op};
+use crate::endpoint::Endpoint;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-use crate::sys::Volatile;
+use crate::rma::{Action, Op};
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::board::{BLAME, Blame, Fault, LEFT};
+
+/// Fails if a wait for another rank is to be given up.
+pub(super) type Check = fn(&Endpoint) -> Result<()>;
 
 impl Group {
     /// Writes `from` to the start of `to` on `rank`, which may be this one. It is there when this
@@ -45,11 +47,7 @@ impl Group {
     /// As for [`put`](Self::put), and `InvalidInput` if the word is misaligned.
     #[inline(always)]
     pub fn atomic(&mut self, rank: usize, at: Sym<u64>, op: Op) -> Result<u64> {
-        let old = self.act(rank, at, Action::atomic(op))?;
-        if op != Op::Load {
-            self.wake(rank);
-        }
-        Ok(old)
+        self.act_and_wake(rank, at, op)
     }
 
     /// Like [`atomic`](Self::atomic), on a 32-bit word.
@@ -58,11 +56,21 @@ impl Group {
     /// As for [`atomic`](Self::atomic).
     #[inline(always)]
     pub fn atomic32(&mut self, rank: usize, at: Sym<u32>, op: Op<u32>) -> Result<u32> {
+        self.act_and_wake(rank, at, op).map(|old| old as u32)
+    }
+
+    #[inline(always)]
+    fn act_and_wake<T: Pod + Into<u64>>(
+        &mut self,
+        rank: usize,
+        at: Sym<T>,
+        op: Op<T>,
+    ) -> Result<u64> {
         let old = self.act(rank, at, Action::atomic(op))?;
-        if op != Op::Load {
+        if !matches!(op, Op::Load) {
             self.wake(rank);
         }
-        Ok(old as u32)
+        Ok(old)
     }
 
     /// Where `rank`'s copy of `sym` is in this process. The pointer is good until the allocation is
@@ -72,14 +80,10 @@ impl Group {
     /// As for [`put`](Self::put), and `Unavailable` for memory that another rank has exposed.
     pub fn as_ptr<T: Pod>(&mut self, rank: usize, sym: Sym<T>) -> Result<*mut T> {
         self.check_access(rank, sym, sym.bytes())?;
-        match self.base(rank, sym.slot)? {
-            Some(base) => Ok(base.wrapping_add(sym.offset).cast()),
-            None => {
-                let text = "its exposed memory is private, so no pointer reaches it; use put and \
-                            get, or an allocation";
-                Err(Error::new(ErrorKind::Unavailable, text).about(PeerId::rank(rank)))
-            }
-        }
+        let text = "its exposed memory is private, so no pointer reaches it; use put and get, or \
+                    an allocation";
+        let private = || Error::new(ErrorKind::Unavailable, text).about(PeerId::rank(rank));
+        Ok(self.base(rank, sym)?.ok_or_else(private)?.wrapping_add(sym.offset).cast())
     }
 
     #[inline(always)]
@@ -93,7 +97,7 @@ impl Group {
         self.act_slowly(rank, sym.cast(), action)
     }
 
-    /// Where an action goes, if nothing speaks against it. The slow path explains the rest.
+    /// The address of an action, if the memory is mapped and every check passes.
     #[inline(always)]
     pub(super) fn target<T>(&self, rank: usize, sym: Sym<T>, action: Action) -> Option<*mut u8> {
         let block = self.heap.find(sym)?;
@@ -107,23 +111,20 @@ impl Group {
     #[cold]
     fn act_slowly(&mut self, rank: usize, sym: Sym<u8>, action: Action) -> Result<u64> {
         self.check_action(rank, sym, action)?;
-        if let Some(base) = self.base(rank, sym.slot)? {
+        if let Some(base) = self.base(rank, sym)? {
             // SAFETY: just checked, and the heap keeps the memory.
             return Ok(unsafe { action.apply(base.add(sym.offset)) });
         }
-        let segment = self.heap.block(sym)?.place.segment;
-        let (peer, key) = (PeerId::rank(rank), self.heap.segment(segment).replicas[rank].key);
-        self.endpoint.act(peer, &key, sym.offset, action).map_err(|error| self.explain(rank, error))
+        let target = (PeerId::rank(rank), &self.heap.key(sym, rank)?, sym.offset);
+        self.endpoint.act(target, action).map_err(|error| self.explain(rank, error))
     }
 
-    /// All that can be known against an action before it runs.
+    /// Makes every check of an action that is possible before it runs.
     pub(super) fn check_action(&mut self, rank: usize, sym: Sym<u8>, action: Action) -> Result<()> {
         self.check_access(rank, sym, action.len())?;
-        let block = self.heap.block(sym)?;
-        let (len, segment) = (block.len, block.place.segment);
         // An allocation is aligned for any atomic, and exposed memory fills its segment.
-        let address = self.heap.segment(segment).replicas[rank].key.alignment_base();
-        if action.fits(sym.offset, (address, len)) {
+        let address = self.heap.key(sym, rank)?.alignment_base();
+        if action.fits(sym.offset, (address, self.heap.block(sym)?.len)) {
             return Ok(());
         }
         Err(Error::invalid(format_args!(
@@ -154,62 +155,43 @@ impl Group {
     }
 
     /// Why a rank cannot be reached, if it is known to have gone.
-    fn absence(&mut self, rank: usize) -> Option<Error> {
+    fn absence(&self, rank: usize) -> Option<Error> {
         let board = &self.members[rank].board;
-        let noticed = self.endpoint.departures().iter().find(|gone| gone.rank == rank).copied();
+        let logged = self.endpoint.departures().iter().find(|(gone, _)| gone.index() == rank);
         let has_left = board.load(LEFT) != 0;
         fence(Ordering::Acquire); // SYNC: left
-        let gone = noticed.or(has_left.then_some(Blame { fault: Fault::Left, rank }))?;
+        let logged = logged.map(|(id, departure)| failure::fault_of(*id, departure));
+        let gone = logged.or(has_left.then_some(Blame { fault: Fault::Left, rank }))?;
         let cause = Blame::decode(board.load(BLAME));
-        cause.inspect(|&cause| self.endpoint.blame(cause));
-        Some(describe(cause.unwrap_or(gone)))
+        Some(
+            cause.map_or_else(|| failure::describe(gone), |it| failure::report(&self.endpoint, it)),
+        )
     }
 
-    /// Puts an error of the endpoint's about a rank in the group's terms.
+    /// Replaces the endpoint's error about a rank that has gone by one that names the first cause.
     fn explain(&mut self, rank: usize, error: Error) -> Error {
         if let end @ (ErrorKind::PeerDied | ErrorKind::Closed) = error.kind() {
-            self.endpoint.note_departure(PeerId::rank(rank), Some(end));
+            self.endpoint.log_departure(PeerId::rank(rank), end);
         }
         self.absence(rank).unwrap_or(error)
     }
 
-    /// Where a rank's copy of an allocation is, which the fast path knows from then on. `None` for
-    /// another rank's private memory.
-    fn base(&mut self, rank: usize, slot: usize) -> Result<Option<*mut u8>> {
-        if rank == self.rank {
-            return Ok(Some(self.own_base(slot)));
-        }
-        let Place { segment, range } = self.heap.block_mut(slot).place.clone();
-        let base = self.map(segment, rank, false)?.map(|segment| segment.wrapping_add(range.start));
-        base.inspect(|&base| self.heap.block_mut(slot).bases[rank] = Volatile(base));
-        Ok(base)
+    /// Where a rank's copy of an allocation is. `None` for another rank's private memory.
+    fn base<T>(&mut self, rank: usize, sym: Sym<T>) -> Result<Option<*mut u8>> {
+        self.map(self.heap.block(sym)?.extent.segment, rank, |_| Ok(()))?;
+        Ok(self.heap.base(sym.slot, rank))
     }
 
-    pub(super) fn own_base(&mut self, slot: usize) -> *mut u8 {
-        let Place { segment, range } = self.heap.block_mut(slot).place.clone();
-        let segment = self.heap.segment(segment);
-        let start = segment.replicas[self.rank].start + range.start;
-        let base = segment.region.as_ptr().wrapping_add(start);
-        self.heap.block_mut(slot).bases[self.rank] = Volatile(base);
-        base
-    }
-
-    /// Where another rank's copy of a segment is, unless it is private. The first call fetches it.
-    pub(super) fn map(
-        &mut self,
-        segment: usize,
-        rank: usize,
-        is_collective: bool,
-    ) -> Result<Option<*mut u8>> {
-        let replica = &self.heap.segment(segment).replicas[rank];
-        if replica.mapping.is_none() && replica.key.is_shared() {
-            let key = replica.key;
-            let fetched = self.endpoint.take_mapping(PeerId::rank(rank), &key, is_collective);
-            let mapping = fetched.map_err(|error| self.explain(rank, error))?;
-            self.heap.segment(segment).replicas[rank].mapping = Some(mapping);
+    /// Maps another rank's replica of a segment, unless it is private or mapped already. That waits
+    /// for the rank to answer, or for `check` to fail.
+    pub(super) fn map(&mut self, segment: usize, rank: usize, check: Check) -> Result<()> {
+        let replica = &mut self.heap.segment(segment).replicas[rank];
+        if rank != self.rank && replica.mapping.is_none() && replica.key.is_shared() {
+            match self.endpoint.take_mapping(PeerId::rank(rank), &replica.key, check) {
+                Ok(mapping) => replica.mapping = Some(mapping),
+                Err(error) => return Err(self.explain(rank, error)),
+            }
         }
-        let segment = self.heap.segment(segment);
-        let replica = &segment.replicas[rank];
-        Ok(replica.mapping.as_ref().map(|mapping| mapping.at(replica.start, segment.len)))
+        Ok(())
     }
 }

@@ -1,7 +1,8 @@
 //! The collectives of the symmetric heap.
 //!
-//! Each rank prepares its part, and shows its arguments and how that went in one round of the
-//! barrier. All see the same notes, so all go on or all undo. A new segment takes a second round,
+//! Each rank prepares its part. In one round of the barrier it then shows a *note*, with its arguments
+//! and whether it has failed.
+//! All see the same notes, so all go on or all undo. A new segment takes a second round,
 //! during which the ranks fetch each other's memory.
 //!
 //! A rank that stops halfway, at a departure or a timeout, keeps its segment until it leaves. The
@@ -9,37 +10,21 @@
 
 use bytemuck::Pod;
 
-use super::barrier::{Call, Standing};
-use super::heap::{Place, Replica, Segment};
+use super::access::Check;
+use super::barrier::Standing;
+use super::heap::{Extent, Replica, Segment};
 use super::hints::Kind;
 use super::{Group, Hints, Sym};
-use crate::endpoint::{Access, Key, Memory, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::memory::FreeList;
+use crate::rma::{Access, Key, Memory, Region};
 use crate::sys::{copy_opaque, page_size};
-use crate::wire::board::{ARGUMENT_WORDS, NOTE_WORDS};
+use crate::wire::board::{ARGUMENT_WORDS, Collective, Note};
 
-/// The number of elements, their size, the hints and the allocation that a call is about.
-type Arguments = [u64; ARGUMENT_WORDS];
-type Note = [u64; NOTE_WORDS];
-
-const FAILURE: usize = ARGUMENT_WORDS;
-const KEY: std::ops::Range<usize> = FAILURE + 1..NOTE_WORDS - 1;
-const START: usize = NOTE_WORDS - 1;
-/// The kinds of error that a note tells apart. Any other passes for the last.
-const KINDS: [ErrorKind; 7] = [
-    ErrorKind::InvalidInput,
-    ErrorKind::TooLarge,
-    ErrorKind::LimitReached,
-    ErrorKind::Unavailable,
-    ErrorKind::Revoked,
-    ErrorKind::TimedOut,
-    ErrorKind::System,
-];
-
+/// Where an allocation is to go: into a free extent, or into a new segment.
 enum Plan {
-    Room(Place),
+    Extent(Extent),
     Segment(Draft),
 }
 
@@ -71,8 +56,8 @@ impl Group {
     pub fn alloc_with<T: Pod>(&mut self, len: usize, hints: Hints) -> Result<Sym<T>> {
         self.check_standing()?;
         let plan = self.plan::<T>(len, hints);
-        let place = self.settle(Call::Alloc, arguments::<T>(len, hints.digest(), 0), plan)?;
-        Ok(self.heap.insert(place, len, Some(hints)))
+        let extent = self.settle(Collective::Alloc, note_for::<T>(len, hints.digest(), 0), plan)?;
+        Ok(self.heap.insert(extent, len, Some(hints)))
     }
 
     /// Moves a whole allocation to one of `len` elements, and frees it. The elements that fit are
@@ -89,14 +74,14 @@ impl Group {
             })
         });
         let plan = hints.clone().and_then(|hints| self.plan::<T>(len, hints));
-        let place = self.settle(Call::Resize, arguments::<T>(len, 0, sym.serial), plan)?;
-        let resized = self.heap.insert(place, len, Some(hints?));
-        let (from, to) = (self.own_base(sym.slot), self.own_base(resized.slot));
+        let extent = self.settle(Collective::Resize, note_for::<T>(len, 0, sym.serial), plan)?;
+        let resized = self.heap.insert(extent, len, Some(hints?));
+        let (from, to) = (self.heap.own_base(sym.slot), self.heap.own_base(resized.slot));
         // SAFETY: both are this rank's copies of whole allocations, of at least that length.
         unsafe { copy_opaque(from, to, sym.bytes().min(resized.bytes())) };
         // No rank puts to the new one until every rank has made its copy.
-        self.pass(Call::Resize)?;
-        self.heap.remove(sym.slot, self.rank);
+        self.pass(Collective::Resize)?;
+        self.heap.remove(sym.slot);
         Ok(resized)
     }
 
@@ -110,9 +95,10 @@ impl Group {
     pub fn free<T: Pod>(&mut self, sym: Sym<T>) -> Result<()> {
         let is_whole = self.whole(sym);
         self.check_standing()?;
-        let agreed = self.agree(Call::Free, [0, 0, 0, sym.serial], None, is_whole.clone().err());
+        let note = Note { arguments: [0, 0, 0, sym.serial], ..Note::default() };
+        let agreed = self.agree(Collective::Free, note, is_whole.clone().err());
         if agreed.is_ok() {
-            self.heap.remove(sym.slot, self.rank);
+            self.heap.remove(sym.slot);
         } else if is_whole.is_ok() && self.standing == Standing::OutOfStep {
             // Late ranks may yet pass the round, and then take their memory back with no handshake.
             self.heap.retire(sym.slot);
@@ -120,7 +106,7 @@ impl Group {
         agreed.map(drop)
     }
 
-    /// Makes a vector of the same length on every rank symmetric, in place. This is a collective.
+    /// Makes a vector of the same length on every rank symmetric, in extent. This is a collective.
     ///
     /// It is private memory, so it is slower than an allocation: see [`Endpoint::put`](crate::Endpoint::put)
     /// for when an access waits for its owner. Freeing the handle drops the vector.
@@ -158,8 +144,8 @@ impl Group {
             let region = self.endpoint.expose(memory, Access::all())?;
             Ok(Plan::Segment(Draft { region, start: 0, len, kind: None, used: len }))
         });
-        let place = self.settle(Call::Expose, arguments::<T>(len, 0, 0), plan)?;
-        Ok(self.heap.insert(place, len, None))
+        let extent = self.settle(Collective::Expose, note_for::<T>(len, 0, 0), plan)?;
+        Ok(self.heap.insert(extent, len, None))
     }
 
     /// Checks that a handle is for a whole allocation, and returns how that was made.
@@ -185,8 +171,9 @@ impl Group {
         // A mapping is aligned only to a page, so more than that takes padding, which differs
         // between ranks.
         let padding = align.saturating_sub(page_size());
-        if let Some(place) = self.heap.find_room(hints.kind, used, align).filter(|_| padding == 0) {
-            return Ok(Plan::Room(place));
+        if let Some(extent) = self.heap.find_room(hints.kind, used, align).filter(|_| padding == 0)
+        {
+            return Ok(Plan::Extent(extent));
         }
         let is_for_one = padding > 0 || used > hints.least_segment();
         let len = if is_for_one { used } else { hints.least_segment() };
@@ -198,13 +185,16 @@ impl Group {
     }
 
     /// Carries a plan out on every rank, or on none.
-    fn settle(&mut self, call: Call, arguments: Arguments, plan: Result<Plan>) -> Result<Place> {
-        let draft = if let Ok(Plan::Segment(draft)) = &plan { Some(draft) } else { None };
-        let last_round = self.round;
-        let notes = self.agree(call, arguments, draft, plan.as_ref().err().cloned());
+    fn settle(&mut self, call: Collective, bare: Note, plan: Result<Plan>) -> Result<Extent> {
+        let (mut note, last_round) = (bare, self.round);
+        if let Ok(Plan::Segment(Draft { region, start, .. })) = &plan {
+            (note.key, note.start) =
+                (bytemuck::pod_read_unaligned(region.key().as_bytes()), *start);
+        }
+        let notes = self.agree(call, note, plan.as_ref().err().cloned());
         let Draft { region, len, kind, used, .. } = match plan {
             Ok(Plan::Segment(draft)) => draft,
-            Ok(Plan::Room(place)) => return notes.map(|_| place),
+            Ok(Plan::Extent(extent)) => return notes.map(|_| extent),
             Err(error) => return notes.and(Err(error)),
         };
         let notes = match notes {
@@ -223,38 +213,26 @@ impl Group {
         let segment = self.heap.add_segment(Segment { region, replicas, len, kind, free });
 
         let (own, size) = (self.rank, if self.maps_on_first_use { 0 } else { self.size() });
-        let mapped =
-            (1..size).try_for_each(|step| self.map(segment, (own + step) % size, true).map(drop));
-        // A fetch that a departure has ended is not shown as a failure: this reports the departure.
-        if let Err(error) = self.agree(call, arguments, None, mapped.err()) {
+        let check: Check = |endpoint| match endpoint.departures() {
+            [] => Ok(()),
+            _ => Err(ErrorKind::WouldBlock.into()),
+        };
+        let mapped = (1..size).try_for_each(|step| self.map(segment, (own + step) % size, check));
+        // If a departure has ended a fetch, this round is not entered, and reports the departure.
+        if let Err(error) = self.agree(call, bare, mapped.err()) {
             let region = self.heap.remove_segment(segment).region;
             if self.standing == Standing::OutOfStep || !self.endpoint.departures().is_empty() {
                 self.heap.strand(region);
             }
             return Err(error);
         }
-        Ok(Place { segment, range: 0..used })
+        Ok(Extent { segment, range: 0..used })
     }
 
     /// Fails on every rank unless all have the same arguments and none has failed.
-    fn agree(
-        &mut self,
-        call: Call,
-        arguments: Arguments,
-        draft: Option<&Draft>,
-        failure: Option<Error>,
-    ) -> Result<Vec<Note>> {
-        let mut note = [0; NOTE_WORDS];
-        note[..ARGUMENT_WORDS].copy_from_slice(&arguments);
-        note[FAILURE] = failure.as_ref().map_or(0, |error| {
-            KINDS.iter().position(|&kind| kind == error.kind()).map_or(KINDS.len(), |at| at + 1)
-                as u64
-        });
-        if let Some(Draft { region, start, .. }) = draft {
-            bytemuck::cast_slice_mut(&mut note[KEY]).copy_from_slice(region.key().as_bytes());
-            note[START] = *start as u64;
-        }
-        let notes = self.exchange(call, note)?;
+    fn agree(&mut self, call: Collective, note: Note, failure: Option<Error>) -> Result<Vec<Note>> {
+        let notes =
+            self.exchange(call, Note { failure: failure.as_ref().map(Error::kind), ..note })?;
         let objection = |(rank, theirs): (usize, &Note)| {
             Some(objection(call, &note, theirs)?.about(PeerId::rank(rank)))
         };
@@ -262,8 +240,10 @@ impl Group {
     }
 }
 
-fn arguments<T>(len: usize, hints: u64, serial: u64) -> Arguments {
-    [len as u64, size_of::<T>() as u64, hints ^ align_of::<T>() as u64, serial]
+/// The note of a call about `len` elements, before it has a key or a failure.
+fn note_for<T>(len: usize, hints: u64, serial: u64) -> Note {
+    let arguments = [len as u64, size_of::<T>() as u64, hints ^ align_of::<T>() as u64, serial];
+    Note { arguments, ..Note::default() }
 }
 
 fn byte_len<T>(len: usize) -> Result<usize> {
@@ -274,13 +254,13 @@ fn byte_len<T>(len: usize) -> Result<usize> {
     })
 }
 
-/// What another rank's note has against going on.
-fn objection(call: Call, own: &Note, theirs: &Note) -> Option<Error> {
-    if theirs[FAILURE] != 0 {
-        let kind = KINDS[(theirs[FAILURE] as usize).min(KINDS.len()) - 1];
+/// Why another rank's note forbids going on, if it does.
+fn objection(call: Collective, own: &Note, theirs: &Note) -> Option<Error> {
+    if let Some(kind) = theirs.failure {
         let text = format!("its part of this collective ({call:?}) failed; see its error for why");
         return Some(Error::new(kind, text));
     }
+    let (own, theirs) = (own.arguments, theirs.arguments);
     let difference = match (0..ARGUMENT_WORDS).find(|&word| theirs[word] != own[word])? {
         0 | 1 => format!(
             "{} elements of {} bytes, and this rank {} of {}",
@@ -295,12 +275,11 @@ fn objection(call: Call, own: &Note, theirs: &Note) -> Option<Error> {
 }
 
 /// A rank's copy of a segment of `len` bytes, from its note.
-fn replica(note: &Note, len: usize) -> Result<Replica> {
-    let start = note[START] as usize;
+fn replica(&Note { key, start, .. }: &Note, len: usize) -> Result<Replica> {
     let holds_it = |key: &Key| {
         start <= key.len() && len <= key.len() - start && start.is_multiple_of(page_size())
     };
-    match Key::from_bytes(bytemuck::cast_slice(&note[KEY])).ok().filter(holds_it) {
+    match Key::from_bytes(bytemuck::cast_slice(&key)).ok().filter(holds_it) {
         Some(key) => Ok(Replica { key, start, mapping: None }),
         None => Err(Error::corrupt("a key that does not fit its segment")),
     }

@@ -15,29 +15,17 @@
 
 use std::cell::Cell;
 
-use super::failure::{self, is_timeout};
+use super::failure;
 use super::{Group, Member};
-use crate::endpoint::Endpoint;
-use crate::endpoint::Interest;
+use crate::endpoint::{Endpoint, Interest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::Deadline;
-use crate::sys::Mapping;
 use crate::sys::sync::{Ordering, fence};
 use crate::wait::Waitable;
-use crate::wire::board::{self, NOTE_WORDS, ROUND_SLEEP};
+use crate::wire::board::{self, Collective, Note, ROUND_SLEEP};
 
-/// The collective that a round is a part of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Call {
-    Join,
-    Barrier,
-    Alloc,
-    Expose,
-    Resize,
-    Free,
-}
-
+/// Whether this rank is in the same round as the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
     InStep,
@@ -51,33 +39,29 @@ pub(super) enum Standing {
 struct Round<'a> {
     members: &'a [Member],
     rank: usize,
-    stamp: u64,
+    number: u64,
+    call: Collective,
     /// The first rank that has not been seen to arrive.
     missing: Cell<usize>,
-    /// A rank that arrived in another call.
+    /// A rank that has arrived in another collective.
     dissenter: Cell<Option<usize>>,
 }
 
 impl<'a> Round<'a> {
     #[inline(always)]
-    fn new(members: &'a [Member], rank: usize, stamp: u64) -> Self {
-        Self { members, rank, stamp, missing: Cell::new(0), dissenter: Cell::new(None) }
-    }
-
-    #[inline(always)]
-    fn number(&self) -> u64 {
-        self.stamp >> 8
+    fn new(members: &'a [Member], rank: usize, number: u64, call: Collective) -> Self {
+        Self { members, rank, number, call, missing: Cell::new(0), dissenter: Cell::new(None) }
     }
 
     #[inline(always)]
     fn is_full(&self) -> bool {
         while let Some(member) = self.members.get(self.missing.get()) {
             if self.missing.get() != self.rank {
-                let stamp = member.board.load(board::stamp(self.number()));
-                if stamp >> 8 < self.number() {
+                let stamp = member.board.load(board::stamp(self.number));
+                if board::round_of(stamp) < self.number {
                     return false;
                 }
-                if stamp != self.stamp && self.dissenter.get().is_none() {
+                if stamp != self.call.stamp(self.number) && self.dissenter.get().is_none() {
                     self.dissenter.set(Some(self.missing.get()));
                 }
             }
@@ -89,14 +73,17 @@ impl<'a> Round<'a> {
     #[inline(always)]
     fn wake_sleepers(&self, endpoint: &Endpoint) {
         for (rank, member) in self.members.iter().enumerate() {
-            if rank != self.rank && member.board.load(ROUND_SLEEP) == self.number() {
-                endpoint.ring_rank(rank);
+            if rank != self.rank && member.board.load(ROUND_SLEEP) == self.number {
+                endpoint.ring(PeerId::rank(rank));
             }
         }
     }
 
-    fn own_board(&self) -> &Mapping {
-        &self.members[self.rank].board
+    /// Ends a round that is full.
+    #[inline(always)]
+    fn conclude(&self) -> Result<()> {
+        fence(Ordering::Acquire); // SYNC: arrive
+        self.dissenter.get().map_or(Ok(()), |rank| Err(dissent(rank, self.call)))
     }
 }
 
@@ -107,9 +94,18 @@ impl Waitable for &Round<'_> {
     }
 
     fn arm(&mut self) -> Deadline {
-        self.own_board().store(ROUND_SLEEP, self.number(), Ordering::Relaxed);
+        self.members[self.rank].board.store(ROUND_SLEEP, self.number, Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: round sleep
         if self.is_ready() { Deadline::Now } else { Deadline::Never }
+    }
+
+    fn explain_timeout(&self, timeout: Error) -> Error {
+        let text = format!(
+            "it did not reach this collective ({:?}) in time; make sure that every rank calls it, \
+             or raise Config::timeout",
+            self.call
+        );
+        Error::new(timeout.kind(), text).about(PeerId::rank(self.missing.get()))
     }
 }
 
@@ -124,14 +120,14 @@ impl Group {
     pub fn barrier(&mut self) -> Result<()> {
         if self.standing == Standing::Waiting {
             self.creator.check()?;
-            return self.await_round(Call::Barrier);
+            return self.await_round(Collective::Barrier);
         }
-        self.pass(Call::Barrier)
+        self.pass(Collective::Barrier)
     }
 
     /// Enters the next round, and waits for its end.
     #[inline(always)]
-    pub(super) fn pass(&mut self, call: Call) -> Result<()> {
+    pub(super) fn pass(&mut self, call: Collective) -> Result<()> {
         if !self.is_up_to_date() || self.departures_seen > 0 || self.standing != Standing::InStep {
             self.check_standing()?;
         }
@@ -139,23 +135,23 @@ impl Group {
     }
 
     #[inline(always)]
-    fn enter(&mut self, call: Call) -> Result<()> {
+    fn enter(&mut self, call: Collective) -> Result<()> {
         self.round += 1;
-        let round = Round::new(&self.members, self.rank, self.round << 8 | call as u64);
-        self.board.store(board::stamp(self.round), round.stamp, Ordering::Release); // SYNC: arrive
+        let round = Round::new(&self.members, self.rank, self.round, call);
+        self.board.store(board::stamp(self.round), call.stamp(self.round), Ordering::Release); // SYNC: arrive
         fence(Ordering::SeqCst); // SYNC: round sleep
         if round.is_full() {
             round.wake_sleepers(&self.endpoint);
-        } else if !self.endpoint.spin_briefly(|| round.is_full()) {
+        } else if !self.endpoint.backoff().spin_briefly(1, || round.is_full()) {
             return self.await_round(call);
         }
-        conclude(&round, call)
+        round.conclude()
     }
 
     /// Whether this rank can enter another round.
     pub(super) fn check_standing(&mut self) -> Result<()> {
         self.catch_up()?;
-        check_departures(&mut self.endpoint, &self.members)?;
+        failure::check(&self.endpoint)?;
         match self.standing {
             Standing::InStep => Ok(()),
             Standing::Waiting => Err(Error::invalid(
@@ -168,68 +164,37 @@ impl Group {
         }
     }
 
-    fn await_round(&mut self, call: Call) -> Result<()> {
-        let round = Round::new(&self.members, self.rank, self.round << 8 | call as u64);
-        self.standing = if call == Call::Barrier { Standing::Waiting } else { Standing::OutOfStep };
-        let waited =
-            self.endpoint.block_with(self.timeout, Interest::Progress, &round, |endpoint, _| {
-                if round.is_full() {
-                    return Ok(Some(()));
-                }
-                check_departures(endpoint, round.members).map(|()| None)
-            });
-        waited.map_err(|error| {
-            if !is_timeout(&error) || error.peer().is_some() {
-                return error;
-            }
-            let text = format!(
-                "it did not reach this collective ({call:?}) in time; make sure that every rank \
-                 calls it, or raise Config::timeout"
-            );
-            Error::new(error.kind(), text).about(PeerId::rank(round.missing.get()))
+    fn await_round(&mut self, call: Collective) -> Result<()> {
+        let round = Round::new(&self.members, self.rank, self.round, call);
+        let is_barrier = call == Collective::Barrier;
+        self.standing = if is_barrier { Standing::Waiting } else { Standing::OutOfStep };
+        self.endpoint.block_with(self.timeout, Interest::Progress, &round, |endpoint, _| {
+            if round.is_full() { Ok(Some(())) } else { failure::check(endpoint).map(|()| None) }
         })?;
         self.standing = Standing::InStep;
-        conclude(&round, call)
+        round.conclude()
     }
 
     /// Passes a round in which each rank shows a note. Returns the notes, by rank.
-    pub(super) fn exchange(
-        &mut self,
-        call: Call,
-        note: [u64; NOTE_WORDS],
-    ) -> Result<Vec<[u64; NOTE_WORDS]>> {
+    pub(super) fn exchange(&mut self, call: Collective, note: Note) -> Result<Vec<Note>> {
         self.check_standing()?;
         let round = self.round + 1;
-        for (word, &value) in note.iter().enumerate() {
+        for (word, value) in note.encode().enumerate() {
             self.board.store(board::note(round, word), value, Ordering::Relaxed);
         }
         self.enter(call)?;
         let read = |member: &Member| {
-            std::array::from_fn(|word| member.board.load(board::note(round, word)))
+            Note::decode(std::array::from_fn(|word| member.board.load(board::note(round, word))))
         };
         let mut notes: Vec<_> = self.members.iter().map(read).collect();
-        // This rank's own is not believed from memory that others have a descriptor of.
+        // Other ranks hold a descriptor of this one's board, so what it reads back is not trusted.
         notes[self.rank] = note;
         Ok(notes)
     }
 }
 
-fn check_departures(endpoint: &mut Endpoint, members: &[Member]) -> Result<()> {
-    match failure::cause(endpoint, |rank| Some(&members.get(rank)?.board), true) {
-        Some(blame) => Err(failure::report(endpoint, blame)),
-        None => Ok(()),
-    }
-}
-
-/// Ends a round that is full.
-#[inline(always)]
-fn conclude(round: &Round<'_>, call: Call) -> Result<()> {
-    fence(Ordering::Acquire); // SYNC: arrive
-    round.dissenter.get().map_or(Ok(()), |rank| Err(dissent(rank, call)))
-}
-
 #[cold]
-fn dissent(rank: usize, call: Call) -> Error {
+fn dissent(rank: usize, call: Collective) -> Error {
     let text = format!(
         "it is in another collective than this one ({call:?}); make the same calls in the same \
          order on every rank"

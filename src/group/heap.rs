@@ -1,5 +1,7 @@
-//! The books of the symmetric heap. They are private to each rank, and the same on all, because
-//! they change only after the ranks have agreed.
+//! What is allocated where in the symmetric heap. Each rank keeps this record for itself, and it is
+//! the same on all, because it changes only after the ranks have agreed.
+//!
+//! The heap consists of *segments*. Every rank has a *replica* of each, in a region of its own.
 //!
 //! A rank's mappings of the other ranks' segments last until all have freed them together, and
 //! their pages stay even if their owner leaves. So an access needs no handshake with the owner.
@@ -10,9 +12,9 @@ use std::ptr;
 use super::Hints;
 use super::hints::Kind;
 use super::sym::Sym;
-use crate::endpoint::{Key, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::FreeList;
+use crate::rma::{Key, Region};
 use crate::sys::{Mapping, Volatile};
 
 /// One rank's copy of a segment.
@@ -38,13 +40,14 @@ pub(super) struct Block {
     pub(super) len: usize,
     /// Where each rank's copy is in this process. Null where the slow path has to decide.
     pub(super) bases: Box<[Volatile]>,
-    pub(super) place: Place,
+    pub(super) extent: Extent,
     /// `None` for memory that was exposed.
     pub(super) hints: Option<Hints>,
 }
 
+/// Where an allocation lies.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct Extent {
     pub(super) segment: usize,
     pub(super) range: Range<usize>,
 }
@@ -54,6 +57,7 @@ pub(super) struct Heap {
     segments: Slots<Segment>,
     stranded: Option<Region>,
     last_serial: u64,
+    own_rank: usize,
 }
 
 struct Slots<T> {
@@ -87,10 +91,10 @@ impl<T> Slots<T> {
 
 impl Heap {
     /// `job` is a random number that all ranks share.
-    pub(super) fn new(job: u64) -> Self {
-        // The upper half of the numbers is room to count in.
+    pub(super) fn new(job: u64, own_rank: usize) -> Self {
+        // Serials start below 2^63, so counting up never overflows.
         let last_serial = job.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
-        Self { blocks: Slots::new(), segments: Slots::new(), stranded: None, last_serial }
+        Self { blocks: Slots::new(), segments: Slots::new(), stranded: None, last_serial, own_rank }
     }
 
     #[inline(always)]
@@ -108,8 +112,25 @@ impl Heap {
         })
     }
 
-    pub(super) fn block_mut(&mut self, slot: usize) -> &mut Block {
-        self.blocks.get_mut(slot)
+    /// Where a rank's copy of an allocation is in this process, unless that is not mapped. The
+    /// allocation remembers it for the fast path.
+    pub(super) fn base(&mut self, slot: usize, rank: usize) -> Option<*mut u8> {
+        let Block { extent, bases, .. } = self.blocks.get_mut(slot);
+        let Segment { region, replicas, len, .. } = self.segments.get_mut(extent.segment);
+        let Replica { start, mapping, .. } = &replicas[rank];
+        let own = (rank == self.own_rank).then(|| region.as_ptr().wrapping_add(*start));
+        let segment = own.or_else(|| Some(mapping.as_ref()?.at(*start, *len)))?;
+        bases[rank] = Volatile(segment.wrapping_add(extent.range.start));
+        Some(bases[rank].0)
+    }
+
+    pub(super) fn own_base(&mut self, slot: usize) -> *mut u8 {
+        self.base(slot, self.own_rank).expect("a rank has its own copy")
+    }
+
+    /// The key of the region that holds a rank's copy of an allocation.
+    pub(super) fn key<T>(&mut self, sym: Sym<T>, rank: usize) -> Result<Key> {
+        Ok(self.segment(self.block(sym)?.extent.segment).replicas[rank].key)
     }
 
     pub(super) fn segment(&mut self, index: usize) -> &mut Segment {
@@ -124,43 +145,44 @@ impl Heap {
         self.segments.remove(index)
     }
 
-    /// Keeps the memory of a collective that stopped halfway, and so was the last.
+    /// Keeps the memory of a collective that stopped halfway, since other ranks may still fetch it.
+    /// No collective follows such a one, so there is at most one such region.
     pub(super) fn strand(&mut self, region: Region) {
         self.stranded = Some(region);
     }
 
-    /// The first place of this kind with room. Nothing changes.
-    pub(super) fn find_room(&self, kind: Kind, len: usize, align: usize) -> Option<Place> {
+    /// The first free extent in a segment of this kind that is long enough. It is not taken yet.
+    pub(super) fn find_room(&self, kind: Kind, len: usize, align: usize) -> Option<Extent> {
         let fit = |free: Range<usize>| {
             let start = free.start.next_multiple_of(align);
             (start <= free.end && len <= free.end - start).then(|| start..start + len)
         };
         self.segments.values.iter().enumerate().find_map(|(index, segment)| {
             let segment = segment.as_ref().filter(|segment| segment.kind == Some(kind))?;
-            Some(Place { segment: index, range: segment.free.at_least(len, 0).find_map(fit)? })
+            Some(Extent { segment: index, range: segment.free.at_least(len, 0).find_map(fit)? })
         })
     }
 
-    /// Books an allocation of `len` elements at a place that is free.
-    pub(super) fn insert<T>(&mut self, place: Place, len: usize, hints: Option<Hints>) -> Sym<T> {
-        let segment = self.segments.get_mut(place.segment);
-        segment.free.take(place.range.clone());
+    /// Records an allocation of `len` elements in an extent that is free.
+    pub(super) fn insert<T>(&mut self, extent: Extent, len: usize, hints: Option<Hints>) -> Sym<T> {
+        let segment = self.segments.get_mut(extent.segment);
+        segment.free.take(extent.range.clone());
         self.last_serial += 1;
         let bases = vec![Volatile(ptr::null_mut()); segment.replicas.len()].into();
         let (serial, bytes) = (self.last_serial, len * size_of::<T>());
-        let slot = self.blocks.insert(Block { serial, len: bytes, bases, place, hints });
+        let slot = self.blocks.insert(Block { serial, len: bytes, bases, extent, hints });
         Sym::new(serial, slot, 0, len)
     }
 
     /// Ends an allocation that no rank uses any more. Free memory is always zero.
-    pub(super) fn remove(&mut self, slot: usize, own_rank: usize) {
-        let Place { segment: index, range } = self.blocks.remove(slot).place;
+    pub(super) fn remove(&mut self, slot: usize) {
+        let Extent { segment: index, range } = self.blocks.remove(slot).extent;
         let segment = self.segments.get_mut(index);
         if segment.kind.is_none() {
             self.remove_segment(index);
             return;
         }
-        let start = segment.replicas[own_rank].start;
+        let start = segment.replicas[self.own_rank].start;
         segment.region.clear(start + range.start..start + range.end);
         segment.free.give(range);
         // One empty segment of each kind stays, so that allocating and freeing in turn is cheap.
@@ -178,7 +200,7 @@ impl Heap {
     }
 
     /// Sends every access to a rank down the slow path. Raw pointers stay good.
-    pub(super) fn shun(&mut self, rank: usize) {
+    pub(super) fn forget_bases(&mut self, rank: usize) {
         for block in self.blocks.values.iter_mut().flatten() {
             block.bases.get_mut(rank).into_iter().for_each(|base| base.0 = ptr::null_mut());
         }

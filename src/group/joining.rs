@@ -6,23 +6,21 @@
 
 use std::time::Duration;
 
-use super::barrier::{Call, Standing};
-use super::failure::{self, is_timeout};
+use super::barrier::Standing;
+use super::failure;
 use super::heap::Heap;
 use super::{Group, Member, launcher};
 use crate::config::Config;
-use crate::connection::IfAbsent;
-use crate::endpoint::Endpoint;
-use crate::endpoint::Interest;
+use crate::connection::{Dialer, IfAbsent};
+use crate::endpoint::{Endpoint, Interest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
+use crate::sys::Deadline;
 use crate::sys::process::Creator;
-use crate::sys::{Deadline, MODEL};
-use crate::wire::board::{Blame, Fault};
+use crate::tuning::JOIN_TIMEOUT;
+use crate::wire::board::{Blame, Collective, Fault};
 use crate::wire::hello::Membership;
 
-/// No event tells that a rank will never start, so joining has a limit even if nothing else does.
-const PATIENCE: Duration = if MODEL { Duration::MAX } else { Duration::from_secs(60) };
 /// Each rank takes a descriptor and several mappings in every other.
 const MOST_RANKS: usize = 1 << 16;
 
@@ -56,10 +54,12 @@ impl Group {
             )));
         }
         let options = config.resolve()?;
-        let deadline = Deadline::after(options.timeout.unwrap_or(PATIENCE));
+        let deadline = Deadline::after(options.timeout.unwrap_or(JOIN_TIMEOUT));
         let membership = Membership { rank, size };
-        let mut endpoint = Endpoint::for_rank(&rank_name(name, rank), membership, config)
-            .map_err(|error| explain_taken(error, name, rank))?;
+        let own_name = rank_name(name, rank);
+        let mut endpoint =
+            Endpoint::for_member(&own_name, membership, failure::on_departure, config)
+                .map_err(|error| explain_taken(error, name, rank))?;
         let members = meet(&mut endpoint, name, membership, deadline)?;
         let job =
             bytemuck::pod_read_unaligned(&endpoint.peer_address(PeerId::rank(0))?.as_bytes()[..8]);
@@ -68,7 +68,7 @@ impl Group {
             rank,
             board: members[rank].board.clone(),
             members,
-            heap: Heap::new(job),
+            heap: Heap::new(job, rank),
             creator: Creator::current(),
             timeout: deadline.remaining().unwrap_or(Duration::MAX),
             maps_on_first_use: options.keys_on_first_use,
@@ -78,8 +78,8 @@ impl Group {
             departures_seen: 0,
         };
         // A call that crossed this rank's own may still be turned away, and its rank then leaves.
-        let passed = group.pass(Call::Join);
-        passed.map_err(|error| local_refusal(&mut group.endpoint).unwrap_or(error))?;
+        let passed = group.pass(Collective::Join);
+        passed.map_err(|error| local_cause(&mut group.endpoint, error))?;
         group.endpoint.end_joining();
         group.timeout = options.timeout.unwrap_or(Duration::MAX);
         Ok(group)
@@ -120,64 +120,56 @@ fn explain_taken(error: Error, name: &str, rank: usize) -> Error {
     Error::new(ErrorKind::NameInUse, text).about(PeerId::rank(rank))
 }
 
+/// Connects this rank to all others.
 fn meet(
     endpoint: &mut Endpoint,
     name: &str,
-    membership: Membership,
-    deadline: Deadline,
+    own: Membership,
+    until: Deadline,
 ) -> Result<Vec<Member>> {
-    let met = call_all(endpoint, name, membership, deadline).and_then(|()| {
-        let mut first_missing = 0;
-        endpoint.block_on(deadline.timeout(), Interest::Progress, |endpoint| {
-            check_others(endpoint)?;
-            while endpoint.board(first_missing).is_some() {
-                first_missing += 1;
-            }
-            Ok((first_missing == membership.size).then_some(()))
-        })
-    });
-    // A rank that this one had no room for seems to be missing, or to have left.
-    let met = met.map_err(|error| local_refusal(endpoint).unwrap_or(error));
-    let member = |rank| Some(Member { board: endpoint.board(rank)?.clone(), rung: 0 });
-    let members: Vec<Member> = (0..membership.size).map_while(member).collect();
-    match met.map_err(|error| (error.kind(), error.peer().and_then(PeerId::as_rank), error)) {
-        Ok(()) => Ok(members),
-        Err((ErrorKind::InvalidInput, Some(rank), error)) => {
-            endpoint.blame(Blame { fault: Fault::Disagreed, rank });
+    let mut members = Vec::new();
+    let mut has_all = |endpoint: &mut Endpoint| {
+        while let Some(board) = endpoint.directory_of(PeerId::rank(members.len())) {
+            members.push(Member { board, rung: 0 });
+        }
+        check_others(endpoint).map(|()| (members.len() == own.size).then_some(()))
+    };
+    let met = call_all(endpoint, name, own, until)
+        .and_then(|()| endpoint.block_on(until.timeout(), Interest::Progress, &mut has_all));
+    let Err(error) = met else { return Ok(members) };
+    let error = local_cause(endpoint, error);
+    match (error.kind(), error.peer().and_then(PeerId::as_rank)) {
+        (ErrorKind::InvalidInput, Some(rank)) => {
+            failure::publish(endpoint, Blame { fault: Fault::Disagreed, rank });
             Err(error)
         }
-        Err((_, None, error)) if is_timeout(&error) && members.len() < membership.size => {
+        (_, None) if error.is_timeout() && members.len() < own.size => {
             Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank: members.len() }))
         }
-        Err((.., error)) => Err(error),
+        _ => Err(error),
     }
 }
 
-/// The limit or policy of this process that has kept another rank out, if any has.
-fn local_refusal(endpoint: &mut Endpoint) -> Option<Error> {
-    endpoint.take_refusals().into_iter().find(Error::is_local)
+/// If a limit or a policy of this process has kept a rank out, that rank only seems to be at fault.
+/// This returns that refusal in place of `error`.
+fn local_cause(endpoint: &mut Endpoint, error: Error) -> Error {
+    endpoint.take_refusals().into_iter().find(Error::is_local).unwrap_or(error)
 }
 
-fn call_all(
-    endpoint: &mut Endpoint,
-    name: &str,
-    membership: Membership,
-    deadline: Deadline,
-) -> Result<()> {
-    // Each starts at another place, so that ranks that start together do not queue for one.
-    for rank in (membership.rank + 1..membership.size).chain(0..membership.rank) {
+fn call_all(endpoint: &mut Endpoint, name: &str, own: Membership, until: Deadline) -> Result<()> {
+    // Each begins with the rank after its own, so that ranks that start together do not queue up.
+    for rank in (own.rank + 1..own.size).chain(0..own.rank) {
         check_others(endpoint)?;
-        if endpoint.board(rank).is_some() {
+        if endpoint.peer_address(PeerId::rank(rank)).is_ok() {
             continue;
         }
-        let Err(error) = endpoint.dial(&rank_name(name, rank), IfAbsent::Fail, deadline.timeout())
-        else {
-            continue;
-        };
+        let name = rank_name(name, rank);
+        let dialer = Dialer::new(&name, IfAbsent::Fail);
+        let Err(error) = endpoint.dial((dialer, until.timeout())) else { continue };
         match error.kind() {
             // It has not started, or an earlier job's rank still has the name. It will call.
             ErrorKind::NotFound | ErrorKind::PeerDied | ErrorKind::NameInUse => {}
-            _ if is_timeout(&error) => {
+            _ if error.is_timeout() => {
                 return Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank }));
             }
             _ if error.is_local() => return Err(error),
@@ -193,11 +185,9 @@ fn call_all(
 /// Fails if a rank has gone, or has been turned away.
 fn check_others(endpoint: &mut Endpoint) -> Result<()> {
     let is_fatal = |refusal: &Error| refusal.peer().is_some() || refusal.is_local();
-    if let Some(refusal) = endpoint.take_refusals().into_iter().find(is_fatal) {
-        return Err(refusal);
-    }
-    match failure::cause(endpoint, |rank| endpoint.board(rank), true) {
-        Some(blame) => Err(failure::report(endpoint, blame)),
-        None => Ok(()),
-    }
+    endpoint
+        .take_refusals()
+        .into_iter()
+        .find(is_fatal)
+        .map_or_else(|| failure::check(endpoint), Err)
 }

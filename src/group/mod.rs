@@ -70,6 +70,7 @@ pub struct Group {
     /// The last round of the barrier that this rank has entered.
     round: u64,
     standing: Standing,
+    /// How many times this rank has slept in `wait_until`.
     signal_epoch: u64,
     /// How many of the endpoint's departures the heap has taken into account.
     departures_seen: usize,
@@ -77,7 +78,7 @@ pub struct Group {
 
 struct Member {
     board: Mapping,
-    /// The epoch of its sleep for a signal that this rank last rang for.
+    /// The number of the last of its sleeps in `wait_until` that this rank has rung it for.
     rung: u64,
 }
 
@@ -112,12 +113,12 @@ impl Group {
             && self.endpoint.departures().len() == self.departures_seen
     }
 
-    /// Does the endpoint's chores, and takes account of the ranks that have gone.
+    /// Lets the endpoint serve its peers, and takes account of the ranks that have gone.
     fn catch_up(&mut self) -> Result<()> {
         self.creator.check()?;
         self.endpoint.serve()?;
-        for gone in self.endpoint.departures().iter().skip(self.departures_seen) {
-            self.heap.shun(gone.rank);
+        for (gone, _) in self.endpoint.departures().iter().skip(self.departures_seen) {
+            self.heap.forget_bases(gone.index());
         }
         self.departures_seen = self.endpoint.departures().len();
         Ok(())
@@ -130,7 +131,7 @@ impl Drop for Group {
             return;
         }
         if std::thread::panicking() {
-            self.endpoint.blame(Blame { fault: Fault::Died, rank: self.rank });
+            failure::publish(&self.endpoint, Blame { fault: Fault::Died, rank: self.rank });
         }
         self.board.store(LEFT, 1, Ordering::Release); // SYNC: left
     }

@@ -1,10 +1,10 @@
 //! Waiting for a word of the heap to change.
 //!
-//! A waiter stores a new epoch on its board, fences, reads the word again and sleeps. Whoever has
+//! An *epoch* is the number of one sleep. A waiter stores a new epoch on its board,
+//! fences, reads the word again and sleeps. Whoever has
 //! run an atomic on that rank fences, reads the epoch, and rings once for each (`SYNC: signal sleep`).
 //! So the waiter sees the atomic, or is rung.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use bytemuck::Pod;
@@ -12,28 +12,28 @@ use bytemuck::Pod;
 use super::failure;
 use super::{Group, Sym};
 use crate::endpoint::Interest;
-use crate::endpoint::{Action, Op};
 use crate::error::Result;
-use crate::sys::Deadline;
+use crate::id::PeerId;
+use crate::rma::{Action, Op};
 use crate::sys::sync::{Ordering, fence};
-use crate::sys::{Mapping, cpu};
+use crate::sys::{Deadline, Mapping, cpu};
 use crate::wait::Waitable;
 use crate::wire::board::SIGNAL_SLEEP;
 
 /// The wait for a word to be other than it was last seen.
 struct Change<'a> {
     word: *mut u8,
-    seen: Cell<u64>,
+    seen: u64,
     board: &'a Mapping,
-    epoch: &'a Cell<u64>,
-    is_armed: Cell<bool>,
+    epoch: &'a mut u64,
+    is_armed: bool,
 }
 
 impl Drop for Change<'_> {
     /// Spares the other ranks a ring that would wake nobody.
     #[inline]
     fn drop(&mut self) {
-        if self.is_armed.get() {
+        if self.is_armed {
             self.board.store(SIGNAL_SLEEP, 0, Ordering::Relaxed);
         }
     }
@@ -45,18 +45,25 @@ impl Change<'_> {
         // SAFETY: the word has been checked, and nothing is freed during a wait.
         unsafe { Action::atomic(Op::<u64>::Load).apply(self.word) }
     }
+
+    /// The word's value, if that has changed and meets the condition.
+    #[inline(always)]
+    fn poll(&mut self, is_met: &mut impl FnMut(u64) -> bool) -> Option<u64> {
+        let value = self.load();
+        (std::mem::replace(&mut self.seen, value) != value && is_met(value)).then_some(value)
+    }
 }
 
-impl Waitable for &Change<'_> {
+impl Waitable for Change<'_> {
     #[inline]
     fn is_ready(&self) -> bool {
-        self.load() != self.seen.get()
+        self.load() != self.seen
     }
 
     fn arm(&mut self) -> Deadline {
-        self.is_armed.set(true);
-        self.epoch.set(self.epoch.get() + 1);
-        self.board.store(SIGNAL_SLEEP, self.epoch.get(), Ordering::Relaxed);
+        self.is_armed = true;
+        *self.epoch += 1;
+        self.board.store(SIGNAL_SLEEP, *self.epoch, Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: signal sleep
         if self.is_ready() { Deadline::Now } else { Deadline::Never }
     }
@@ -107,52 +114,37 @@ impl Group {
         timeout: Duration,
         mut is_met: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
-        let load = Action::atomic(Op::<u64>::Load);
-        let first = self.act(self.rank, at, load)?;
-        if is_met(first) {
-            return Ok(first);
+        let seen = self.act(self.rank, at, Action::atomic(Op::<u64>::Load))?;
+        if is_met(seen) {
+            return Ok(seen);
         }
-        let change = Change {
-            word: self.own_base(at.slot).wrapping_add(at.offset),
-            seen: Cell::new(first),
-            board: &self.board,
-            epoch: Cell::from_mut(&mut self.signal_epoch),
-            is_armed: Cell::new(false),
-        };
-        let mut look = || {
-            let value = change.load();
-            (change.seen.replace(value) != value && is_met(value)).then_some(value)
-        };
-        let mut found = None;
-        if !timeout.is_zero() {
-            self.endpoint.spin_briefly(|| {
-                found = look();
-                found.is_some()
-            });
+        let word = self.heap.own_base(at.slot).wrapping_add(at.offset);
+        let (board, epoch) = (&self.board, &mut self.signal_epoch);
+        let mut change = Change { word, seen, board, epoch, is_armed: false };
+        if !timeout.is_zero()
+            && self.endpoint.backoff().spin_briefly(1, || change.poll(&mut is_met).is_some())
+        {
+            return Ok(change.seen);
         }
-        if let Some(value) = found {
-            return Ok(value);
-        }
-        let members = &self.members;
-        self.endpoint.block_with(timeout, Interest::Progress, &change, |endpoint, _| {
-            if let found @ Some(_) = look() {
+        let others = self.members.len() - 1;
+        self.endpoint.block_with(timeout, Interest::Progress, change, |endpoint, change| {
+            if let found @ Some(_) = change.poll(&mut is_met) {
                 return Ok(found);
             }
-            let is_alone = endpoint.departures().len() + 1 == members.len();
-            match failure::cause(endpoint, |rank| Some(&members.get(rank)?.board), is_alone) {
-                Some(blame) => Err(failure::report(endpoint, blame)),
-                None => Ok(None),
-            }
+            // After an orderly departure, any rank that is left may still change the word.
+            let is_alone = endpoint.departures().len() == others;
+            failure::check_among(endpoint, |gone| is_alone || !failure::is_orderly(gone))?;
+            Ok(None)
         })
     }
 
-    /// Follows an atomic that may have changed a word of `rank`.
+    /// Wakes `rank` if it sleeps in `wait_until`. Call it after an atomic that may have changed a word.
     #[inline(always)]
     pub(super) fn wake(&mut self, rank: usize) {
         cpu::fence_after_atomic(); // SYNC: signal sleep
         let Some(member) = self.members.get_mut(rank) else { return };
         let epoch = member.board.load(SIGNAL_SLEEP);
-        if epoch != 0 && epoch != member.rung && self.endpoint.ring_rank(rank) {
+        if epoch != 0 && epoch != member.rung && self.endpoint.ring(PeerId::rank(rank)) {
             member.rung = epoch;
         }
     }

@@ -11,12 +11,11 @@ use crate::channel::{Limits, Message, Payload, Stats};
 use crate::config::Config;
 use crate::connection::{Dialer, IfAbsent};
 use crate::copy::EngineChoice;
-use crate::endpoint::{
-    Access, Action, Address, Context, Event, Interest, Key, Memory, Op, OperationId, OwnedPayload,
-    Region, Waiting, Waker,
-};
-use crate::error::{Error, ErrorKind, Result};
+use crate::endpoint::one_sided::Target;
+use crate::endpoint::{Address, Context, Event, Interest, OperationId, OwnedPayload, Waker};
+use crate::error::{Error, Result};
 use crate::id::PeerId;
+use crate::rma::{Access, Action, Key, Memory, Op, Region};
 use crate::sys::Credentials;
 use crate::wait::{Registration, Waitable, unless_would_block};
 
@@ -65,7 +64,9 @@ impl Endpoint {
         mut call: impl FnMut(&mut Blocking) -> Result<R>,
     ) -> Result<R> {
         let mut waiting = self.endpoint.waiting(interest);
-        self.registration.wait(&mut waiting, timeout, |it| unless_would_block(call(it))).await
+        self.registration
+            .wait(&mut waiting, timeout, |it| unless_would_block(call(it.endpoint())))
+            .await
     }
 
     /// The async form of [`Blocking::block_with`].
@@ -77,31 +78,30 @@ impl Endpoint {
         mut attempt: impl FnMut(&mut Blocking, &mut C) -> Result<Option<R>>,
     ) -> Result<R> {
         let mut source = (self.endpoint.waiting(interest), condition);
-        let attempt = |(waiting, condition): &mut (Waiting<'_>, C)| {
-            waiting.poll(|endpoint| attempt(endpoint, condition))
-        };
-        self.registration.wait(&mut source, timeout, attempt).await
+        let waited = self.registration.wait(&mut source, timeout, |(waiting, condition)| {
+            attempt(waiting.refresh()?, condition)
+        });
+        waited.await
     }
 
     /// See [`crate::Endpoint::connect`]. If the future is dropped, the other side may see a peer
     /// that joins and dies.
     pub async fn connect(&mut self, name: &str) -> Result<PeerId> {
-        let local = self.endpoint.local();
-        self.dial(name, IfAbsent::given(local.options().timeout), local.timeout()).await
+        self.dial(self.endpoint.dialer(name, None)).await
     }
 
     /// See [`crate::Endpoint::connect_timeout`].
     pub async fn connect_timeout(&mut self, name: &str, timeout: Duration) -> Result<PeerId> {
-        self.dial(name, IfAbsent::given(Some(timeout)), timeout).await
+        self.dial(self.endpoint.dialer(name, Some(timeout))).await
     }
 
     /// See [`crate::Endpoint::connect_address`].
     pub async fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
-        self.dial(&address.to_string(), IfAbsent::Fail, self.endpoint.local().timeout()).await
+        self.dial((Dialer::new(&address.to_string(), IfAbsent::Fail), self.endpoint.timeout()))
+            .await
     }
 
-    async fn dial(&mut self, name: &str, if_absent: IfAbsent, timeout: Duration) -> Result<PeerId> {
-        let dialer = Dialer::new(name, if_absent);
+    async fn dial(&mut self, (dialer, timeout): (Dialer<'_>, Duration)) -> Result<PeerId> {
         self.wait_with(timeout, Interest::Connection, dialer, Blocking::poll_dialer).await
     }
 
@@ -119,7 +119,7 @@ impl Endpoint {
         timeout: Duration,
     ) -> Result<()> {
         let timeout = self.endpoint.send_timeout_for(to, timeout);
-        self.retry(timeout, Interest::Room(to), move |it| it.try_send(to, payload)).await
+        self.retry(timeout, Interest::Send(to), move |it| it.try_send(to, payload)).await
     }
 
     /// See [`crate::Endpoint::recv`].
@@ -144,25 +144,19 @@ impl Endpoint {
 
     /// See [`crate::Endpoint::wait`].
     pub async fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        let attempt = |endpoint: &mut Blocking| {
-            endpoint.wait(Duration::ZERO)?.then_some(true).ok_or(ErrorKind::WouldBlock.into())
-        };
-        self.retry(timeout, Interest::AnyMessage, attempt).await.or_else(|error| {
-            match error.kind() {
-                ErrorKind::WouldBlock | ErrorKind::TimedOut => Ok(false),
-                _ => Err(error),
-            }
-        })
+        let waited = self.wait_with(timeout, Interest::AnyMessage, (), |it, ()| it.poll_work());
+        Blocking::wait_outcome(waited.await)
     }
 
     /// See [`crate::Endpoint::put`]. Like one that times out, a put whose future is dropped may take
     /// effect, in part too. Unless the region is shared, the bytes are copied once more, which
     /// [`start_put`](Self::start_put) avoids.
     pub async fn put(&mut self, peer: PeerId, key: &Key, offset: usize, from: &[u8]) -> Result<()> {
-        if self.act_at_once(peer, key, offset, Action::put(from)).await.is_none() {
-            // A future that is forgotten ends its borrow, but leaks what it owns.
+        if self.act_at_once((peer, key, offset), Action::put(from)).await.is_none() {
+            // If this future were forgotten, its borrow of `from` would end while the put still used
+            // the bytes. A copy that it owns is only leaked.
             let copy = from.to_vec();
-            self.act_slowly(peer, key, offset, Action::put(&copy)).await?;
+            self.act_slowly((peer, key, offset), Action::put(&copy)).await?;
         }
         Ok(())
     }
@@ -175,10 +169,10 @@ impl Endpoint {
         offset: usize,
         into: &mut [u8],
     ) -> Result<()> {
-        if self.act_at_once(peer, key, offset, Action::get(into)).await.is_none() {
-            // Owned, as in `put`.
+        if self.act_at_once((peer, key, offset), Action::get(into)).await.is_none() {
+            // The future owns the bytes, so that they stay valid even if it is forgotten.
             let mut copy = vec![0; into.len()];
-            self.act_slowly(peer, key, offset, Action::get(&mut copy)).await?;
+            self.act_slowly((peer, key, offset), Action::get(&mut copy)).await?;
             into.copy_from_slice(&copy);
         }
         Ok(())
@@ -187,7 +181,7 @@ impl Endpoint {
     /// See [`crate::Endpoint::atomic`]. On private memory, one whose future is dropped may take
     /// effect, once.
     pub async fn atomic(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op) -> Result<u64> {
-        self.act(peer, key, offset, Action::atomic(op)).await
+        self.act((peer, key, offset), Action::atomic(op)).await
     }
 
     /// Like [`atomic`](Self::atomic), on a 32-bit word.
@@ -198,39 +192,27 @@ impl Endpoint {
         offset: usize,
         op: Op<u32>,
     ) -> Result<u32> {
-        self.act(peer, key, offset, Action::atomic(op)).await.map(|old| old as u32)
+        self.act((peer, key, offset), Action::atomic(op)).await.map(|old| old as u32)
     }
 
-    async fn act(&mut self, peer: PeerId, key: &Key, offset: usize, atomic: Action) -> Result<u64> {
-        match self.act_at_once(peer, key, offset, atomic).await {
+    async fn act(&mut self, at: Target<'_>, atomic: Action) -> Result<u64> {
+        match self.act_at_once(at, atomic).await {
             Some(old) => Ok(old),
-            None => self.act_slowly(peer, key, offset, atomic).await,
+            None => self.act_slowly(at, atomic).await,
         }
     }
 
-    async fn act_slowly(
-        &mut self,
-        peer: PeerId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-    ) -> Result<u64> {
-        self.endpoint.begin_operation(peer, key, offset, action)?;
-        let timeout = self.endpoint.local().timeout();
+    async fn act_slowly(&mut self, at: Target<'_>, action: Action) -> Result<u64> {
+        self.endpoint.begin_operation(at, action)?;
+        let timeout = self.endpoint.timeout();
         let outcome = self.wait_with(timeout, Interest::Operation, (), |it, ()| it.take_outcome());
-        outcome.await.map_err(|error| error.about(peer))
+        outcome.await.map_err(|error| error.about(at.0))
     }
 
-    async fn act_at_once(
-        &mut self,
-        peer: PeerId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-    ) -> Option<u64> {
+    async fn act_at_once(&mut self, at: Target<'_>, action: Action) -> Option<u64> {
         // A loop that polls a word must let other tasks run.
         tokio::task::coop::consume_budget().await;
-        self.endpoint.act_at_once(peer, key, offset, action)
+        self.endpoint.act_at_once(at, action)
     }
 
     /// See [`crate::Endpoint::expose_raw`].
@@ -297,7 +279,9 @@ impl Stream for Endpoint {
     ) -> Poll<Option<Self::Item>> {
         let Self { registration, endpoint } = self.get_mut();
         let mut waiting = endpoint.waiting(Interest::AnyMessage);
-        registration.poll(context, &mut waiting, |it| unless_would_block(it.try_recv())).map(Some)
+        registration
+            .poll(context, &mut waiting, |it| unless_would_block(it.endpoint().try_recv()))
+            .map(Some)
     }
 }
 

@@ -3,12 +3,13 @@
 //!
 //! ```text
 //! | stamp and note of even rounds | of odd rounds | asleep in round | signal sleep, left, blame |
-//! stamp   the round, times 256, plus the call that the rank is in
+//! stamp   the round, times 256, plus the collective that the rank is in
 //! note    0..4 the call's arguments   4 how it failed   5..11 a key   11 where the memory starts
 //! blame   one more than a rank, times 256, plus what that rank did
 //! ```
 
 use super::key::KEY_WORDS;
+use crate::error::ErrorKind;
 use crate::sys::MODEL;
 
 pub(crate) const ARGUMENT_WORDS: usize = 4;
@@ -33,6 +34,60 @@ pub(crate) const fn stamp(round: u64) -> usize {
 
 pub(crate) const fn note(round: u64, word: usize) -> usize {
     stamp(round) + 8 + word * 8
+}
+
+/// The collective that a round is a part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Collective {
+    Join,
+    Barrier,
+    Alloc,
+    Expose,
+    Resize,
+    Free,
+}
+
+impl Collective {
+    /// What a rank stores when it enters `round` in this collective.
+    #[inline(always)]
+    pub(crate) fn stamp(self, round: u64) -> u64 {
+        round << 8 | self as u64
+    }
+}
+
+#[inline(always)]
+pub(crate) fn round_of(stamp: u64) -> u64 {
+    stamp >> 8
+}
+
+/// The kinds of error that a note tells apart. Any other passes for the last.
+const FAILURES: [ErrorKind; 7] = {
+    use ErrorKind::*;
+    [InvalidInput, TooLarge, LimitReached, Unavailable, Revoked, TimedOut, System]
+};
+
+/// What a rank shows the others in a collective of the heap.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Note {
+    /// The number of elements, their size, the hints, and the allocation that the call is about.
+    pub(crate) arguments: [u64; ARGUMENT_WORDS],
+    pub(crate) failure: Option<ErrorKind>,
+    /// The key of the rank's new region, and where the segment starts in it.
+    pub(crate) key: [u64; KEY_WORDS],
+    pub(crate) start: usize,
+}
+
+impl Note {
+    pub(crate) fn encode(&self) -> impl Iterator<Item = u64> {
+        let code = |kind| FAILURES.iter().position(|&it| it == kind).unwrap_or(FAILURES.len() - 1);
+        let failure = self.failure.map_or(0, |kind| code(kind) as u64 + 1);
+        self.arguments.into_iter().chain([failure]).chain(self.key).chain([self.start as u64])
+    }
+
+    pub(crate) fn decode([a, b, c, d, failure, key @ .., start]: [u64; NOTE_WORDS]) -> Self {
+        let failure = (failure != 0).then(|| FAILURES[(failure as usize).min(FAILURES.len()) - 1]);
+        Self { arguments: [a, b, c, d], failure, key, start: start as usize }
+    }
 }
 
 /// What a rank did that ended its group's collectives.

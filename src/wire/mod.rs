@@ -13,6 +13,7 @@ pub(crate) mod notice;
 #[cfg(all(test, not(fastbox_loom)))]
 mod pins;
 pub(crate) mod record;
+pub(crate) mod request;
 pub(crate) mod segment;
 pub(crate) mod shape;
 

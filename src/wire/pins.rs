@@ -5,7 +5,7 @@ use super::hello::{self, Hello, Membership, Pattern, Role, Status};
 use super::notice::Notice;
 use super::record::{Header, Span, kind};
 use super::segment::{self, Layout};
-use super::{board, key};
+use super::{board, key, request};
 use crate::error::ErrorKind;
 
 macro_rules! pin {
@@ -137,11 +137,12 @@ fn ring_sizes() {
 #[test]
 fn the_directory_and_the_service_lane() {
     use key::*;
+    use request::*;
     pin!([entry(0), entry(1), SLOTS, DIRECTORY_LEN], [448, 480, 65536, 2097600]);
     pin!([KEY_WORDS, ENTRY_WORDS, REQUEST_WORDS, REPLY_WORDS], [6, 4, 7, 2]);
     pin!((SHARED, PIECE, WINDOW), (256, 32768, 16));
-    pin!([ask::OPEN, ask::PUT, ask::GET, ask::ATOMIC_64, ask::ATOMIC_32], [1, 2, 3, 4, 5]);
-    pin!([status::DONE, status::REVOKED], [0, 1]);
+    pin!([OPEN, PUT, GET, ATOMIC_64, ATOMIC_32], [1, 2, 3, 4, 5]);
+    pin!([DONE, REVOKED], [0, 1]);
 }
 
 #[test]

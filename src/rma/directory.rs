@@ -1,17 +1,21 @@
-//! The owner's side: which regions there are, and who may be inside them.
+//! The owner's list of its regions, and of the peers that may be inside them.
+//!
+//! A peer is *inside* a region while it copies from or to it, and shows that by a mark in its own
+//! segment. The memory of a region is freed only when it is unlisted and no peer is inside.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::action::Action;
 use super::memory::Pages;
-use super::{Access, Key, Memory};
+use super::{Access, Action, Key, Memory};
 use crate::error::{Error, ErrorKind, Result};
+use crate::id::PeerId;
 use crate::queue::Segments;
 use crate::sys::process::{Creator, random};
 use crate::sys::sync::{Mutex, Ordering, fence};
 use crate::sys::{Mapping, SharedFile, Volatile, lock, page_size};
 use crate::wire::key::{DIRECTORY_LEN, SHARED, SLOTS, entry};
+use crate::wire::request::ServiceRequest;
 use crate::wire::segment::INSIDE;
 
 #[derive(Clone)]
@@ -26,7 +30,7 @@ pub(crate) struct Directory {
     file: Arc<SharedFile>,
     mapping: Mapping,
     state: Mutex<State>,
-    pub(super) creator: Creator,
+    creator: Creator,
 }
 
 #[derive(Default)]
@@ -34,10 +38,8 @@ struct State {
     listings: Vec<Option<Listing>>,
     free: Vec<usize>,
     last_generation: u64,
-    /// Each peer, by a number of its own.
-    accessors: BTreeMap<u64, Segments>,
-    last_accessor: u64,
-    /// Those that were inside when the owner closed on them.
+    peers: BTreeMap<PeerId, Segments>,
+    /// Former peers that were inside a region when the owner closed the connection.
     dismissed: Vec<Segments>,
     /// Memory that was dropped while a peer was inside.
     deferred: Vec<Deferred>,
@@ -50,30 +52,27 @@ struct Deferred {
     inside: Vec<Segments>,
 }
 
-fn mark(accessor: &Segments) -> u64 {
-    let mark = accessor.peer.load(INSIDE);
+/// Whether a live peer is inside the region of `slot`, or with `None` inside any region.
+fn is_inside(segments: &Segments, slot: Option<usize>) -> bool {
+    let mark = segments.peer.load(INSIDE);
     fence(Ordering::Acquire); // SYNC: leave
-    mark
-}
-
-fn is_inside(accessor: &Segments, slot: usize) -> bool {
-    mark(accessor) == slot as u64 + 1 && !accessor.socket.has_hung_up()
-}
-
-fn is_inside_any(accessor: &Segments) -> bool {
-    mark(accessor) != 0 && !accessor.socket.has_hung_up()
+    slot.map_or(mark != 0, |slot| mark == slot as u64 + 1) && !segments.socket.has_hung_up()
 }
 
 impl State {
     fn inside(&self, slot: usize) -> impl Iterator<Item = &Segments> {
-        let accessors = self.accessors.values().chain(&self.dismissed);
-        accessors.filter(move |accessor| is_inside(accessor, slot))
+        self.peers.values().chain(&self.dismissed).filter(move |it| is_inside(it, Some(slot)))
     }
 
+    fn find(&self, slot: usize, generation: u64) -> Option<&Listing> {
+        self.listings.get(slot)?.as_ref().filter(|listing| listing.key.generation() == generation)
+    }
+
+    /// Frees the deferred memory that the last peer has left.
     fn sweep(&mut self) {
-        self.dismissed.retain(is_inside_any);
+        self.dismissed.retain(|segments| is_inside(segments, None));
         self.deferred.retain_mut(|Deferred { slot, inside, .. }| {
-            inside.retain(|accessor| is_inside(accessor, *slot));
+            inside.retain(|segments| is_inside(segments, Some(*slot)));
             self.free.extend(inside.is_empty().then_some(*slot));
             !inside.is_empty()
         });
@@ -82,20 +81,15 @@ impl State {
 
 impl Directory {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let file = SharedFile::create(
-            c"fastbox-directory",
-            DIRECTORY_LEN.next_multiple_of(page_size()),
-            None,
-        )?;
-        // The upper half of the numbers is room to count in.
-        let state = State {
-            last_generation: random().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1,
-            ..State::default()
-        };
+        let len = DIRECTORY_LEN.next_multiple_of(page_size());
+        let file = Arc::new(SharedFile::create(c"fastbox-directory", len, None)?);
+        // Generations start at a random number below 2^63, so counting up never overflows.
+        let last_generation = random().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
+        let state = Mutex::new(State { last_generation, ..State::default() });
         Ok(Arc::new(Self {
             mapping: file.map_writable()?,
-            file: Arc::new(file),
-            state: Mutex::new(state),
+            file,
+            state,
             creator: Creator::current(),
         }))
     }
@@ -108,21 +102,21 @@ impl Directory {
         &self.mapping
     }
 
-    pub(super) fn add_accessor(&self, segments: Segments) -> u64 {
-        let mut state = lock(&self.state);
-        let number = state.last_accessor + 1;
-        state.last_accessor = number;
-        state.accessors.insert(number, segments);
-        number
+    pub(super) fn add_peer(&self, id: PeerId, segments: Segments) {
+        lock(&self.state).peers.insert(id, segments);
     }
 
-    /// Follows the goodbye to that peer and its fence (`SYNC: revoke`), so it enters no more.
-    pub(super) fn dismiss_accessor(&self, number: u64) {
+    /// The owner must have closed the connection and fenced (`SYNC: revoke`), so that the peer enters
+    /// no region any more.
+    pub(super) fn remove_peer(&self, id: PeerId) {
+        if self.creator.is_forked() {
+            return;
+        }
         let mut state = lock(&self.state);
-        let accessor = state.accessors.remove(&number);
-        state.dismissed.extend(accessor.filter(is_inside_any));
-        // The endpoint may be going, and would then not sweep again.
-        if state.accessors.is_empty() {
+        let segments = state.peers.remove(&id);
+        state.dismissed.extend(segments.filter(|segments| is_inside(segments, None)));
+        // The endpoint may be being dropped, and would then not sweep again.
+        if state.peers.is_empty() {
             state.sweep();
         }
     }
@@ -141,12 +135,8 @@ impl Directory {
         }
         state.last_generation += 1;
         let flags = u64::from(access.to_bits()) | if pages.is_some() { SHARED } else { 0 };
-        let words = [
-            state.last_generation,
-            memory.base.0.expose_provenance() as u64,
-            memory.len() as u64,
-            flags,
-        ];
+        let (base, len) = (memory.base(), memory.len());
+        let words = [state.last_generation, base.0.expose_provenance() as u64, len as u64, flags];
         for (index, &word) in words.iter().enumerate().skip(1) {
             self.mapping.store(entry(slot) + 8 * index, word, Ordering::Relaxed);
         }
@@ -155,7 +145,7 @@ impl Directory {
         if slot == state.listings.len() {
             state.listings.push(None);
         }
-        state.listings[slot] = Some(Listing { key, base: memory.base, pages });
+        state.listings[slot] = Some(Listing { key, base, pages });
         Ok(key)
     }
 
@@ -166,12 +156,15 @@ impl Directory {
         fence(Ordering::SeqCst); // SYNC: revoke
     }
 
-    /// Frees the slot of a region that is unlisted, unless a peer is still inside.
-    pub(super) fn try_free(&self, slot: usize) -> bool {
+    pub(super) fn is_vacant(&self, slot: usize) -> bool {
+        lock(&self.state).inside(slot).next().is_none()
+    }
+
+    /// Frees the slot of a region that is unlisted. `None` if a peer is still inside.
+    pub(super) fn try_free(&self, slot: usize) -> Option<()> {
         let mut state = lock(&self.state);
-        let is_empty = state.inside(slot).next().is_none();
-        state.free.extend(is_empty.then_some(slot));
-        is_empty
+        let is_vacant = state.inside(slot).next().is_none();
+        is_vacant.then(|| state.free.push(slot))
     }
 
     /// Frees the slot and the memory of a region that is unlisted, once no peer is inside.
@@ -182,45 +175,29 @@ impl Directory {
         state.sweep();
     }
 
-    /// Returns whether anything is still deferred.
-    pub(super) fn tidy(&self) -> bool {
+    /// Frees the memory that the last peer has left. Returns whether a peer still holds some up.
+    pub(crate) fn reclaim(&self) -> bool {
         let mut state = lock(&self.state);
         state.sweep();
         !state.deferred.is_empty() || !state.dismissed.is_empty()
     }
 
-    /// Runs `work` on a region, which is not revoked meanwhile. `None` if it has been.
-    pub(super) fn with<T>(
-        &self,
-        slot: usize,
-        generation: u64,
-        work: impl FnOnce(&Listing) -> T,
-    ) -> Option<T> {
-        let state = lock(&self.state);
-        state
-            .listings
-            .get(slot)?
-            .as_ref()
-            .filter(|listing| listing.key.generation() == generation)
-            .map(work)
+    /// A region, unless it has been revoked.
+    pub(super) fn find(&self, slot: usize, generation: u64) -> Option<Listing> {
+        lock(&self.state).find(slot, generation).cloned()
     }
 
-    /// Acts for a peer, which has made the same checks.
-    pub(super) fn act(
-        &self,
-        slot: usize,
-        generation: u64,
-        offset: usize,
-        action: Action,
-    ) -> Result<Option<u64>> {
-        let act = |Listing { key, base, .. }: &Listing| {
-            if !action.is_allowed(offset, (base.0.addr(), key.len()), key.access()) {
-                return Err(Error::corrupt("a request that its key does not allow"));
-            }
-            // SAFETY: just checked, and the lock keeps the region.
-            Ok(unsafe { action.apply(base.at(offset)) })
-        };
-        self.with(slot, generation, act).transpose()
+    /// Runs the action that a peer has requested. `None` if the region has been revoked.
+    pub(super) fn serve(&self, request: ServiceRequest, action: Action) -> Result<Option<u64>> {
+        let ServiceRequest { slot, generation, offset, .. } = request;
+        let state = lock(&self.state);
+        let Some(Listing { key, base, .. }) = state.find(slot, generation) else { return Ok(None) };
+        // A correct peer has made the same check before it sent the request.
+        if !action.is_allowed(offset, (base.0.addr(), key.len()), key.access()) {
+            return Err(Error::corrupt("a request that its key does not allow"));
+        }
+        // SAFETY: the bounds have just been checked, and the lock keeps the region listed.
+        Ok(Some(unsafe { action.apply(base.at(offset)) }))
     }
 }
 

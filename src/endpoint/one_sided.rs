@@ -1,12 +1,13 @@
 //! An endpoint's one-sided calls.
 
-use super::action::Action;
-use super::job::Job;
-use super::{Access, Key, Memory, Op, Region};
-use crate::endpoint::{Endpoint, Interest, OperationId};
-use crate::error::{ErrorKind, Result};
+use super::{Endpoint, Interest, OperationId};
+use crate::error::Result;
 use crate::id::PeerId;
+use crate::rma::{Access, Action, Key, Memory, Op, Operation, Region};
 use crate::sys::{Mapping, Volatile};
+
+/// Where a put, get or atomic goes: a peer, the key of its region, and an offset in that.
+pub(crate) type Target<'a> = (PeerId, &'a Key, usize);
 
 impl Endpoint {
     /// Lets peers reach `memory` with these rights, through the key of the region that comes back.
@@ -27,7 +28,7 @@ impl Endpoint {
     /// # Errors
     /// `LimitReached` if the endpoint has 65,536 regions already.
     pub fn expose(&mut self, memory: impl Into<Memory>, access: Access) -> Result<Region> {
-        Region::new(&self.directory, memory.into(), access)
+        Region::new(self.operations.directory(), memory.into(), access)
     }
 
     /// Like [`expose`](Self::expose), for any range of this process's memory, aligned or not.
@@ -45,7 +46,7 @@ impl Endpoint {
         len: usize,
         access: Access,
     ) -> Result<Region> {
-        Region::new(&self.directory, Memory::foreign(start, len), access)
+        Region::new(self.operations.directory(), Memory::foreign(start, len), access)
     }
 
     /// Writes `from` at `offset` of a peer's region. It is there when this returns `Ok`. A put that
@@ -60,7 +61,7 @@ impl Endpoint {
     /// left, and `NotFound` for an id that names none.
     #[inline(always)]
     pub fn put(&mut self, peer: PeerId, key: &Key, offset: usize, from: &[u8]) -> Result<()> {
-        self.act(peer, key, offset, Action::put(from)).map(drop)
+        self.act((peer, key, offset), Action::put(from)).map(drop)
     }
 
     /// Fills `into` from `offset` of a peer's region. It waits as [`put`](Self::put) does.
@@ -69,7 +70,7 @@ impl Endpoint {
     /// As for [`put`](Self::put).
     #[inline(always)]
     pub fn get(&mut self, peer: PeerId, key: &Key, offset: usize, into: &mut [u8]) -> Result<()> {
-        self.act(peer, key, offset, Action::get(into)).map(drop)
+        self.act((peer, key, offset), Action::get(into)).map(drop)
     }
 
     /// Runs an atomic on the aligned 64-bit word at `offset` of a peer's region. On private memory
@@ -79,7 +80,7 @@ impl Endpoint {
     /// As for [`put`](Self::put), and `InvalidInput` if the word is misaligned.
     #[inline(always)]
     pub fn atomic(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op) -> Result<u64> {
-        self.act(peer, key, offset, Action::atomic(op))
+        self.act((peer, key, offset), Action::atomic(op))
     }
 
     /// Like [`atomic`](Self::atomic), on a 32-bit word.
@@ -88,7 +89,7 @@ impl Endpoint {
     /// As for [`atomic`](Self::atomic).
     #[inline(always)]
     pub fn atomic32(&mut self, peer: PeerId, key: &Key, offset: usize, op: Op<u32>) -> Result<u32> {
-        self.act(peer, key, offset, Action::atomic(op)).map(|old| old as u32)
+        self.act((peer, key, offset), Action::atomic(op)).map(|old| old as u32)
     }
 
     /// Starts a [`put`](Self::put) that never waits for the owner. It ends in an
@@ -105,7 +106,7 @@ impl Endpoint {
         offset: usize,
         from: Vec<u8>,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::put(&from), Some(from))
+        self.start((peer, key, offset), Action::put(&from), Some(from))
     }
 
     /// Starts a [`get`](Self::get) that fills `into`, as [`start_put`](Self::start_put) does a put.
@@ -119,7 +120,7 @@ impl Endpoint {
         offset: usize,
         mut into: Vec<u8>,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::get(&mut into), Some(into))
+        self.start((peer, key, offset), Action::get(&mut into), Some(into))
     }
 
     /// Like [`start_put`](Self::start_put), from bytes that the caller keeps.
@@ -137,7 +138,7 @@ impl Endpoint {
         from: *const u8,
         len: usize,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::Put { from: Volatile(from.cast_mut()), len }, None)
+        self.start((peer, key, offset), Action::Put { from: Volatile(from.cast_mut()), len }, None)
     }
 
     /// Like [`start_get`](Self::start_get), into bytes that the caller keeps.
@@ -156,7 +157,7 @@ impl Endpoint {
         into: *mut u8,
         len: usize,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::Get { into: Volatile(into), len }, None)
+        self.start((peer, key, offset), Action::Get { into: Volatile(into), len }, None)
     }
 
     /// Starts an [`atomic`](Self::atomic), as [`start_put`](Self::start_put) does a put. The old
@@ -171,7 +172,7 @@ impl Endpoint {
         offset: usize,
         op: Op,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::atomic(op), None)
+        self.start((peer, key, offset), Action::atomic(op), None)
     }
 
     /// Like [`start_atomic`](Self::start_atomic), on a 32-bit word.
@@ -185,14 +186,12 @@ impl Endpoint {
         offset: usize,
         op: Op<u32>,
     ) -> Result<OperationId> {
-        self.start(peer, key, offset, Action::atomic(op), None)
+        self.start((peer, key, offset), Action::atomic(op), None)
     }
 
     fn start(
         &mut self,
-        peer: PeerId,
-        key: &Key,
-        offset: usize,
+        at: Target,
         action: Action,
         buffer: Option<Vec<u8>>,
     ) -> Result<OperationId> {
@@ -201,149 +200,95 @@ impl Endpoint {
             self.serve()?;
         }
         let id = self.routes.next_operation();
-        match self.peer(peer) {
-            Ok(_) => self.enqueue(peer, Job::new(id, key, offset, action).started(buffer)),
-            Err(error) => self.routes.complete(id, peer, Err(error), buffer),
+        match self.routes.open(at.0) {
+            Ok(_) => self.enqueue(id, at, action, buffer),
+            Err(error) => self.routes.complete(id, at.0, Err(error), buffer),
         }
         Ok(id)
     }
 
-    fn enqueue(&mut self, id: PeerId, job: Job) {
-        if let Some(peer) = self.peers.table.get_mut(id) {
-            peer.reach.jobs.push_back(job);
+    fn enqueue(&mut self, id: OperationId, at: Target, action: Action, buffer: Option<Vec<u8>>) {
+        let (peer, &key, offset) = at;
+        if let Some(session) = self.operations.session(peer) {
+            session.push(Operation { id: id.to_bits(), key, offset, action }, buffer);
         }
-        self.pump_lane(id);
-        if self.peers.table.get(id).is_some_and(|peer| peer.reach.is_busy()) {
-            self.peers.serve(id);
-        }
+        self.advance_session(peer);
     }
 
     #[inline(always)]
-    pub(crate) fn act(
-        &mut self,
-        id: PeerId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-    ) -> Result<u64> {
-        match self.act_at_once(id, key, offset, action) {
+    pub(crate) fn act(&mut self, at: Target, action: Action) -> Result<u64> {
+        match self.act_at_once(at, action) {
             Some(value) => Ok(value),
-            None => self.act_slowly(id, key, offset, action),
+            None => self.act_slowly(at.0, at.1, at.2, action),
         }
     }
 
-    /// Acts on a region that is mapped.
+    /// Acts on a region that is mapped. `None` if the operation has to be begun and waited for.
     #[inline(always)]
-    pub(crate) fn act_at_once(
-        &mut self,
-        id: PeerId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-    ) -> Option<u64> {
-        if !self.is_up_to_date() {
-            return None;
+    pub(crate) fn act_at_once(&mut self, (id, key, offset): Target, action: Action) -> Option<u64> {
+        if self.is_up_to_date() {
+            self.operations.session(id)?.act(key, offset, action)
+        } else {
+            None
         }
-        let peer = self.peers.table.get_mut(id)?;
-        let value = peer.reach.gate.act(key, offset, action)?;
-        peer.reach.stats.one_sided_operations += 1;
-        Some(value)
     }
 
+    // The target comes in parts, so that the fast path need not store it.
     #[inline(never)]
     fn act_slowly(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
-        self.begin_operation(id, key, offset, action)?;
-        self.block_on(self.local.timeout(), Interest::Operation, Self::take_outcome)
+        self.begin_operation((id, key, offset), action)?;
+        self.block_on(self.timeout(), Interest::Operation, Self::take_outcome)
             .map_err(|error| error.about(id))
     }
 
     /// Begins an operation. The caller must wait for it at once, with [`Interest::Operation`].
-    pub(crate) fn begin_operation(
-        &mut self,
-        peer: PeerId,
-        key: &Key,
-        offset: usize,
-        action: Action,
-    ) -> Result<()> {
+    pub(crate) fn begin_operation(&mut self, at: Target, action: Action) -> Result<()> {
         self.creator.check()?;
-        // A future that was forgotten has left its job behind.
-        self.stop_awaiting();
+        // A future that was forgotten has left its operation behind.
+        self.operations.stop_awaiting(&mut self.peers);
         self.serve()?;
-        self.peer(peer)?;
+        self.routes.open(at.0)?;
         let id = self.routes.next_operation();
-        self.awaited = Some((peer, id));
-        self.enqueue(peer, Job::new(id, key, offset, action));
+        self.operations.start_awaiting(at.0, id);
+        self.enqueue(id, at, action, None);
         Ok(())
     }
 
+    /// One attempt of the wait for an operation that has been begun.
     pub(crate) fn take_outcome(&mut self) -> Result<Option<u64>> {
-        self.outcome.take().transpose()
-    }
-
-    pub(in crate::endpoint) fn stop_awaiting(&mut self) {
-        if let Some((id, operation)) = self.awaited.take()
-            && let Some(peer) = self.peers.table.get_mut(id)
-        {
-            peer.reach.abandon(operation, &mut peer.inbox);
-            // No bell announces that the next job may begin.
-            if peer.reach.is_busy() {
-                self.peers.serve(id);
-            }
-        }
-        self.outcome = None;
+        self.operations.take_outcome()
     }
 
     /// Fetches a peer's shared region with all rights, for a caller that keeps the mapping itself.
-    /// With `needs_every_rank`, any rank's departure ends the wait, with `WouldBlock`.
+    /// While the peer has not answered, an error of `check` ends the wait.
     pub(crate) fn take_mapping(
         &mut self,
         peer: PeerId,
         key: &Key,
-        needs_every_rank: bool,
+        check: fn(&Self) -> Result<()>,
     ) -> Result<Mapping> {
         let attempt = |this: &mut Self| match this.take_outcome()? {
-            None if needs_every_rank && !this.departures().is_empty() => {
-                Err(ErrorKind::WouldBlock.into())
-            }
+            None => check(this).map(|()| None),
             outcome => Ok(outcome),
         };
         loop {
-            self.begin_operation(peer, key, 0, Action::put(&[]))?;
-            self.block_on(self.local.timeout(), Interest::Operation, attempt)
+            // An empty put has the region mapped, and changes nothing.
+            self.begin_operation((peer, key, 0), Action::put(&[]))?;
+            self.block_on(self.timeout(), Interest::Operation, attempt)
                 .map_err(|error| error.about(peer))?;
-            // It is gone again only if the peer is, which the next put reports.
-            if let Some(mapping) = self.peer_mut(peer)?.reach.gate.take(key)? {
+            // The mapping is gone again only if the peer is, which the next put reports.
+            if let Some(session) = self.operations.session(peer)
+                && let Some(mapping) = session.regions().take(key)?
+            {
                 return Ok(mapping);
             }
         }
     }
 
-    pub(in crate::endpoint) fn pump_lane(&mut self, id: PeerId) {
-        let Some(peer) = self.peers.table.get_mut(id) else { return };
-        peer.reach.pump(&mut peer.inbox, self.local.options().engine, |job| match job.outcome {
-            Some(outcome) if job.is_started => {
-                self.routes.complete(job.id, id, outcome, job.buffer)
-            }
-            outcome => self.outcome = outcome,
-        });
-        if peer.reach.lane.is_untidy() {
-            self.untidy_lanes.push(id);
-        }
-        if peer.inbox.has_ended() {
-            self.routes.heat(id);
-            self.peers.heat(id);
-        }
+    /// Serves a peer's requests, and goes on with the operations on its regions.
+    pub(super) fn advance_session(&mut self, id: PeerId) {
+        let Some(inbox) = self.peers.inbox_mut(id) else { return };
+        self.operations.advance(id, inbox, &mut self.routes);
         self.handle_read_bells(id);
-    }
-
-    /// Frees the regions that peers have left, and lets at most `most` lanes give memory back.
-    pub(in crate::endpoint) fn tidy_regions(&mut self, now: u64, most: usize) {
-        self.regions_are_untidy = self.directory.tidy();
-        for _ in 0..self.untidy_lanes.len().min(most) {
-            let Some(id) = self.untidy_lanes.pop() else { break };
-            if self.peers.table.get_mut(id).is_some_and(|peer| peer.reach.lane.tidy(now)) {
-                self.untidy_lanes.push(id);
-            }
-        }
     }
 }

@@ -13,19 +13,17 @@ use crate::sys::{Mapping, SharedFile, Volatile, copy_opaque, page_size};
 
 /// Memory to [`expose`](crate::Endpoint::expose): fresh shared memory, or a `Vec<u8>`.
 pub struct Memory {
-    pub(super) base: Volatile,
+    base: Volatile,
     len: usize,
     owner: Owner,
 }
 
+/// What keeps the memory alive. `Typed` is a vector of other elements than bytes, and `Foreign` is
+/// the caller of `expose_raw`.
 enum Owner {
     Vector(Vec<u8>),
-    /// A vector of other elements, which is only kept.
-    Typed {
-        _vector: Box<dyn Send + Sync>,
-    },
+    Typed { _vector: Box<dyn Send + Sync> },
     Shared(Shared),
-    /// The caller of `expose_raw`.
     Foreign,
 }
 
@@ -42,19 +40,19 @@ pub(super) struct Pages {
 struct Shared {
     pages: Pages,
     is_huge: bool,
-    /// Peers use their mappings without the gate, so the pages stay until the last is unmapped.
+    /// Peers use their mappings without marking themselves as inside, so the pages must stay until
+    /// the last mapping has gone.
     lingers: bool,
     creator: Creator,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.lingers {
-            return;
+        if !self.lingers {
+            // SAFETY: memory is dropped only when no peer is inside it. Their mappings may stay,
+            // and would keep the pages.
+            unsafe { self.pages.mapping.discard(0, self.pages.mapping.len()) };
         }
-        // SAFETY: memory is dropped only when no peer is inside it. Their mappings may stay, and
-        // would keep the pages.
-        unsafe { self.pages.mapping.discard(0, self.pages.mapping.len()) };
     }
 }
 
@@ -81,16 +79,8 @@ impl Memory {
         let (file, mapping, is_huge) = map_new_file(c"fastbox-region", len, pages)?;
         let base = Volatile(mapping.at(0, len));
         let pages = Pages { file: Arc::new(file), mapping };
-        Ok(Self {
-            base,
-            len,
-            owner: Owner::Shared(Shared {
-                pages,
-                is_huge,
-                lingers: false,
-                creator: Creator::current(),
-            }),
-        })
+        let shared = Shared { pages, is_huge, lingers: false, creator: Creator::current() };
+        Ok(Self { base, len, owner: Owner::Shared(shared) })
     }
 
     /// Keeps the contents of shared memory for peers that have mapped it, after it is dropped.
@@ -135,10 +125,15 @@ impl Memory {
         Self { base: Volatile(base), len, owner: Owner::Foreign }
     }
 
-    /// What its user gets back. The promise of `expose_raw` has ended, so safe code must not be
+    /// What the user gets back after revoking it. The promise of `expose_raw` has ended, so safe code must not be
     /// able to expose that range again.
     pub(super) fn returned(self) -> Self {
         if matches!(self.owner, Owner::Foreign) { Vec::new().into() } else { self }
+    }
+
+    #[inline]
+    pub(super) fn base(&self) -> Volatile {
+        self.base
     }
 
     /// Its length in bytes.

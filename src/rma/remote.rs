@@ -1,7 +1,10 @@
-//! The accessor's side: entering a peer's regions, and the ones that are mapped here.
+//! One peer's regions, as this side reaches them.
+//!
+//! The owner may revoke a region at any time. So each access first marks this side as inside the
+//! region, and then checks the owner's directory. The owner keeps the memory while the mark stands.
 
-use super::action::Action;
-use super::{Access, Key};
+use super::{Access, Action, Key};
+use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::Segments;
 use crate::sys::sync::{Ordering, fence};
@@ -9,9 +12,9 @@ use crate::sys::{Mapping, Volatile};
 use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, entry};
 use crate::wire::segment::{CLOSED, INSIDE, word};
 
-/// A region that is at hand in this process, as the directory described it.
+/// A region that this process can address, as the directory described it.
 #[derive(Clone)]
-pub(super) struct Mapped {
+struct Mapped {
     generation: u64,
     base: Volatile,
     len: usize,
@@ -20,22 +23,28 @@ pub(super) struct Mapped {
     mapping: Option<Mapping>,
 }
 
-pub(super) struct Gate {
+pub(crate) struct RemoteRegions {
     segments: Segments,
     directory: Mapping,
     /// By slot.
     mapped: Vec<Option<Mapped>>,
-    /// Mappings made since the last sweep for revoked ones, and how many that left.
+    /// How many regions were mapped since the last sweep, and how many that sweep kept. A sweep is due
+    /// when the first is the larger, so sweeping takes constant time for each region.
     fresh: usize,
     kept: usize,
 }
 
-impl Gate {
-    pub(super) fn new(segments: Segments, directory: Option<&Mapping>) -> Result<Self> {
-        let directory = directory.filter(|directory| directory.len() >= DIRECTORY_LEN);
-        let directory =
-            directory.ok_or_else(|| Error::corrupt("a directory that is too small"))?.clone();
+impl RemoteRegions {
+    pub(super) fn new(connection: &Connection) -> Result<Self> {
+        let directory = connection.directory.clone().filter(|it| it.len() >= DIRECTORY_LEN);
+        let directory = directory.ok_or_else(|| Error::corrupt("a directory that is too small"))?;
+        let segments = connection.incoming.clone();
         Ok(Self { segments, directory, mapped: Vec::new(), fresh: 0, kept: 0 })
+    }
+
+    /// Whether the peer is this very endpoint, whose connection to itself has only one segment.
+    pub(super) fn is_own(&self) -> bool {
+        self.segments.own.at(0, 0) == self.segments.peer.at(0, 0)
     }
 
     /// Runs `work` while the owner cannot take the region back. `None` if it has, or has closed.
@@ -64,29 +73,35 @@ impl Gate {
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, key: &Key) -> Option<&Mapped> {
+    fn find(&self, key: &Key) -> Option<&Mapped> {
         self.mapped.get(key.slot())?.as_ref().filter(|mapped| mapped.generation == key.generation())
     }
 
-    /// Acts on a region that is mapped and allows it. Anything else is for the slow path to explain.
+    pub(super) fn is_mapped(&self, key: &Key) -> bool {
+        self.find(key).is_some()
+    }
+
+    /// Acts on a region. `None` if it is not mapped, does not allow the action, or has been revoked.
     #[inline(always)]
     pub(super) fn act(&self, key: &Key, offset: usize, action: Action) -> Option<u64> {
         let Mapped { base, len, access, .. } = *self.find(key)?;
         if !action.is_allowed(offset, (base.0.addr(), len), access) {
             return None;
         }
-        // Not through `inside`, whose closure the compiler keeps out of line.
+        // This does not call `inside`, because the compiler would not inline the closure.
         let mut value = None;
         if self.enter(key) {
-            // SAFETY: just checked. `self` keeps a mapping, and the gate keeps private memory.
+            // SAFETY: the bounds have just been checked. `self` keeps a shared region mapped, and
+            // the owner keeps private memory while this side is inside.
             value = Some(unsafe { action.apply(base.at(offset)) });
         }
         self.leave();
         value
     }
 
-    /// Forgets a mapped region, and hands its mapping over. It may have been mapped by another key.
-    pub(super) fn take(&mut self, key: &Key) -> Result<Option<Mapping>> {
+    /// Forgets a mapped region, and hands its mapping over. It may have been mapped through another
+    /// key, so its length and rights are checked again.
+    pub(crate) fn take(&mut self, key: &Key) -> Result<Option<Mapping>> {
         match self.find(key) {
             None => Ok(None),
             Some(mapped) if mapped.len == key.len() && mapped.access == Access::all() => {
@@ -96,11 +111,11 @@ impl Gate {
         }
     }
 
-    pub(super) fn directory(&self) -> &Mapping {
+    pub(crate) fn directory(&self) -> &Mapping {
         &self.directory
     }
 
-    /// Checks a key against the owner's directory, which alone is believed.
+    /// Checks a key against the owner's directory, since a key may be forged or out of date.
     pub(super) fn verify(&mut self, key: &Key) -> Result<()> {
         let at = entry(key.slot());
         let generation = self.directory.load(at);
@@ -116,8 +131,8 @@ impl Gate {
         Err(revoked())
     }
 
-    /// Keeps a region at hand, whose key has been verified.
-    pub(super) fn keep(&mut self, key: &Key, base: Volatile, mapping: Option<Mapping>) {
+    /// Remembers where a region is, whose key has been verified.
+    pub(super) fn insert(&mut self, key: &Key, base: Volatile, mapping: Option<Mapping>) {
         self.fresh += 1;
         if self.fresh > self.kept {
             self.sweep();
@@ -135,7 +150,7 @@ impl Gate {
         (self.fresh, self.kept) = (0, self.mapped.iter().flatten().count());
     }
 
-    pub(super) fn forget_all(&mut self) {
+    pub(crate) fn unmap_all(&mut self) {
         self.mapped = Vec::new();
     }
 }

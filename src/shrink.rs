@@ -3,10 +3,9 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 
-use crate::sys::trim_heap;
-use crate::tuning::{COLLECTION_RESERVE, DEPARTURES_PER_TRIM};
+use crate::tuning::COLLECTION_RESERVE;
 
-pub(super) trait Shrink {
+pub(crate) trait Shrink {
     /// Shrinks a collection that is less than a quarter full. Over many calls, that takes constant
     /// time for each element that was removed.
     fn shrink_if_sparse(&mut self);
@@ -31,22 +30,4 @@ shrink! {
     [T] VecDeque<T>, T;
     [T: Eq + Hash] HashSet<T>, T;
     [K: Eq + Hash, V] HashMap<K, V>, (K, V);
-}
-
-/// Trims the heap once most peers have left. Each has made small allocations, whose pages the
-/// allocator would keep.
-#[derive(Default)]
-pub(super) struct HeapTrimmer {
-    /// The most peers that there have been since the last trim.
-    peak: usize,
-}
-
-impl HeapTrimmer {
-    pub(super) fn note_departure(&mut self, peers_left: usize) {
-        self.peak = self.peak.max(peers_left + 1);
-        if self.peak >= (4 * peers_left).max(peers_left + DEPARTURES_PER_TRIM) {
-            self.peak = peers_left;
-            trim_heap();
-        }
-    }
 }

@@ -1,10 +1,11 @@
-//! A put, a get or an atomic: its checks, and its effect on memory that is at hand.
+//! A put, a get or an atomic: its checks, and its effect on memory that is mapped in this process.
 
 use super::Access;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::region::{AtomicU32, AtomicU64};
 use crate::sys::sync::Ordering;
 use crate::sys::{Volatile, copy_opaque};
+use crate::wire::request::code;
 
 /// An atomic operation on a word of 64 bits, or of 32 as `Op<u32>`. All are sequentially
 /// consistent, and all but `Store` return the word's old value.
@@ -41,18 +42,20 @@ pub enum Op<T = u64> {
 impl<T: Into<u64>> Op<T> {
     /// A code and two operands.
     #[inline(always)]
-    pub(super) fn encode(self) -> [u64; 3] {
+    fn encode(self) -> [u64; 3] {
         match self {
-            Self::Load => [0, 0, 0],
-            Self::Store(value) => [1, value.into(), 0],
-            Self::Swap(value) => [2, value.into(), 0],
-            Self::Add(value) => [3, value.into(), 0],
-            Self::And(value) => [4, value.into(), 0],
-            Self::Or(value) => [5, value.into(), 0],
-            Self::Xor(value) => [6, value.into(), 0],
-            Self::Min(value) => [7, value.into(), 0],
-            Self::Max(value) => [8, value.into(), 0],
-            Self::CompareSwap { expected, new } => [9, expected.into(), new.into()],
+            Self::Load => [code::LOAD, 0, 0],
+            Self::Store(value) => [code::STORE, value.into(), 0],
+            Self::Swap(value) => [code::SWAP, value.into(), 0],
+            Self::Add(value) => [code::ADD, value.into(), 0],
+            Self::And(value) => [code::AND, value.into(), 0],
+            Self::Or(value) => [code::OR, value.into(), 0],
+            Self::Xor(value) => [code::XOR, value.into(), 0],
+            Self::Min(value) => [code::MIN, value.into(), 0],
+            Self::Max(value) => [code::MAX, value.into(), 0],
+            Self::CompareSwap { expected, new } => {
+                [code::COMPARE_SWAP, expected.into(), new.into()]
+            }
         }
     }
 }
@@ -65,24 +68,27 @@ macro_rules! apply {
         let (word, [code, value, new]) = ($word, $operation);
         let (value, new) = (value as $type, new as $type);
         u64::from(match code {
-            1 => {
+            code::STORE => {
                 word.store(value, ORDER);
                 0
             }
-            2 => word.swap(value, ORDER),
-            3 => word.fetch_add(value, ORDER),
-            4 => word.fetch_and(value, ORDER),
-            5 => word.fetch_or(value, ORDER),
-            6 => word.fetch_xor(value, ORDER),
-            7 => word.fetch_min(value, ORDER),
-            8 => word.fetch_max(value, ORDER),
-            9 => word.compare_exchange(value, new, ORDER, ORDER).unwrap_or_else(|found| found),
+            code::SWAP => word.swap(value, ORDER),
+            code::ADD => word.fetch_add(value, ORDER),
+            code::AND => word.fetch_and(value, ORDER),
+            code::OR => word.fetch_or(value, ORDER),
+            code::XOR => word.fetch_xor(value, ORDER),
+            code::MIN => word.fetch_min(value, ORDER),
+            code::MAX => word.fetch_max(value, ORDER),
+            code::COMPARE_SWAP => {
+                word.compare_exchange(value, new, ORDER, ORDER).unwrap_or_else(|found| found)
+            }
             _ => word.load(ORDER),
         })
     }};
 }
 
-/// The pointers are the local side. Whoever makes an action keeps that valid while it is used.
+/// A put, a get or an atomic. The pointers are its *local side*: the caller's own bytes. Whoever
+/// makes an action keeps those valid for as long as the action is used.
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
     Put { from: Volatile, len: usize },
@@ -139,15 +145,12 @@ impl Action {
 
     #[inline(always)]
     pub(super) fn check(self, offset: usize, region: (usize, usize), access: Access) -> Result<()> {
-        if self.is_allowed(offset, region, access) {
-            Ok(())
-        } else {
-            Err(self.objection(offset, region.1, access))
-        }
+        let is_allowed = self.is_allowed(offset, region, access);
+        if is_allowed { Ok(()) } else { Err(self.refusal(offset, region.1, access)) }
     }
 
     #[cold]
-    fn objection(self, offset: usize, len: usize, access: Access) -> Error {
+    fn refusal(self, offset: usize, len: usize, access: Access) -> Error {
         let (right, size) = (self.right(), self.len());
         if !access.contains(right) {
             let text = format!(

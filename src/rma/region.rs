@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::action::Action;
-use super::{Access, Directory, Key, Memory, Op};
+use super::{Access, Action, Directory, Key, Memory, Op};
 use crate::error::Result;
-use crate::sys::{Deadline, Volatile, process};
-
-/// Yields before a revoker takes it that the peer inside is not running, and sleeps.
-const YIELDS: usize = 64;
+use crate::sys::process::Creator;
+use crate::sys::{Deadline, Volatile};
+use crate::tuning::SPIN;
+use crate::wait::{self, Backoff, Waitable};
 
 /// Memory that peers with its [`Key`] can reach, from [`Endpoint::expose`](crate::Endpoint::expose).
 ///
@@ -22,12 +21,14 @@ pub struct Region {
     /// `None` only once it has been given back.
     memory: Option<Memory>,
     directory: Arc<Directory>,
+    creator: Creator,
 }
 
 impl Region {
-    pub(super) fn new(directory: &Arc<Directory>, memory: Memory, access: Access) -> Result<Self> {
+    pub(crate) fn new(directory: &Arc<Directory>, memory: Memory, access: Access) -> Result<Self> {
         let key = directory.list(&memory, access)?;
-        Ok(Self { key, base: memory.base, memory: Some(memory), directory: directory.clone() })
+        let (base, directory) = (memory.base(), directory.clone());
+        Ok(Self { key, base, memory: Some(memory), directory, creator: Creator::current() })
     }
 
     /// What a peer needs to reach this region.
@@ -52,7 +53,7 @@ impl Region {
 
     #[inline(always)]
     fn act(&self, offset: usize, action: Action) -> Result<u64> {
-        self.directory.creator.check()?;
+        self.creator.check()?;
         action.check(offset, (self.base.0.addr(), self.len()), Access::all())?;
         // SAFETY: just checked, and `self` keeps the memory.
         Ok(unsafe { action.apply(self.base.at(offset)) })
@@ -109,27 +110,42 @@ impl Region {
     /// The region itself, if a peer is still inside after `timeout`.
     #[allow(clippy::result_large_err, reason = "the caller needs the region back, and it is rare")]
     pub fn revoke(mut self, timeout: Duration) -> Result<Memory, Self> {
-        if self.directory.creator.is_forked() {
+        if self.creator.is_forked() {
             return Err(self);
         }
-        let (slot, deadline, mut looks) = (self.key.slot(), Deadline::after(timeout), 0);
-        self.directory.unlist(slot);
+        let (directory, slot) = (&*self.directory, self.key.slot());
+        directory.unlist(slot);
+        let mut revocation = Revocation { directory, slot, backoff: Backoff::new(SPIN) };
+        let freed = wait::block(&mut revocation, timeout, |_| Ok(directory.try_free(slot)));
+        self.memory.take_if(|_| freed.is_ok()).map(Memory::returned).ok_or(self)
+    }
+}
+
+/// The wait for the last peer to leave a region.
+struct Revocation<'a> {
+    directory: &'a Directory,
+    slot: usize,
+    backoff: Backoff,
+}
+
+impl Waitable for Revocation<'_> {
+    fn arm(&mut self) -> Deadline {
         // A peer does not ring when it leaves, since that would cost every put a second fence.
-        while !self.directory.try_free(slot) {
-            looks += 1;
-            match deadline.check() {
-                Err(_) => return Err(self),
-                Ok(()) if looks < YIELDS => process::yield_now(),
-                Ok(()) => process::sleep_until(deadline.min(Deadline::retry())),
-            }
-        }
-        self.memory.take().map(Memory::returned).ok_or(self)
+        Deadline::retry()
+    }
+
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        Some(&mut self.backoff)
+    }
+
+    fn has_events(&mut self) -> bool {
+        self.directory.is_vacant(self.slot)
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if let Some(memory) = self.memory.take().filter(|_| !self.directory.creator.is_forked()) {
+        if let Some(memory) = self.memory.take().filter(|_| !self.creator.is_forked()) {
             self.directory.unlist(self.key.slot());
             self.directory.free_later(self.key.slot(), memory);
         }
