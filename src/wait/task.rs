@@ -23,13 +23,14 @@ use tokio::time::Sleep;
 
 use super::{Backoff, Waitable, prepare_sleep};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::process::Creator;
 use crate::sys::{Deadline, Descriptor, Timer};
 use crate::tuning::ATTEMPTS_PER_POLL;
 
 /// A source's place in tokio's reactor. It must be dropped before the source is.
 #[derive(Default)]
 pub(crate) struct Registration {
-    descriptor: Option<AsyncFd<RawFd>>,
+    descriptor: Option<AsyncFd<Number>>,
     /// Whether the source keeps one descriptor for life. Otherwise each sleep registers it anew.
     is_permanent: bool,
     retry: Option<RetryTimer>,
@@ -37,7 +38,7 @@ pub(crate) struct Registration {
 
 enum RetryTimer {
     // The registration comes first, so that it is dropped first.
-    Kernel(AsyncFd<RawFd>, Timer),
+    Kernel(AsyncFd<Number>, Timer),
     /// For when there is no descriptor left for a timer.
     Tokio(Pin<Box<Sleep>>),
 }
@@ -151,11 +152,22 @@ impl Registration {
     }
 }
 
-fn register(descriptor: &Descriptor) -> Result<AsyncFd<RawFd>> {
+/// A descriptor's number, which tokio asks for again when it takes it out of the reactor.
+struct Number(RawFd, Creator);
+
+impl AsRawFd for Number {
+    /// A forked child may have a reactor and a descriptor of its own under the parent's numbers.
+    /// It gets a number that is never open, so that it does not take that one out.
+    fn as_raw_fd(&self) -> RawFd {
+        if self.1.is_forked() { RawFd::MAX } else { self.0 }
+    }
+}
+
+fn register(descriptor: &Descriptor) -> Result<AsyncFd<Number>> {
+    let number = Number(descriptor.as_fd().as_raw_fd(), Creator::current());
     // SAFETY: a registration is dropped before its descriptor is closed. In a forked child the
     // runtime is the parent's, and of no use.
-    unsafe { AsyncFd::register_with_interest(descriptor.as_fd().as_raw_fd(), Interest::READABLE) }
-        .map_err(reactor_failed)
+    unsafe { AsyncFd::register_with_interest(number, Interest::READABLE) }.map_err(reactor_failed)
 }
 
 fn reactor_failed(cause: impl Into<std::io::Error>) -> Error {

@@ -120,8 +120,8 @@ pub unsafe extern "C" fn fastbox_endpoint_wait(
     endpoint: *mut fastbox_endpoint,
     timeout: u64,
 ) -> fastbox_status {
-    // SAFETY: the header's contract.
     wait(timeout, |timeout| {
+        // SAFETY: the header's contract.
         match (unsafe { outside(endpoint) }?.wait(duration(timeout))?, timeout) {
             (true, _) => Ok(()),
             (false, 0) => Err(Error::from(ErrorKind::WouldBlock).into()),

@@ -21,13 +21,27 @@ static void *wait_for_ever(void *which)
     size_t len;
     uint8_t tag;
     switch (*(enum wait *)which) {
-    case RECV: fastbox_link_recv(left, FASTBOX_FOREVER, &message); break;
-    case RECV_SHORT: fastbox_link_recv_into(left, bytes, 8, PATIENCE, &len); break;
-    case RECV_LONG: fastbox_link_recv_into(left, bytes, sizeof bytes, FASTBOX_FOREVER, &len); break;
-    case PEEK: fastbox_link_peek(left, FASTBOX_FOREVER, &tag, &len); break;
-    case ACCEPT: fastbox_listener_accept(listener, FASTBOX_FOREVER, &link); break;
-    case ENDPOINT_RECV: fastbox_endpoint_recv(endpoint, FASTBOX_FOREVER, &peer, &message); break;
-    case ENDPOINT_WAIT: fastbox_endpoint_wait(endpoint, FASTBOX_FOREVER); break;
+    case RECV:
+        fastbox_link_recv(left, FASTBOX_FOREVER, &message);
+        break;
+    case RECV_SHORT:
+        fastbox_link_recv_into(left, bytes, 8, PATIENCE, &len);
+        break;
+    case RECV_LONG:
+        fastbox_link_recv_into(left, bytes, sizeof bytes, FASTBOX_FOREVER, &len);
+        break;
+    case PEEK:
+        fastbox_link_peek(left, FASTBOX_FOREVER, &tag, &len);
+        break;
+    case ACCEPT:
+        fastbox_listener_accept(listener, FASTBOX_FOREVER, &link);
+        break;
+    case ENDPOINT_RECV:
+        fastbox_endpoint_recv(endpoint, FASTBOX_FOREVER, &peer, &message);
+        break;
+    case ENDPOINT_WAIT:
+        fastbox_endpoint_wait(endpoint, FASTBOX_FOREVER);
+        break;
     default:
         while (fastbox_link_send(left, 0, bytes, 1000, FASTBOX_FOREVER) == FASTBOX_OK) {
         }
