@@ -190,7 +190,7 @@ impl Error {
         matches!(self.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock)
     }
 
-    /// Whether the cause is a limit or a policy of this process, which no other peer would escape.
+    /// Whether the cause is a limit or a policy of this process, so that the peer is not to blame.
     pub(crate) fn is_local(&self) -> bool {
         self.kind == ErrorKind::LimitReached || self.detail.as_ref().is_some_and(|it| it.is_local)
     }

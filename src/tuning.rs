@@ -31,6 +31,43 @@ pub(crate) const MAX_HELD_BYTES: usize = 128 << 20;
 /// The default for how long a wait stays awake: several times what a sleep and its wake-up cost.
 pub(crate) const SPIN: Duration = Duration::from_micros(100);
 
+/// The least length of a tick, after which a call that never sleeps does its periodic work. Linux's
+/// coarse clock moves in steps of 1 to 10 ms. gVisor's moves all the time, so a tick cannot simply
+/// end when the clock changes.
+pub(crate) const TICK: u64 = 1_000_000;
+/// How soon to look again at a condition that has no event to wait for. Looking this often takes
+/// well under 1% of a core.
+pub(crate) const RETRY_PERIOD: Duration = Duration::from_millis(2);
+/// How long `bind` waits for the lock on a socket's folder. Its holder makes only a few system
+/// calls, so one that takes this long is stopped, or is another program.
+pub(crate) const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// The events that one `epoll_wait` takes. Their array is on the stack, and more come by more
+/// calls.
+pub(crate) const EVENTS_AT_ONCE: usize = 64;
+/// How often the kernel must withhold a peer's descriptor, though there is room for it, before a
+/// security module is blamed. Once may be another thread that made room just afterwards.
+pub(crate) const DESCRIPTOR_PEEKS: usize = 8;
+/// Any machine can hold a memory file of this size, so no system call is spent on checking that.
+pub(crate) const UNCHECKED_FILE_SIZE: usize = 64 << 20;
+
+/// XPMEM attaches aligned windows of this size. They cost only address space until touched, and one
+/// serves all buffers in it, since it follows the owner's addresses through `munmap` and `mmap`.
+pub(crate) const XPMEM_WINDOW: usize = 64 << 20;
+/// The windows kept for each peer, so that a thousand peers stay well within `vm.max_map_count`.
+pub(crate) const MAX_XPMEM_WINDOWS: usize = 16;
+
+/// The most bytes in one read or write of a byte stream, so that a task gives up its thread now and
+/// then.
+pub(crate) const STREAM_BYTES_PER_CALL: usize = 256 << 10;
+/// The most slices of a vectored write that go into one message. Their array is on the stack.
+pub(crate) const STREAM_SLICES: usize = 16;
+
+/// The most bytes that a reader takes before it publishes its position. Each time costs a fence,
+/// but until then the writer cannot use the space again.
+pub(crate) const MAX_READ_BATCH: usize = 32 << 10;
+/// How long a FIFO goes unneeded before its pages are given back. Faulting them in again takes
+/// about a millisecond, which is little beside this.
+pub(crate) const FIFO_IDLE_TIME: u64 = 250_000_000;
 /// The longest record in a ring. The reader cannot begin before a record is whole, and the cost of
 /// a header no longer shows at this length.
 pub(crate) const MAX_RECORD: usize = 64 << 10;

@@ -172,6 +172,7 @@ impl Read for ByteReader {
         let (mut timeout, mut deadline) = (self.timeout, None);
         loop {
             match self.leftover.read(&mut self.receiver, room, timeout) {
+                // An empty message has no byte to return, so the wait goes on for the time left.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
                     deadline.check()?;

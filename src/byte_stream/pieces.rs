@@ -12,13 +12,10 @@ use crate::channel::MessageRef;
 use crate::error::{ErrorKind, Result};
 use crate::link::{Receiver, Sender};
 use crate::sys::cpu;
+use crate::tuning::{STREAM_BYTES_PER_CALL, STREAM_SLICES};
 
-/// The most bytes in one call, so that a task gives up its thread now and then.
-const TURN: usize = 256 << 10;
-/// The most slices in one message.
-const SLICES: usize = 16;
-
-/// Writes a start of `slices`. Only the first message waits.
+/// Writes a prefix of `slices`, and returns its length. It waits only for room for the first
+/// message.
 pub(crate) fn write(
     sender: &mut Sender,
     slices: &[IoSlice<'_>],
@@ -27,9 +24,9 @@ pub(crate) fn write(
     let longest = sender.limits().in_place().max(1);
     let mut slices = slices.iter().map(|slice| &**slice).filter(|slice| !slice.is_empty());
     let (mut rest, mut written) = (slices.next().unwrap_or_default(), 0);
-    while !rest.is_empty() && written < TURN {
-        let (mut parts, mut count, mut len) = ([IoSlice::new(&[]); SLICES], 0, 0);
-        while !rest.is_empty() && count < SLICES && len < longest {
+    while !rest.is_empty() && written < STREAM_BYTES_PER_CALL {
+        let (mut parts, mut count, mut len) = ([IoSlice::new(&[]); STREAM_SLICES], 0, 0);
+        while !rest.is_empty() && count < STREAM_SLICES && len < longest {
             let (part, after) = rest.split_at(rest.len().min(longest - len));
             parts[count] = IoSlice::new(part);
             (count, len) = (count + 1, len + part.len());
@@ -61,51 +58,53 @@ impl Leftover {
         self.taken == self.bytes.len()
     }
 
-    /// Initialises a start of `room`, and returns its length, which is 0 at the end of the stream.
+    /// Fills a prefix of `buffer`, and returns its length, which is 0 at the end of the stream.
     /// Only the first message is waited for. If that is empty, this says `WouldBlock`.
     pub(crate) fn read(
         &mut self,
         receiver: &mut Receiver,
-        room: &mut [MaybeUninit<u8>],
+        buffer: &mut [MaybeUninit<u8>],
         timeout: Duration,
     ) -> Result<usize> {
-        let mut filled = if self.is_empty() && !room.is_empty() {
-            match receiver.recv_with_timeout(timeout, |next| self.split(next, room)) {
+        let mut filled = if self.is_empty() && !buffer.is_empty() {
+            match receiver.recv_with_timeout(timeout, |next| self.split(next, buffer)) {
                 Ok(0) => return Err(ErrorKind::WouldBlock.into()),
                 Err(end) if end.kind() == ErrorKind::Closed => return Ok(0),
                 first => first?,
             }
         } else {
-            self.take(room)
+            self.take(buffer)
         };
         // An error here comes up again in the next call.
-        while filled < room.len().min(TURN)
+        while filled < buffer.len().min(STREAM_BYTES_PER_CALL)
             && let Ok(next) = receiver.peek_timeout(Duration::ZERO)
-            && (1..=room.len() - filled).contains(&next.len())
+            && (1..=buffer.len() - filled).contains(&next.len())
             && let Ok(len) = receiver
-                .recv_with_timeout(Duration::ZERO, |next| self.split(next, &mut room[filled..]))
+                .recv_with_timeout(Duration::ZERO, |next| self.split(next, &mut buffer[filled..]))
         {
             filled += len;
         }
         Ok(filled)
     }
 
-    fn take(&mut self, room: &mut [MaybeUninit<u8>]) -> usize {
-        let len = copy_start(&self.bytes[self.taken..], room);
+    /// Moves bytes that were kept to `buffer`.
+    fn take(&mut self, buffer: &mut [MaybeUninit<u8>]) -> usize {
+        let len = copy_prefix(&self.bytes[self.taken..], buffer);
         self.taken += len;
         if self.is_empty() {
             self.taken = 0;
             self.bytes.clear();
-            self.bytes.shrink_to(TURN);
+            self.bytes.shrink_to(STREAM_BYTES_PER_CALL);
         }
         len
     }
 
+    /// Copies a message to `buffer`, and keeps what does not fit.
     #[inline]
-    fn split(&mut self, message: MessageRef<'_>, room: &mut [MaybeUninit<u8>]) -> usize {
+    fn split(&mut self, message: MessageRef<'_>, buffer: &mut [MaybeUninit<u8>]) -> usize {
         let mut filled = 0;
         for part in [message.header(), &message].into_iter().filter(|part| !part.is_empty()) {
-            let len = copy_start(part, &mut room[filled..]);
+            let len = copy_prefix(part, &mut buffer[filled..]);
             self.bytes.extend_from_slice(&part[len..]);
             filled += len;
         }
@@ -115,9 +114,9 @@ impl Leftover {
 
 /// Copies as much as fits, and returns how much that is.
 #[inline]
-fn copy_start(bytes: &[u8], room: &mut [MaybeUninit<u8>]) -> usize {
-    let len = bytes.len().min(room.len());
-    // SAFETY: both have that length, and `room` is exclusive.
-    unsafe { cpu::copy(bytes.as_ptr(), room.as_mut_ptr().cast(), len) };
+fn copy_prefix(bytes: &[u8], buffer: &mut [MaybeUninit<u8>]) -> usize {
+    let len = bytes.len().min(buffer.len());
+    // SAFETY: both have that length, and `buffer` is exclusive.
+    unsafe { cpu::copy(bytes.as_ptr(), buffer.as_mut_ptr().cast(), len) };
     len
 }

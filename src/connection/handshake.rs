@@ -1,18 +1,19 @@
 //! How two sides get each other's segments.
 //!
 //! The caller sends its hello first, and the side that was called answers with its own or with a
-//! refusal. Over a socket that both were given, both act as the caller. Neither sends a descriptor to
-//! a user that it does not allow.
+//! refusal. Over a socket that both were given, both act as the caller. Neither sends a descriptor
+//! to a user that it does not allow.
 //!
-//! Each side of a link also makes a socket pair and sends one end. So each direction has a socket of
-//! its own, and no copy of the first socket can hide a death. An endpoint keeps the first socket.
+//! Each side of a link also makes a socket pair and sends one end. So each direction has a socket
+//! of its own, and no copy of the first socket can hide a death. An endpoint keeps the first
+//! socket.
 
 use std::sync::Arc;
 
 use super::local::{Local, PeerHello};
 use super::{Connection, shapes};
 use crate::error::{Error, ErrorKind, Result};
-use crate::queue::{Segments, prepare_lane};
+use crate::queue::{Segments, prepare_segment};
 use crate::sys::{self, Deadline, Descriptor, Mapping, Protection, Sent, SharedFile, Socket};
 use crate::wait::{self, Waitable};
 use crate::wire::capabilities::Capabilities;
@@ -42,8 +43,9 @@ impl PeerMemory {
     pub(super) fn map(peer: &PeerHello) -> Result<Self> {
         let layout = Layout::new(peer.hello.fastbox_size, peer.hello.fifo_size)?;
         // This side never writes to the peer's segment. It is mapped writable all the same, because
-        // AMD processors then pass a polled cache line on about a tenth sooner. That gives this side
-        // no power over the peer, which never relies on what it reads back from its own segment.
+        // AMD processors then pass a polled cache line on about a tenth sooner. That gives this
+        // side no power over the peer, which never relies on what it reads back from its own
+        // segment.
         let segment = SharedFile::map_from_peer(&peer.descriptors[0], Protection::ReadWrite)?;
         if segment.len() < layout.len {
             return Err(Error::corrupt("a segment that is too small for its rings"));
@@ -79,8 +81,7 @@ impl Handshake {
             shapes::write(&segment, layout.len, own_shapes);
         }
         let is_link = hello.role == Role::Link;
-        prepare_lane(&segment, &layout.messages, is_link);
-        prepare_lane(&segment, &layout.service, true);
+        prepare_segment(&segment, &layout, hello.role);
         let (ours, theirs) = is_link.then(Socket::pair).transpose()?.unzip();
         let (unsent, outgoing) = (Some((file, theirs)), ours.map(Arc::new));
         Ok(Self { socket, unsent, segment, layout, outgoing })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Options;
-use crate::copy::own_identity;
+use crate::copy::{allow_ptrace, own_identity};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::{self, Credentials, Descriptor, Received, SharedFile, Socket};
@@ -34,6 +34,9 @@ impl Local {
 
     /// For connections that are made as a link's are, but only with users of the same pattern.
     pub(crate) fn for_pattern(pattern: Pattern, options: Options) -> Self {
+        if options.allow_ptrace {
+            allow_ptrace();
+        }
         let hello = Hello {
             pattern,
             role: Role::Link,
@@ -41,7 +44,7 @@ impl Local {
             fastbox_size: options.fastbox_size,
             fifo_size: options.fifo_size,
             max_message: options.max_message,
-            identity: own_identity(options.engine, options.allow_ptrace),
+            identity: own_identity(options.engine),
             address: [0; 2],
             membership: None,
             capabilities: match options.shapes {

@@ -1,12 +1,12 @@
-//! What is known about each engine in one direction, and which one that leaves.
+//! What is known about each engine in one direction, and which engine is therefore used.
 
 use std::fmt;
 
-use super::Cause;
 use crate::config::Engine;
 use crate::error::{Error, ErrorKind};
+use crate::wire::engine::{Cause, EngineState, decode, encode};
 
-/// The single-copy engines, the best first.
+/// The single-copy engines, the best first, in the order in which `Engine` declares them.
 pub(crate) const SINGLE_COPY: [Engine; 2] = [Engine::Xpmem, Engine::Cma];
 
 /// The engine that moves bytes between two processes' private memories, and why it is that one.
@@ -38,66 +38,28 @@ impl fmt::Display for EngineChoice {
     }
 }
 
+/// What one process has found out about reaching the memory of another, by each of `SINGLE_COPY`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum EngineState {
-    #[default]
-    Untried,
-    Works,
-    Refused(Cause),
-}
-
-impl EngineState {
-    fn code(self) -> u8 {
-        match self {
-            Self::Untried => 0,
-            Self::Works => 1,
-            Self::Refused(cause) => cause as u8,
-        }
-    }
-
-    fn from_code(code: u8) -> Self {
-        match code {
-            0 => Self::Untried,
-            1 => Self::Works,
-            _ => Self::Refused(Cause::from_code(code)),
-        }
-    }
-}
-
-/// What one process has found out about reaching the memory of another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct EngineStates {
-    xpmem: EngineState,
-    cma: EngineState,
-}
+pub(crate) struct EngineStates([EngineState; 2]);
 
 impl EngineStates {
     pub(crate) fn to_bits(self) -> u32 {
-        u32::from_le_bytes([self.xpmem.code(), self.cma.code(), 0, 0])
+        encode(self.0)
     }
 
-    /// Any bits decode, since a peer writes them.
     #[inline]
     pub(crate) fn from_bits(bits: u32) -> Self {
-        let [xpmem, cma, ..] = bits.to_le_bytes();
-        Self { xpmem: EngineState::from_code(xpmem), cma: EngineState::from_code(cma) }
+        Self(decode(bits))
     }
 
     #[inline]
     pub(crate) fn of(self, engine: Engine) -> EngineState {
-        match engine {
-            Engine::Xpmem => self.xpmem,
-            Engine::Cma => self.cma,
-            Engine::Plain => EngineState::Works,
-        }
+        self.0.get(engine as usize).copied().unwrap_or(EngineState::Works)
     }
 
-    pub(crate) fn set(&mut self, engine: Engine, verdict: EngineState) {
-        match engine {
-            Engine::Xpmem => self.xpmem = verdict,
-            Engine::Cma => self.cma = verdict,
-            Engine::Plain => {}
-        }
+    /// `engine` is one of `SINGLE_COPY`, since the plain copy always works.
+    pub(crate) fn set(&mut self, engine: Engine, state: EngineState) {
+        self.0[engine as usize] = state;
     }
 
     /// Whether `engine` found that its peer has no memory any more.
@@ -159,27 +121,27 @@ mod tests {
     fn any_bits_decode_to_something_that_round_trips() {
         assert_eq!(EngineStates::default().to_bits(), 0);
         for bits in (0..=0xffff).chain([u32::MAX]) {
-            let engine_states = EngineStates::from_bits(bits);
-            assert_eq!(EngineStates::from_bits(engine_states.to_bits()), engine_states);
+            let states = EngineStates::from_bits(bits);
+            assert_eq!(EngineStates::from_bits(states.to_bits()), states);
         }
     }
 
     #[test]
     fn the_choice_explains_each_better_engine() {
-        let mut engine_states = EngineStates::default();
-        assert_eq!(engine_states.candidate(None), Some(Engine::Xpmem));
-        assert_eq!(engine_states.candidate(Some(Engine::Cma)), Some(Engine::Cma));
-        assert_eq!(engine_states.candidate(Some(Engine::Plain)), None);
+        let mut states = EngineStates::default();
+        assert_eq!(states.candidate(None), Some(Engine::Xpmem));
+        assert_eq!(states.candidate(Some(Engine::Cma)), Some(Engine::Cma));
+        assert_eq!(states.candidate(Some(Engine::Plain)), None);
 
-        engine_states.set(Engine::Xpmem, EngineState::Refused(Cause::NoDevice));
-        assert_eq!(engine_states.choice(None).engine(), Engine::Cma);
-        assert_eq!(engine_states.candidate(Some(Engine::Xpmem)), None);
-        assert!(engine_states.unavailable(Engine::Xpmem).to_string().contains("/dev/xpmem"));
+        states.set(Engine::Xpmem, EngineState::Refused(Cause::NoDevice));
+        assert_eq!(states.choice(None).engine(), Engine::Cma);
+        assert_eq!(states.candidate(Some(Engine::Xpmem)), None);
+        assert!(states.unavailable(Engine::Xpmem).to_string().contains("/dev/xpmem"));
 
-        engine_states.set(Engine::Cma, EngineState::Refused(Cause::Yama));
-        let choice = engine_states.choice(None);
+        states.set(Engine::Cma, EngineState::Refused(Cause::Yama));
+        let choice = states.choice(None);
         assert_eq!(choice.engine(), Engine::Plain);
         assert!(choice.reason().contains("/dev/xpmem") && choice.reason().contains("Yama"));
-        assert!(!engine_states.choice(Some(Engine::Cma)).reason().contains("/dev/xpmem"));
+        assert!(!states.choice(Some(Engine::Cma)).reason().contains("/dev/xpmem"));
     }
 }

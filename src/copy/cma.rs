@@ -2,8 +2,8 @@
 
 use std::{fs, io};
 
-use super::{Cause, Local};
-use crate::sys;
+use super::Cause;
+use crate::sys::{self, LocalBuffer};
 
 /// Well under the 0x7ffff000 bytes at which the kernel cuts a call short.
 const MAX_PER_CALL: usize = 1 << 30;
@@ -15,36 +15,27 @@ const MAX_PER_CALL: usize = 1 << 30;
 pub(crate) unsafe fn copy_some(
     pid: i32,
     address: usize,
-    local: Local,
+    local: LocalBuffer,
     len: usize,
 ) -> Result<usize, Cause> {
     // SAFETY: the caller vouches for `local`.
-    match unsafe { call(pid, address, local, len.min(MAX_PER_CALL)) } {
+    match unsafe { sys::cma::copy(pid, address, local, len.min(MAX_PER_CALL)) } {
         Ok(0) => Err(Cause::Fault),
         Ok(moved) => Ok(moved),
         Err(error) => Err(diagnose(&error, pid, local)),
     }
 }
 
-unsafe fn call(pid: i32, address: usize, local: Local, len: usize) -> io::Result<usize> {
-    // SAFETY: the caller vouches for `local`.
-    unsafe {
-        match local {
-            Local::Into(into) => sys::cma::read(pid, address, into, len),
-            Local::From(from) => sys::cma::write(pid, address, from, len),
-        }
-    }
-}
-
 #[cold]
-fn diagnose(error: &io::Error, pid: i32, local: Local) -> Cause {
+fn diagnose(error: &io::Error, pid: i32, local: LocalBuffer) -> Cause {
     match error.raw_os_error().unwrap_or(0) {
         libc::EFAULT => Cause::Fault,
         libc::ENOMEM => Cause::NoRoom,
         libc::ENOSYS => Cause::NoSystemCall,
-        // The kernel itself lets a copy of nothing succeed before it looks at any right.
+        // The kernel lets a copy of zero bytes succeed without checking any right. So if even that
+        // fails, a seccomp filter has refused the call.
         // SAFETY: no byte is touched.
-        _ if unsafe { call(pid, 0, local, 0) }.is_err() => Cause::Seccomp,
+        _ if unsafe { sys::cma::copy(pid, 0, local, 0) }.is_err() => Cause::Seccomp,
         libc::ESRCH => Cause::Gone,
         libc::EPERM | libc::EACCES => why_ptrace_is_denied(pid),
         _ => Cause::Other,
@@ -57,10 +48,8 @@ fn why_ptrace_is_denied(pid: i32) -> Cause {
     if link.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         return Cause::PtraceDenied;
     }
-    match crate::sys::process::read_text("/proc/sys/kernel/yama/ptrace_scope")
-        .as_deref()
-        .map(str::trim)
-    {
+    let scope = sys::process::read_text("/proc/sys/kernel/yama/ptrace_scope");
+    match scope.as_deref().map(str::trim) {
         Ok("1") => Cause::Yama,
         Ok("2" | "3") => Cause::YamaStrict,
         _ => Cause::PtraceDenied,

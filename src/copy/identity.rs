@@ -26,18 +26,21 @@ impl Default for Own {
 
 static OWN: PerProcess<Own> = PerProcess::new();
 
+/// Lets every process of this user trace this one despite Yama, so that CMA works.
+pub(crate) fn allow_ptrace() {
+    // SAFETY: this prctl takes no pointer. Without Yama it fails, and is not needed.
+    let allow = || unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
+    OWN.get().ptrace_allowed.call_once(|| _ = allow());
+}
+
 /// The address of this process's secret, the secret, and its XPMEM segment or 0.
-pub(crate) fn own_identity(forced: Option<Engine>, allow_ptrace: bool) -> [u64; 3] {
+pub(crate) fn own_identity(forced: Option<Engine>) -> [u64; 3] {
     let own = OWN.get();
-    if allow_ptrace {
-        // SAFETY: this prctl takes no pointer. Without Yama it fails, and is not needed.
-        let allow = || unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
-        own.ptrace_allowed.call_once(|| _ = allow());
-    }
     let offer = || xpmem::offer_address_space().unwrap_or(0);
     let segment = match forced {
         Some(Engine::Xpmem) => *own.segment.get_or_init(offer),
-        // The driver does not honour a process's wish to keep its memory to itself, so we do.
+        // A process that is not dumpable wants no other to read its memory. The driver ignores that
+        // flag, so no segment is offered then.
         None if own.segment.get() != Some(&0) && is_dumpable() => *own.segment.get_or_init(offer),
         _ => 0,
     };

@@ -4,14 +4,13 @@ use std::io;
 use std::ops::Range;
 
 use super::Cause;
-use crate::sys::MODEL;
 use crate::sys::process::Creator;
 
 fn open_device() -> io::Result<()> {
     #[cfg(not(fastbox_loom))]
     return crate::sys::process::above_stdio(xpmem_sys::open);
     #[cfg(fastbox_loom)]
-    Err(io::ErrorKind::Unsupported.into())
+    Err(io::Error::from_raw_os_error(libc::ENODEV))
 }
 
 /// Offers all of this process's memory to processes of the same user.
@@ -28,9 +27,6 @@ pub(crate) struct Permit {
 
 impl Permit {
     pub(crate) fn get(segment: u64) -> Result<Self, Cause> {
-        if MODEL {
-            return Err(Cause::NoDevice);
-        }
         open_device().map_err(|error| match error.raw_os_error().unwrap_or(0) {
             libc::ENOENT | libc::ENODEV | libc::ENXIO => Cause::NoDevice,
             libc::EACCES | libc::EPERM => Cause::DeviceDenied,
@@ -47,8 +43,8 @@ impl Permit {
     /// mapping, which lasts until it is detached or the permit is dropped.
     pub(crate) fn attach(&self, range: Range<usize>) -> io::Result<usize> {
         let start = xpmem_sys::attach(self.id, range.start, range.len())?;
-        // A core dump must not read the peer's memory. Drivers mark their mappings so themselves, and
-        // may refuse any advice, so a failure is no error.
+        // A core dump must not read the peer's memory. Drivers mark their mappings so themselves,
+        // and may refuse any advice, so a failure is no error.
         // SAFETY: the range has just been mapped, and this advice changes none of its contents.
         unsafe { libc::madvise(start.cast(), range.len(), libc::MADV_DONTDUMP) };
         Ok(start.expose_provenance())

@@ -10,15 +10,11 @@ use std::ops::Range;
 use super::cache::{CacheOptions, Registrar, RegistrationCache, Rights};
 use crate::config::Engine;
 use crate::copy::xpmem::Permit;
-use crate::copy::{Cause, EngineState, EngineStates, Local, SINGLE_COPY, cma, guard};
-use crate::sys::Socket;
+use crate::copy::{EngineStates, SINGLE_COPY, cma, guard};
+use crate::sys::{LocalBuffer, Socket, process};
 use crate::trace::trace;
-
-/// XPMEM attaches aligned windows of this size. They cost only address space until touched, and
-/// one serves all buffers in it: it follows the owner's addresses through `munmap` and `mmap`.
-const WINDOW: usize = 64 << 20;
-/// Per peer, so that a thousand peers stay well within `vm.max_map_count`.
-const MAX_WINDOWS: usize = 16;
+use crate::tuning::{MAX_XPMEM_WINDOWS, XPMEM_WINDOW};
+use crate::wire::engine::{Cause, EngineState};
 
 impl Registrar for Permit {
     /// Where the range is mapped in this process.
@@ -35,13 +31,14 @@ impl Registrar for Permit {
     }
 }
 
+/// The means to reach one peer's memory, and what is known about each engine so far.
 pub(crate) struct RemoteMemory {
     /// `None` if the peer is not visible in our pid namespace.
     pid: Option<i32>,
     secret_address: u64,
     secret: u64,
     segment: u64,
-    engine_states: EngineStates,
+    states: EngineStates,
     attachments: Option<RegistrationCache<Permit>>,
 }
 
@@ -50,22 +47,21 @@ impl RemoteMemory {
     pub(crate) fn new(pid: Option<u32>, identity: [u64; 3], forced: Option<Engine>) -> Self {
         let [secret_address, secret, segment] = identity;
         let pid = pid.and_then(|pid| i32::try_from(pid).ok()).filter(|&pid| pid != 0);
-        let mut engine_states = EngineStates::default();
+        let mut states = EngineStates::default();
         for engine in SINGLE_COPY {
             if forced.is_some_and(|forced| forced != engine) {
-                engine_states.set(engine, EngineState::Refused(Cause::Forced));
+                states.set(engine, EngineState::Refused(Cause::Forced));
             }
         }
-        Self { pid, secret_address, secret, segment, engine_states, attachments: None }
+        Self { pid, secret_address, secret, segment, states, attachments: None }
     }
 
-    /// The driver would let another user name a segment of ours, and so have us copy our own
-    /// memory on their behalf. Their own segments are closed to us in any case.
+    /// Rules out XPMEM if the peer is another user. Such a peer could name a segment of this
+    /// process's, and so have this process copy its own memory for it. The peer's real segments are
+    /// closed to this user in any case.
     pub(crate) fn owned_by(mut self, uid: u32) -> Self {
-        if uid != crate::sys::process::user()
-            && self.engine_states.of(Engine::Xpmem) == EngineState::Untried
-        {
-            self.engine_states.set(Engine::Xpmem, EngineState::Refused(Cause::SegmentDenied));
+        if uid != process::user() && self.states.of(Engine::Xpmem) == EngineState::Untried {
+            self.states.set(Engine::Xpmem, EngineState::Refused(Cause::SegmentDenied));
         }
         self
     }
@@ -73,7 +69,7 @@ impl RemoteMemory {
     /// Tries the engines in order, until one works.
     pub(crate) fn probe(&mut self) -> EngineStates {
         SINGLE_COPY.into_iter().any(|engine| self.works(engine));
-        self.engine_states
+        self.states
     }
 
     pub(crate) fn pid(&self) -> Option<u32> {
@@ -81,7 +77,7 @@ impl RemoteMemory {
     }
 
     pub(crate) fn engine_states(&self) -> EngineStates {
-        self.engine_states
+        self.states
     }
 
     /// Reads the peer's memory, and returns the engine that finished, or `None` if none could.
@@ -97,7 +93,7 @@ impl RemoteMemory {
         only: Option<Engine>,
     ) -> Option<Engine> {
         // SAFETY: the caller vouches for `into`.
-        unsafe { self.transfer(address, Local::Into(into), len, only, &|| true) }
+        unsafe { self.transfer(address, LocalBuffer::Into(into), len, only, &|| true) }
     }
 
     /// Like [`read`](Self::read), of pages that a third process may have replaced by punching a
@@ -112,15 +108,14 @@ impl RemoteMemory {
         len: usize,
         only: Option<Engine>,
     ) -> Option<Engine> {
-        // The probe comes first, so that the cache that is set aside is the one that it has made.
+        // Probing makes the cache of attachments. It comes first, or the cache would be lost below.
         if only.is_none_or(|only| only == Engine::Xpmem) {
             self.works(Engine::Xpmem);
         }
         let cached = self.attachments.take();
         // SAFETY: the caller vouches for `into`.
         let engine = unsafe { self.read(address, into, len, only) };
-        self.attachments =
-            cached.filter(|_| self.engine_states.of(Engine::Xpmem) == EngineState::Works);
+        self.attachments = cached.filter(|_| self.states.of(Engine::Xpmem) == EngineState::Works);
         engine
     }
 
@@ -133,13 +128,13 @@ impl RemoteMemory {
         alive: &dyn Fn() -> bool,
     ) -> Option<Engine> {
         // SAFETY: a slice is readable for its length.
-        unsafe { self.transfer(address, Local::From(from.as_ptr()), from.len(), None, alive) }
+        unsafe { self.transfer(address, LocalBuffer::From(from.as_ptr()), from.len(), None, alive) }
     }
 
     unsafe fn transfer(
         &mut self,
         address: u64,
-        local: Local,
+        local: LocalBuffer,
         len: usize,
         only: Option<Engine>,
         alive: &dyn Fn() -> bool,
@@ -157,10 +152,9 @@ impl RemoteMemory {
                 if engine == Engine::Cma && !alive() {
                     return None;
                 }
+                let (address, local) = (address + done, local.skip(done));
                 // SAFETY: this is the rest of the range that the caller vouches for.
-                match unsafe {
-                    self.copy_some(engine, address + done, local.skip(done), len - done)
-                } {
+                match unsafe { self.copy_some(engine, address, local, len - done) } {
                     Ok(moved) => done += moved,
                     Err(cause) => break cause,
                 }
@@ -175,11 +169,12 @@ impl RemoteMemory {
     }
 
     fn works(&mut self, engine: Engine) -> bool {
-        if self.engine_states.of(engine) == EngineState::Untried {
+        if self.states.of(engine) == EngineState::Untried {
             let outcome = match self.read_secret(engine) {
                 Err(Cause::Fault) => self.check_again(engine),
                 outcome => outcome,
             };
+            // Older releases of gVisor report this process's own pid as every peer's.
             let has_false_pid =
                 || self.pid() == Some(std::process::id()) && Socket::reports_own_credentials();
             let outcome = outcome.map_err(|cause| match engine {
@@ -188,7 +183,7 @@ impl RemoteMemory {
             });
             self.record(engine, outcome);
         }
-        self.engine_states.of(engine) == EngineState::Works
+        self.states.of(engine) == EngineState::Works
     }
 
     fn record(&mut self, engine: Engine, outcome: Result<(), Cause>) {
@@ -196,33 +191,25 @@ impl RemoteMemory {
             self.attachments = None;
         }
         let (pid, name) = (self.pid(), || engine.to_string());
-        match (self.engine_states.of(engine), outcome) {
+        match (self.states.of(engine), outcome.map_err(Cause::text)) {
             (EngineState::Works, Ok(())) => {}
             (_, Ok(())) => trace!(INFO, "engine chosen", pid = pid, engine = name()),
-            (EngineState::Works, Err(cause)) => trace!(
-                WARN,
-                "engine failed, falling back",
-                pid = pid,
-                engine = name(),
-                cause = cause.text()
-            ),
-            (_, Err(cause)) => trace!(
-                INFO,
-                "engine not available",
-                pid = pid,
-                engine = name(),
-                cause = cause.text()
-            ),
+            (EngineState::Works, Err(why)) => {
+                trace!(WARN, "engine failed, falling back", pid = pid, engine = name(), cause = why)
+            }
+            (_, Err(why)) => {
+                trace!(INFO, "engine not available", pid = pid, engine = name(), cause = why)
+            }
         }
-        self.engine_states
-            .set(engine, outcome.map_or_else(EngineState::Refused, |()| EngineState::Works));
+        self.states.set(engine, outcome.map_or_else(EngineState::Refused, |()| EngineState::Works));
     }
 
     /// Whether an engine still works, after it failed on one range.
     #[cold]
     fn check_again(&mut self, engine: Engine) -> Result<(), Cause> {
         let outcome = self.read_secret(engine);
-        // The pages of a dying owner go one by one, but its segment has gone before the first.
+        // An exiting owner loses its segment first and then its pages, one by one. So its secret
+        // may still be readable, and only the missing segment shows the exit.
         if engine == Engine::Xpmem && matches!(Permit::get(self.segment), Err(Cause::Gone)) {
             return Err(Cause::Gone);
         }
@@ -234,7 +221,7 @@ impl RemoteMemory {
         let mut seen = !self.secret;
         let address = checked_range(self.secret_address, 8).ok_or(Cause::WrongSecret)?;
         // SAFETY: `seen` has 8 bytes.
-        unsafe { self.copy_some(engine, address, Local::Into((&raw mut seen).cast()), 8) }?;
+        unsafe { self.copy_some(engine, address, LocalBuffer::Into((&raw mut seen).cast()), 8) }?;
         if seen == self.secret { Ok(()) } else { Err(Cause::WrongSecret) }
     }
 
@@ -243,7 +230,7 @@ impl RemoteMemory {
         &mut self,
         engine: Engine,
         address: usize,
-        local: Local,
+        local: LocalBuffer,
         len: usize,
     ) -> Result<usize, Cause> {
         if engine == Engine::Cma {
@@ -252,12 +239,12 @@ impl RemoteMemory {
             return unsafe { cma::copy_some(pid, address, local, len) };
         }
         let attachments = self.attachments()?;
-        let len = len.min(WINDOW - address % WINDOW);
+        let len = len.min(XPMEM_WINDOW - address % XPMEM_WINDOW);
         let rights = Rights::empty();
         let attachment = match attachments.find(address, len, rights) {
             Some(attachment) => attachment,
             // A whole window fails at the top of the address space, and under a tight RLIMIT_AS.
-            None => (attachments.register(address - address % WINDOW, WINDOW, rights))
+            None => (attachments.register(address - address % XPMEM_WINDOW, XPMEM_WINDOW, rights))
                 .or_else(|_| attachments.register(address, len, rights))
                 .map_err(|error| match error.kind() {
                     crate::ErrorKind::LimitReached => Cause::NoRoom,
@@ -273,7 +260,7 @@ impl RemoteMemory {
         Ok(match &mut self.attachments {
             Some(attachments) => attachments,
             none => {
-                let options = CacheOptions::new().keep_idle(true).max_entries(MAX_WINDOWS);
+                let options = CacheOptions::new().keep_idle(true).max_entries(MAX_XPMEM_WINDOWS);
                 none.insert(RegistrationCache::new_with(Permit::get(self.segment)?, options))
             }
         })
@@ -301,7 +288,7 @@ mod tests {
     }
 
     fn this_process(forced: Option<Engine>) -> RemoteMemory {
-        RemoteMemory::new(Some(std::process::id()), own_identity(forced, false), forced)
+        RemoteMemory::new(Some(std::process::id()), own_identity(forced), forced)
     }
 
     fn read(memory: &mut RemoteMemory, address: u64, len: usize) -> Option<Vec<u8>> {
@@ -343,8 +330,8 @@ mod tests {
 
     #[test]
     fn another_users_segment_is_never_tried() {
-        let engine_states = this_process(None).owned_by(crate::sys::process::user() + 1).probe();
-        assert_eq!(engine_states.of(Engine::Xpmem), EngineState::Refused(Cause::SegmentDenied));
+        let states = this_process(None).owned_by(process::user() + 1).probe();
+        assert_eq!(states.of(Engine::Xpmem), EngineState::Refused(Cause::SegmentDenied));
     }
 
     #[test]
@@ -352,7 +339,7 @@ mod tests {
         if cma_is_missing() {
             return;
         }
-        let [address, secret, _] = own_identity(Some(Engine::Cma), false);
+        let [address, secret, _] = own_identity(Some(Engine::Cma));
         for (pid, secret, cause) in [
             (Some(std::process::id()), !secret, Cause::WrongSecret),
             (None, secret, Cause::PidNamespace),

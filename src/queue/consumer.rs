@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::grant::{Budget, Grant};
+use super::grant::{Budget, Direction, Share};
 use super::sleep::Sleep;
-use super::{Cursor, FASTBOX, FIFO, RESERVE, Segments, batch};
+use super::{Cursor, FASTBOX, FIFO, HEADROOM, Segments, batch};
 use crate::error::{Error, Result};
 use crate::sys::cpu::{self, Line};
 use crate::sys::sync::{Ordering, fence};
@@ -12,8 +12,8 @@ use crate::wire::LINE;
 use crate::wire::record::{Header, Span, kind};
 use crate::wire::segment::{Lane, word};
 
-/// More `WRAP`s and `MOVE`s in a row than a producer has reason to write.
-const MAX_DETOURS: usize = 16;
+/// More `WRAP` and `MOVE` records in a row than a correct producer writes.
+const MAX_JUMPS: usize = 16;
 /// The longest payload that is fetched while its header is polled. More would hinder the writer.
 const FETCHED_EARLY: usize = 320;
 
@@ -26,14 +26,19 @@ pub(crate) struct Record {
 
 pub(crate) struct Consumer {
     segments: Segments,
+    /// The place of the next record.
     ring: Cursor,
     /// The offset from which the position is due to be published.
     publish_at: usize,
+    /// The length of the last record, which the next one probably has too.
     last_len: usize,
+    /// Where reading goes on in the other ring, after a `MOVE` record.
     other: Cursor,
+    /// The offset of this queue's control words, which is the same in both segments.
     words: usize,
     sleep: Sleep,
-    grant: Option<Grant>,
+    /// What the peer's FIFO takes of this side's budget, if there is one.
+    share: Option<Share>,
 }
 
 impl Consumer {
@@ -49,9 +54,9 @@ impl Consumer {
             other,
             words,
             sleep: Sleep::new(words + word::CONSUMER_SLEEP, words + word::PRODUCER_SLEEP),
-            grant: budget.map(|budget| Grant::new(budget.clone(), other.size())),
+            share: budget.map(|budget| Share::new(budget, Direction::Incoming, other.size())),
         };
-        // The peer has had the hello for a moment, and may be waiting for its FIFO already.
+        // The peer may have finished the handshake first, and asked for its FIFO already.
         consumer.answer_bell();
         consumer
     }
@@ -69,19 +74,19 @@ impl Consumer {
         self.header().0 != 0
     }
 
-    /// The record of a header that was just read, unless it leaves its ring.
+    /// The record of a header that was just read, or `None` if it would reach past its ring's end.
     #[inline(always)]
     pub(crate) fn checked(&self, header: Header) -> Option<Record> {
         fence(Ordering::Acquire); // SYNC: commit
-        // Lengths repeat. Going by the last one lets the processor fetch the payload, and the records
-        // after it, while the header is still on its way.
+        // Lengths repeat. Going by the last one lets the processor fetch the payload, and the
+        // records after it, while the header is still on its way.
         let mut len = cpu::hide(self.last_len);
         if header.len() != self.last_len {
             std::hint::cold_path();
             len = cpu::hide(header.len());
         }
         let span = Span::new(self.ring.at, len);
-        (span.next + RESERVE <= self.ring.end).then_some(Record { header, span })
+        (span.next + HEADROOM <= self.ring.end).then_some(Record { header, span })
     }
 
     /// Like [`has_record`](Self::has_record), for a spin.
@@ -91,8 +96,8 @@ impl Consumer {
         self.has_record()
     }
 
-    /// Fetches as many lines as the last record had, if those were few, so that a payload comes with
-    /// its header and not after it.
+    /// Fetches as many lines as the last record had, if those were few, so that a payload comes
+    /// with its header and not after it.
     #[inline(always)]
     fn fetch_payload(&self) {
         if self.last_len <= FETCHED_EARLY {
@@ -104,7 +109,7 @@ impl Consumer {
 
     /// The next record, which stays until it is passed.
     pub(crate) fn peek(&mut self) -> Result<Option<Record>> {
-        for _ in 0..MAX_DETOURS {
+        for _ in 0..MAX_JUMPS {
             let header = self.header();
             if header.0 == 0 {
                 return Ok(None);
@@ -132,7 +137,8 @@ impl Consumer {
         unsafe { self.segments.peer.slice(record.span.payload, record.span.len) }
     }
 
-    /// Where a reader that drains will look for a second record, if the next is as long as the last.
+    /// Where a reader that drains will look for a second record, if the next is as long as the
+    /// last.
     #[inline(always)]
     pub(crate) fn line_after_next(&self) -> Line {
         self.segments.peer.line(Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE))
@@ -149,12 +155,14 @@ impl Consumer {
         }
     }
 
-    /// Moves past a record, whose payload stays readable until the next [`settle`](Self::settle).
+    /// Moves past a record without telling the producer. Its payload stays readable until the next
+    /// [`settle`](Self::settle).
     #[inline(always)]
     pub(crate) fn step(&mut self, record: Record) {
         (self.ring.at, self.last_len) = (record.span.next, record.span.len);
     }
 
+    /// Publishes the position if a batch has been read since it was last published.
     #[inline(always)]
     pub(crate) fn settle(&mut self) {
         if self.ring.at >= self.publish_at {
@@ -162,6 +170,7 @@ impl Consumer {
         }
     }
 
+    /// Moves past a record whose payload is no longer needed.
     #[inline(always)]
     pub(crate) fn pass(&mut self, record: Record) {
         self.step(record);
@@ -182,30 +191,31 @@ impl Consumer {
         self.sleep.wake_peer(&self.segments);
     }
 
-    /// Stores one of this lane's words for the producer, and publishes.
+    /// Stores a control word for the producer to read, and wakes it if it waits.
     pub(crate) fn report(&mut self, word: usize, value: u64) {
         self.segments.own.store(self.words + word, value, Ordering::Release); // SYNC: report
         self.publish();
     }
 
+    /// Grants or takes back the peer's FIFO. Returns whether it has made a new grant.
     fn review_lease(&mut self) -> bool {
-        let Some(grant) = &mut self.grant else { return false };
-        let Some(lease) = grant.review(self.segments.peer.load(self.words + word::LEASE)) else {
-            return false;
-        };
+        let Some(share) = &mut self.share else { return false };
+        let lease = self.segments.peer.load(self.words + word::LEASE);
+        let Some(lease) = share.grant(lease) else { return false };
         // Relaxed: a grant hands over no data.
         self.segments.own.store(self.words + word::GRANT, lease, Ordering::Relaxed);
         true
     }
 
-    /// Grants or takes back the FIFO. The producer rings when it changes its lease.
+    /// Follows the doorbell, which a producer also rings when it asks for its FIFO or gives it up.
     pub(crate) fn answer_bell(&mut self) {
         if self.review_lease() {
             self.sleep.wake_peer(&self.segments);
         }
     }
 
-    /// Asks to be rung for the next record. Returns whether it is safe to sleep.
+    /// Asks the producer to ring the doorbell for the next record. Returns whether it is safe to
+    /// sleep.
     pub(crate) fn arm(&mut self) -> bool {
         self.settle();
         self.sleep.announce(&self.segments);
@@ -233,6 +243,6 @@ impl Consumer {
     }
 
     pub(crate) fn doorbells_rung(&self) -> u64 {
-        self.sleep.rings
+        self.sleep.doorbells_rung()
     }
 }

@@ -1,4 +1,7 @@
-//! The FIFO memory that the connections of one endpoint share.
+//! The limit on FIFO memory that the connections of one endpoint share.
+//!
+//! A producer asks for its FIFO by making a counter in shared memory, its lease, odd. The consumer
+//! grants the FIFO by publishing that value, if its endpoint's budget has room.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -26,15 +29,7 @@ impl Budget {
 
     /// The bytes that peers may use towards the endpoint now.
     pub(crate) fn granted(&self) -> usize {
-        self.used(Direction::Incoming)
-    }
-
-    fn used(&self, direction: Direction) -> usize {
-        self.counter(direction).load(Ordering::Relaxed)
-    }
-
-    fn counter(&self, direction: Direction) -> &AtomicUsize {
-        &self.used[direction as usize]
+        self.used[Direction::Incoming as usize].load(Ordering::Relaxed)
     }
 }
 
@@ -43,72 +38,62 @@ pub(super) struct Share {
     budget: Arc<Budget>,
     direction: Direction,
     bytes: usize,
-    is_held: bool,
+    /// The lease for which the share is taken, if it is.
+    lease: Option<u64>,
 }
 
 impl Share {
-    pub(super) fn new(budget: Arc<Budget>, direction: Direction, bytes: usize) -> Self {
-        Self { budget, direction, bytes, is_held: false }
+    pub(super) fn new(budget: &Arc<Budget>, direction: Direction, bytes: usize) -> Self {
+        Self { budget: budget.clone(), direction, bytes, lease: None }
+    }
+
+    fn used(&self) -> &AtomicUsize {
+        &self.budget.used[self.direction as usize]
     }
 
     fn fits_under(&self, ceiling: usize) -> bool {
-        self.budget.used(self.direction) + self.bytes <= ceiling
+        self.used().load(Ordering::Relaxed) + self.bytes <= ceiling
     }
 
     pub(super) fn is_available(&self) -> bool {
-        self.is_held || self.fits_under(self.budget.total)
+        self.lease.is_some() || self.fits_under(self.budget.total)
     }
 
     pub(super) fn is_overdrawn(&self) -> bool {
-        self.budget.used(self.direction) > self.budget.total
+        self.used().load(Ordering::Relaxed) > self.budget.total
     }
 
     /// Takes the share, whether or not the budget has room for it.
-    pub(super) fn take(&mut self) {
-        if !std::mem::replace(&mut self.is_held, true) {
-            self.budget.counter(self.direction).fetch_add(self.bytes, Ordering::Relaxed);
+    pub(super) fn take(&mut self, lease: u64) {
+        if self.lease.replace(lease).is_none() {
+            self.used().fetch_add(self.bytes, Ordering::Relaxed);
         }
     }
 
     pub(super) fn release(&mut self) {
-        if std::mem::take(&mut self.is_held) {
-            self.budget.counter(self.direction).fetch_sub(self.bytes, Ordering::Relaxed);
+        if self.lease.take().is_some() {
+            self.used().fetch_sub(self.bytes, Ordering::Relaxed);
         }
+    }
+
+    /// For a consumer, which has just read its peer's lease. Returns a lease that is newly granted.
+    ///
+    /// If the lease is even, the peer is not asking. Its next lease is then granted in advance,
+    /// from the first half of the budget, so that among few peers even a first burst finds a FIFO.
+    pub(super) fn grant(&mut self, lease: u64) -> Option<u64> {
+        if self.lease == Some(lease | 1) {
+            return None;
+        }
+        self.release();
+        if self.fits_under(if lease % 2 == 1 { self.budget.total } else { self.budget.total / 2 }) {
+            self.take(lease | 1);
+        }
+        self.lease
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
         self.release();
-    }
-}
-
-/// A peer's permission to use its FIFO towards this side.
-pub(super) struct Grant {
-    share: Share,
-    /// The lease that holds the share.
-    lease: Option<u64>,
-}
-
-impl Grant {
-    pub(super) fn new(budget: Arc<Budget>, bytes: usize) -> Self {
-        Self { share: Share::new(budget, Direction::Incoming, bytes), lease: None }
-    }
-
-    /// Follows the peer's lease word. Returns a lease that is newly granted.
-    ///
-    /// Half the budget goes out unasked, so that among few peers even a first burst finds a FIFO.
-    pub(super) fn review(&mut self, lease: u64) -> Option<u64> {
-        if self.lease == Some(lease | 1) {
-            return None;
-        }
-        self.share.release();
-        let total = self.share.budget.total;
-        let ceiling = if lease % 2 == 1 { total } else { total / 2 };
-        self.lease = self.share.fits_under(ceiling).then_some(lease | 1);
-        if self.lease.is_some() {
-            self.share.take();
-        }
-        self.lease
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::grant::{Budget, Direction, Share};
 use super::sleep::{Sleep, ring_doorbell};
-use super::{Cursor, FASTBOX, FIFO, RESERVE, Segments, batch};
+use super::{Cursor, FASTBOX, FIFO, HEADROOM, Segments, batch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
-use crate::tuning::MAX_RECORD;
+use crate::tuning::{FIFO_IDLE_TIME, MAX_RECORD};
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
 use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
@@ -22,10 +22,9 @@ const QUICK_LAP: u64 = 200_000;
 /// most bytes of them. Past that the processor's own prefetching does as well.
 const TAKEN_AHEAD: usize = 256;
 const MOST_TAKEN: usize = 1024 + LINE;
-/// How long a FIFO goes without a long record before its pages are given back, in nanoseconds.
-const IDLE: u64 = 250_000_000;
 
-/// Whether a run of records fits.
+/// Whether a run of records fits: now, once the consumer has read more, or not even in an empty
+/// ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fit {
     Now,
@@ -33,7 +32,8 @@ pub(crate) enum Fit {
     Never,
 }
 
-/// A wrap wastes less than one record.
+/// The most ring space that `len` bytes take in records of `piece` bytes. That includes the space
+/// of up to one record, which may stay unused at the end of the ring.
 fn room_needed(len: usize, piece: usize) -> usize {
     len + piece + (len / piece + 4) * OVERHEAD
 }
@@ -66,6 +66,7 @@ impl Ring {
         self.limit = self.cursor.end.min(self.cursor.at + self.free());
     }
 
+    /// Reads how far the consumer has come.
     fn refresh(&mut self, segments: &Segments, words: usize) -> Result<()> {
         let tail = segments.peer.load(words + word::TAILS[self.cursor.index]);
         fence(Ordering::Acquire); // SYNC: tail
@@ -77,9 +78,10 @@ impl Ring {
         Ok(())
     }
 
-    /// Zeroes the header at the cursor, before a detour leads the consumer there.
+    /// Zeroes the header at the cursor, before a `WRAP` or `MOVE` record makes the consumer jump
+    /// there.
     fn open(&mut self, segments: &Segments) {
-        // Relaxed: the detour's commit publishes it.
+        // Relaxed: the jump's commit publishes it.
         segments.own.store(self.cursor.at, 0, Ordering::Relaxed);
         self.cleared = 0;
         self.set_limit();
@@ -92,20 +94,25 @@ impl Ring {
 
 pub(crate) struct Producer {
     segments: Segments,
+    /// The ring that records go to now.
     ring: Ring,
     /// The longest record that the fastbox takes.
-    at_ease: usize,
+    fastbox_record: usize,
+    /// When long records last reached the end of the fastbox.
     lap_began: u64,
     sleep: Sleep,
     other: Ring,
+    /// The offset of this queue's control words, which is the same in both segments.
     words: usize,
+    /// Odd while this side asks for its FIFO or uses it. The consumer grants each such value.
     lease: u64,
     is_granted: bool,
     /// What the FIFO takes of this side's own budget, if there is one.
     share: Option<Share>,
     fifo_has_pages: bool,
-    /// Whether the FIFO was needed since the last `reclaim`, and when that was last so.
+    /// Whether the FIFO was needed since the last `reclaim`.
     is_busy: bool,
+    /// The time of the last `reclaim` that found it so.
     busy_at: u64,
 }
 
@@ -114,7 +121,7 @@ impl Producer {
         let (ring, words) = (Ring::new(lane, FASTBOX), lane.words);
         Self {
             segments,
-            at_ease: ring.largest_record(),
+            fastbox_record: ring.largest_record(),
             lap_began: 0,
             ring,
             sleep: Sleep::new(words + word::PRODUCER_SLEEP, words + word::CONSUMER_SLEEP),
@@ -132,14 +139,14 @@ impl Producer {
     /// Makes the FIFO count against a budget, and go unused while that has no room.
     pub(crate) fn within(mut self, budget: Option<&Arc<Budget>>) -> Self {
         let bytes = self.fifo_size();
-        self.share = budget.map(|budget| Share::new(budget.clone(), Direction::Outgoing, bytes));
+        self.share = budget.map(|budget| Share::new(budget, Direction::Outgoing, bytes));
         self
     }
 
     /// Lets the next claim use the FIFO even if this side's budget is used up. It is for a record
     /// that cannot be split, and must not wait for other peers.
     pub(crate) fn overdraw(&mut self) {
-        self.share.iter_mut().for_each(Share::take);
+        self.share.iter_mut().for_each(|share| share.take(self.lease | 1));
     }
 
     fn in_fifo(&self) -> bool {
@@ -156,7 +163,7 @@ impl Producer {
 
     /// The longest record that does not ask for the FIFO.
     pub(crate) fn fastbox_record(&self) -> usize {
-        self.at_ease
+        self.fastbox_record
     }
 
     /// The longest record, if the FIFO is granted.
@@ -169,13 +176,13 @@ impl Producer {
         if self.ask_for_fifo() { self.fifo_record() } else { self.ring.largest_record() }
     }
 
-    /// Room for a record, if that needs no look at the consumer and no detour.
+    /// Space for a record, if there is known to be some at the cursor.
     #[inline(always)]
     pub(crate) fn claim_at_once(&mut self, len: usize) -> Option<Span> {
-        if len > self.at_ease.min(SHORT_RECORD) {
+        if len > self.fastbox_record.min(SHORT_RECORD) {
             if self.in_fifo() {
                 self.is_busy = true;
-            } else if len > self.at_ease {
+            } else if len > self.fastbox_record {
                 return None;
             }
         }
@@ -185,10 +192,10 @@ impl Producer {
     #[inline(always)]
     fn fit(&self, len: usize) -> Option<Span> {
         let span = Span::new(self.ring.cursor.at, len);
-        (span.next + RESERVE <= self.ring.limit).then_some(span)
+        (span.next + HEADROOM <= self.ring.limit).then_some(span)
     }
 
-    /// Room for a record of at most [`largest_record`](Self::largest_record) bytes, or `None`
+    /// Space for a record of at most [`largest_record`](Self::largest_record) bytes, or `None`
     /// until the consumer has read more. A claim that was not written to can be dropped.
     pub(crate) fn claim(&mut self, len: usize) -> Result<Option<Span>> {
         if let Some(span) = self.claim_at_once(len) {
@@ -196,17 +203,17 @@ impl Producer {
         }
         self.ring.refresh(&self.segments, self.words)?;
         let is_burst = self.ring.used() > self.ring.cursor.size() / 2;
-        if (len > self.at_ease || is_burst || len > SHORT_RECORD && self.ends_quick_lap(len))
+        if (len > self.fastbox_record || is_burst || len > SHORT_RECORD && self.ends_quick_lap(len))
             && !self.enter_fifo()?
             && len > self.ring.largest_record()
         {
             return Ok(None);
         }
         let Cursor { at, end, .. } = self.ring.cursor;
-        if Span::new(at, len).next + RESERVE > end && self.ring.free() >= end - at + RESERVE {
+        if Span::new(at, len).next + HEADROOM > end && self.ring.free() >= end - at + HEADROOM {
             self.ring.cursor.wrap();
             self.ring.open(&self.segments);
-            self.detour(at, kind::WRAP);
+            self.write_jump(at, kind::WRAP);
         }
         match self.fit(len) {
             None if !self.in_fifo() && self.enter_fifo()? => self.claim(len),
@@ -214,9 +221,10 @@ impl Producer {
         }
     }
 
+    /// Whether this record reaches the end of the fastbox, and soon after the last one that did.
     fn ends_quick_lap(&mut self, len: usize) -> bool {
         let Cursor { at, end, .. } = self.ring.cursor;
-        if self.in_fifo() || Span::new(at, len).next + RESERVE <= end {
+        if self.in_fifo() || Span::new(at, len).next + HEADROOM <= end {
             return false;
         }
         let now = clock::now();
@@ -251,6 +259,8 @@ impl Producer {
         if self.is_granted { self.fifo_size() } else { self.ring.cursor.size() }
     }
 
+    /// Returns whether the FIFO is granted. If not, it asks the consumer, unless this side's own
+    /// budget is used up.
     fn ask_for_fifo(&mut self) -> bool {
         if !self.is_granted {
             if !self.share.as_ref().is_none_or(Share::is_available) {
@@ -259,7 +269,7 @@ impl Producer {
             self.is_granted = self.grant() == ALWAYS || self.grant() == self.lease | 1;
             self.set_lease(self.lease | 1);
             if self.is_granted {
-                self.share.iter_mut().for_each(Share::take);
+                self.share.iter_mut().for_each(|share| share.take(self.lease));
             }
         }
         self.is_busy = true;
@@ -273,7 +283,7 @@ impl Producer {
     fn set_lease(&mut self, lease: u64) {
         if self.lease != lease {
             self.lease = lease;
-            // Relaxed: the bell publishes it.
+            // Relaxed: the write to the socket publishes it.
             self.segments.own.store(self.words + word::LEASE, lease, Ordering::Relaxed);
             if !self.is_granted && self.grant() != ALWAYS {
                 ring_doorbell(&self.segments.socket);
@@ -285,7 +295,7 @@ impl Producer {
     fn enter_fifo(&mut self) -> Result<bool> {
         if self.ask_for_fifo() && !self.in_fifo() {
             self.other.refresh(&self.segments, self.words)?;
-            if self.other.free() >= RESERVE {
+            if self.other.free() >= HEADROOM {
                 self.fifo_has_pages = true;
                 self.change_rings();
             }
@@ -298,12 +308,13 @@ impl Producer {
         self.ring.cursor.pass_move();
         std::mem::swap(&mut self.ring, &mut self.other);
         self.ring.open(&self.segments);
-        self.detour(at, kind::MOVE);
+        self.write_jump(at, kind::MOVE);
     }
 
-    fn detour(&mut self, at: usize, kind: u8) {
+    /// Commits a `WRAP` or `MOVE` record at `at`.
+    fn write_jump(&mut self, at: usize, kind: u8) {
         self.segments.own.store(at, Header::new(kind, 0, 0).0, Ordering::Release); // SYNC: commit
-        // The room that is wanted next may come only once the consumer has passed this.
+        // The next record may not fit until the consumer has passed this one, so it must not sleep.
         self.sleep.wake_peer(&self.segments);
     }
 
@@ -318,6 +329,7 @@ impl Producer {
     /// The payload of a claimed record, for a caller that may never commit it.
     #[inline(always)]
     pub(crate) fn reserve(&mut self, span: Span) -> &mut [u8] {
+        // The caller may overwrite a header that was zeroed in advance.
         if self.ring.cleared < span.next {
             self.ring.cleared = 0;
         }
@@ -356,7 +368,7 @@ impl Producer {
         }
         self.segments.own.store(at, Header::new(kind, tag, span.len).0, Ordering::Release); // SYNC: commit
         if !self.sleep.wake_peer(&self.segments) {
-            return self.last_word();
+            return self.check_delivery();
         }
         self.clear_ahead(span.next - at);
         Ok(())
@@ -375,15 +387,15 @@ impl Producer {
         }
     }
 
-    /// The consumer has closed. It may have read the last record first.
+    /// For a commit that found the consumer closed. Succeeds if it had read that record by then.
     #[cold]
-    fn last_word(&mut self) -> Result<()> {
+    fn check_delivery(&mut self) -> Result<()> {
         let has_closed = self.consumer_has_closed();
         self.ring.refresh(&self.segments, self.words)?;
         if has_closed && self.ring.used() > 0 { Err(ErrorKind::Closed.into()) } else { Ok(()) }
     }
 
-    /// One of the words that the consumer reports.
+    /// A control word that the consumer has stored for this side.
     pub(crate) fn reported(&self, word: usize) -> u64 {
         let value = self.segments.peer.load(self.words + word);
         fence(Ordering::Acquire); // SYNC: report
@@ -398,7 +410,8 @@ impl Producer {
             .fold(0, |sum, word| sum.wrapping_add(self.segments.peer.load(self.words + word)))
     }
 
-    /// Asks to be rung for progress after `seen`. Returns whether it is safe to sleep.
+    /// Asks for the doorbell when [`progress`](Self::progress) differs from `seen`. Returns whether
+    /// it is safe to sleep.
     pub(crate) fn arm(&mut self, seen: u64) -> bool {
         self.sleep.announce(&self.segments);
         self.progress() == seen && !self.consumer_has_closed()
@@ -422,8 +435,9 @@ impl Producer {
         if std::mem::take(&mut self.is_busy) {
             self.busy_at = now;
         }
-        // While the budget is overdrawn, any pause is long enough.
-        let idle = if self.share.as_ref().is_some_and(Share::is_overdrawn) { 1 } else { IDLE };
+        // While the budget is overdrawn, the FIFO is given up as soon as it is idle at all.
+        let idle =
+            if self.share.as_ref().is_some_and(Share::is_overdrawn) { 1 } else { FIFO_IDLE_TIME };
         if !self.can_reclaim() || now < self.busy_at + idle {
             return Ok(());
         }
@@ -459,6 +473,6 @@ impl Producer {
     }
 
     pub(crate) fn doorbells_rung(&self) -> u64 {
-        self.sleep.rings
+        self.sleep.doorbells_rung()
     }
 }

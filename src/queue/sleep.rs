@@ -1,12 +1,14 @@
 //! Sleeping without losing a wake-up, and closing.
 //!
-//! A waiter stores a new epoch in its sleep word, fences, looks again, and sleeps on its socket.
-//! The other side does its work, fences, and reads the word (`SYNC: sleep`). One of the two fences
-//! comes first, so the waiter sees the work or the worker sees the epoch. The worker rings once per
-//! epoch, and the waiter never clears the word: while both are awake, neither writes its line.
+//! Each end of a queue has a sleep word in its own segment. A waiter stores a new, higher number
+//! there, its epoch. Then it fences, looks at the queue again, and sleeps on its socket. The other
+//! side does its work, fences, and reads the word (`SYNC: sleep`). One of the two fences comes
+//! first, so the waiter sees the work or the worker sees the epoch. For each new epoch the worker
+//! rings the doorbell once, by writing to the socket. The waiter never clears the word, so while
+//! both are awake, nobody writes to its cache line.
 //!
 //! A side closes by storing `CLOSED` in its sleep word (`SYNC: goodbye`) and ringing. Whoever sees
-//! that also sees all that the side did before. A hang-up without it is a death.
+//! that also sees all that the side did before. If the socket hangs up without it, the side died.
 
 use super::Segments;
 use crate::sys::Socket;
@@ -39,15 +41,16 @@ pub(super) struct Sleep {
     epoch: u64,
     /// The peer's epoch that was last rung for. Never `CLOSED`.
     rung: u64,
-    pub(super) rings: u64,
+    doorbells_rung: u64,
 }
 
 impl Sleep {
     pub(super) fn new(own_word: usize, peer_word: usize) -> Self {
-        Self { own_word, peer_word, epoch: 0, rung: 0, rings: 0 }
+        Self { own_word, peer_word, epoch: 0, rung: 0, doorbells_rung: 0 }
     }
 
-    /// Asks to be rung. The caller looks again before it sleeps.
+    /// Asks the peer to ring the doorbell after its next piece of work. The caller must then look
+    /// at the queue again before it sleeps.
     pub(super) fn announce(&mut self, segments: &Segments) {
         if self.epoch != CLOSED {
             self.epoch += 1;
@@ -56,7 +59,7 @@ impl Sleep {
         }
     }
 
-    /// Follows a piece of work. Returns false if the peer has closed.
+    /// Call this after work that the peer may be waiting for. Returns false if the peer has closed.
     #[inline(always)]
     pub(super) fn wake_peer(&mut self, segments: &Segments) -> bool {
         fence(Ordering::SeqCst); // SYNC: sleep
@@ -68,7 +71,7 @@ impl Sleep {
     fn ring_for(&mut self, epoch: u64, segments: &Segments) -> bool {
         if epoch != CLOSED && ring_doorbell(&segments.socket) {
             self.rung = epoch;
-            self.rings += 1;
+            self.doorbells_rung += 1;
         }
         epoch != CLOSED
     }
@@ -76,6 +79,10 @@ impl Sleep {
     #[inline]
     pub(super) fn peer_has_closed(&self, segments: &Segments) -> bool {
         segments.peer_has_closed(self.peer_word)
+    }
+
+    pub(super) fn doorbells_rung(&self) -> u64 {
+        self.doorbells_rung
     }
 
     pub(super) fn close(&mut self, segments: &Segments) {

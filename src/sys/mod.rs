@@ -23,5 +23,5 @@ pub(crate) use crate::tuning::MODEL;
 mod types;
 pub use types::Credentials;
 pub(crate) use types::{
-    Audience, Deadline, Dialed, Protection, Ready, Received, Sent, Volatile, nanos,
+    Audience, Deadline, Dialed, LocalBuffer, Protection, Ready, Received, Sent, Volatile, nanos,
 };

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use super::process::Creator;
 use super::{Descriptor, Socket, clock};
 use crate::error::{Error, ErrorKind};
+use crate::tuning::RETRY_PERIOD;
 
 /// Who a peer is, as the kernel reported it when the peers met.
 ///
@@ -30,6 +32,14 @@ impl Credentials {
     /// The effective group id.
     pub fn gid(&self) -> u32 {
         self.gid
+    }
+}
+
+impl Creator {
+    /// Fails with `Forked` in a forked child.
+    #[inline]
+    pub(crate) fn check(self) -> Result<(), Error> {
+        if self.is_forked() { Err(ErrorKind::Forked.into()) } else { Ok(()) }
     }
 }
 
@@ -78,9 +88,6 @@ pub(crate) struct Ready {
     pub(crate) token: u64,
     pub(crate) has_hung_up: bool,
 }
-
-/// How soon to look again at a condition that has no event to wait for.
-pub(super) const RETRY: Duration = Duration::from_millis(2);
 
 /// When a wait ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,7 +138,7 @@ impl Deadline {
 
     /// When to look again at a condition that has no event to wait for.
     pub(crate) fn retry() -> Self {
-        Self::after(RETRY)
+        Self::after(RETRY_PERIOD)
     }
 
     /// The sooner of the two. `other` is not called if this one allows no wait.
@@ -164,5 +171,23 @@ impl Volatile {
     #[inline(always)]
     pub(crate) fn at(self, offset: usize) -> *mut u8 {
         self.0.wrapping_add(offset)
+    }
+}
+
+/// This process's side of a copy to or from another process, which also gives its direction.
+#[derive(Clone, Copy)]
+pub(crate) enum LocalBuffer {
+    /// Read the peer's memory into this.
+    Into(*mut u8),
+    /// Write this to the peer's memory.
+    From(*const u8),
+}
+
+impl LocalBuffer {
+    pub(crate) fn skip(self, bytes: usize) -> Self {
+        match self {
+            Self::Into(start) => Self::Into(start.wrapping_add(bytes)),
+            Self::From(start) => Self::From(start.wrapping_add(bytes)),
+        }
     }
 }

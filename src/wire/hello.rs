@@ -6,8 +6,8 @@
 //! 14, 15 capabilities
 //! ```
 //!
-//! The version is 1, plus 100 times the number of the [`Pattern`]. So the first release, which knows
-//! no patterns, refuses them as another version and says so.
+//! The version is 1, plus 100 times the number of the [`Pattern`]. So the first release, which
+//! knows no patterns, refuses them as another version and says so.
 //!
 //! The first two words mean the same in every version. A hello that is not a refusal comes with
 //! two descriptors: the segment, and a link's doorbell or an endpoint's directory of regions.
@@ -61,10 +61,15 @@ pub(crate) enum Status {
     UserNotAllowed = 1,
     /// The two endpoints have a connection already.
     Duplicate = 2,
-    /// The other words tell why: the version, the role or the group is another.
+    /// The sides differ in their version, role or group. The other words of the hello show which.
     Mismatch = 3,
     /// The sender has run out of descriptors or memory.
     Exhausted = 4,
+}
+
+impl Status {
+    const ALL: [Self; 5] =
+        [Self::Accepted, Self::UserNotAllowed, Self::Duplicate, Self::Mismatch, Self::Exhausted];
 }
 
 /// A rank, and the size of its group.
@@ -91,21 +96,15 @@ pub(crate) struct Hello {
 impl Hello {
     pub(crate) fn encode(&self) -> [u8; LEN] {
         let Membership { rank, size } = self.membership.unwrap_or(Membership { rank: 0, size: 0 });
-        let mut words = [0; LEN / 8];
-        words[..4].copy_from_slice(&[
-            MAGIC,
-            self.pattern.version(),
-            self.role as u64,
-            self.status as u64,
-        ]);
-        words[4..7].copy_from_slice(
-            &[self.fastbox_size, self.fifo_size, self.max_message].map(|n| n as u64),
-        );
-        words[7..10].copy_from_slice(&self.identity);
-        words[10..12].copy_from_slice(&self.address);
-        words[12..14].copy_from_slice(&[rank as u64, size as u64]);
-        words[14..].copy_from_slice(&self.capabilities.to_words());
-        bytemuck::cast(words)
+        let words: [&[u64]; 6] = [
+            &[MAGIC, self.pattern.version(), self.role as u64, self.status as u64],
+            &[self.fastbox_size, self.fifo_size, self.max_message].map(|size| size as u64),
+            &self.identity,
+            &self.address,
+            &[rank as u64, size as u64],
+            &self.capabilities.to_words(),
+        ];
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words.concat()))
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
@@ -121,15 +120,7 @@ impl Hello {
         })?;
         let (words, _) = split_words::<{ LEN / 8 }>(bytes).ok_or_else(nonsense)?;
         let role = [Role::Link, Role::Endpoint].into_iter().find(|&role| role as u64 == words[2]);
-        let status = [
-            Status::Accepted,
-            Status::UserNotAllowed,
-            Status::Duplicate,
-            Status::Mismatch,
-            Status::Exhausted,
-        ]
-        .into_iter()
-        .find(|&status| status as u64 == words[3]);
+        let status = Status::ALL.into_iter().find(|&status| status as u64 == words[3]);
         let membership = match (words[12] as usize, words[13] as usize) {
             (0, 0) => None,
             (rank, size) if rank < size => Some(Membership { rank, size }),

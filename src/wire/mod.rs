@@ -5,6 +5,7 @@
 pub(crate) mod alignment;
 pub(crate) mod board;
 pub(crate) mod capabilities;
+pub(crate) mod engine;
 pub(crate) mod head;
 pub(crate) mod hello;
 pub(crate) mod key;
@@ -20,7 +21,8 @@ pub(crate) mod shape;
 /// The cache line that layouts are built on, whatever the processor's own is.
 pub(crate) const LINE: usize = 64;
 
-/// The first `N` words of `bytes`, and the rest. This is the one read of each.
+/// Copies the first `N` words out of `bytes`, and also returns the rest. A faulty peer cannot
+/// change the copies after they have been checked.
 pub(crate) fn split_words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
     let (words, rest) = bytes.split_at_checked(N * 8)?;
     let words = words.as_chunks::<8>().0;

@@ -4,7 +4,7 @@ pub(crate) const LEN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Notice {
-    /// Look at the segment.
+    /// The doorbell. It only wakes the receiver, which then looks at the shared memory.
     Bell,
     /// Comes with a pool's chunk and, if the pool has a limit, the pool's bell.
     Chunk(u64),

@@ -5,6 +5,9 @@
 //! | message fastbox | service fastbox | service FIFO | message FIFO |
 //! ```
 //!
+//! A lane is one queue: its control words and its two rings. The message lane carries the user's
+//! messages, and the service lane an endpoint's requests for one-sided operations.
+//!
 //! Words that are written at different times lie `SPACING` apart, since processors fetch lines in
 //! pairs.
 
@@ -20,11 +23,11 @@ const SPACING: usize = if MODEL { 40 } else { 128 };
 pub(crate) mod word {
     use super::SPACING;
 
-    /// The epoch in which this side last slept for a record, or [`CLOSED`](super::CLOSED).
+    /// A count that this side raises before each sleep for a record, or [`CLOSED`](super::CLOSED).
     pub(crate) const CONSUMER_SLEEP: usize = 0;
-    /// The epoch in which this side last slept for space, or [`CLOSED`](super::CLOSED).
+    /// The same for sleeps that wait for space, or [`CLOSED`](super::CLOSED).
     pub(crate) const PRODUCER_SLEEP: usize = SPACING;
-    /// Odd while this side wants or uses its FIFO. It only grows.
+    /// A count that is odd while this side asks for its FIFO or uses it. Each odd value is a lease.
     pub(crate) const LEASE: usize = SPACING + 8;
     /// How far this side has read the peer's fastbox, and the peer's FIFO.
     pub(crate) const TAILS: [usize; 2] = [2 * SPACING, 2 * SPACING + 8];
@@ -41,7 +44,7 @@ const LANE_WORDS: usize = 3 * SPACING;
 pub(crate) const ENGINE_STATES: usize = 2 * LANE_WORDS;
 /// Not zero while a pool of this side's waits for the peer to return a loan.
 pub(crate) const POOL_WAITERS: usize = ENGINE_STATES + 8;
-/// One more than the slot of the peer's region that this side is inside, or zero.
+/// While this side accesses one of the peer's regions, that region's slot plus one. Otherwise zero.
 pub(crate) const INSIDE: usize = ENGINE_STATES + SPACING;
 
 /// Loans that are sent and not yet received.
@@ -51,7 +54,7 @@ pub(crate) const LOAN_SLOTS: usize = MAX_HELD_LOANS + MAX_UNRECEIVED_LOANS;
 pub(crate) const MAX_HELD_COPIES: usize = MAX_UNRECEIVED_LOANS / 8;
 /// Chunks of the peer's pools that one side keeps mapped.
 pub(crate) const CHUNK_SLOTS: usize = 64;
-/// For each slot, the serial of the last loan that this side returned.
+/// For each loan slot, the serial number of the last loan in it that this side has returned.
 const RETURNED: usize = if MODEL { INSIDE + 8 } else { 4096 };
 const RINGS: usize = (RETURNED + LOAN_SLOTS * 8).next_multiple_of(super::LINE);
 const SERVICE_RINGS: [usize; 2] = if MODEL { [512; 2] } else { [4 << 10, 256 << 10] };

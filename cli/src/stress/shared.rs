@@ -1,13 +1,14 @@
 //! The counters that the supervisor and all workers share.
 //!
-//! They lie in one anonymous mapping that every worker inherits. So they do not depend on the library
-//! under test, and they can still be read after the worker that wrote them has been killed.
+//! They lie in one anonymous mapping that every worker inherits. So they do not depend on the
+//! library under test, and they can still be read after the worker that wrote them has been killed.
 
 use std::io::Error;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use anyhow::{Result, ensure};
+use crossbeam_utils::CachePadded;
 
 use super::catalog::{Path, Thread};
 
@@ -97,7 +98,6 @@ impl Activity {
 }
 
 /// What the sender of a flow has sent. The receiver compares it with what has arrived.
-#[repr(align(128))]
 pub struct FlowCounters {
     /// The messages whose send has begun. No others may arrive.
     pub begun: Counter,
@@ -108,7 +108,6 @@ pub struct FlowCounters {
 }
 
 /// The counters of one worker. The process that replaces a killed worker carries them on.
-#[repr(align(128))]
 pub struct WorkerCounters {
     /// The supervisor raises it just before each kill, so that peers can tell a real death.
     pub generation: Counter,
@@ -127,9 +126,9 @@ pub struct WorkerCounters {
 
 pub struct Shared {
     step: Counter,
-    workers: [WorkerCounters; MAX_WORKERS],
+    workers: [CachePadded<WorkerCounters>; MAX_WORKERS],
     flows_opened: Counter,
-    flows: [FlowCounters; MAX_FLOWS],
+    flows: [CachePadded<FlowCounters>; MAX_FLOWS],
 }
 
 impl Shared {
@@ -156,7 +155,7 @@ impl Shared {
         self.step()
     }
 
-    pub fn workers(&self) -> &[WorkerCounters] {
+    pub fn workers(&self) -> &[CachePadded<WorkerCounters>] {
         &self.workers
     }
 

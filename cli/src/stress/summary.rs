@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::CachePadded;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
@@ -89,15 +90,15 @@ impl Summary {
         self.failure.get_or_insert(failure);
     }
 
-    pub fn update(&mut self, workers: &[WorkerCounters]) {
-        let total = |of: fn(&WorkerCounters) -> u64| workers.iter().map(of).sum();
+    pub fn update(&mut self, workers: &[CachePadded<WorkerCounters>]) {
+        let total = |of: fn(&WorkerCounters) -> u64| workers.iter().map(|worker| of(worker)).sum();
         self.seconds = self.start.elapsed().as_secs_f64();
         self.messages = total(|worker| worker.messages.get());
         self.bytes = total(|worker| worker.bytes.get());
         self.connections = total(|worker| worker.connections.get());
     }
 
-    pub fn end_round(&mut self, setup: &Setup, workers: &[WorkerCounters]) {
+    pub fn end_round(&mut self, setup: &Setup, workers: &[CachePadded<WorkerCounters>]) {
         for &engine in &setup.engines {
             let total = |path: Path| -> u64 {
                 setup
@@ -172,7 +173,8 @@ impl Summary {
     }
 }
 
-/// Shows the totals during a run: in one changing line on a terminal, or else in a line now and then.
+/// Shows the totals during a run: in one changing line on a terminal, or else in a line now and
+/// then.
 pub struct Progress {
     spinner: Option<ProgressBar>,
     interval: Duration,

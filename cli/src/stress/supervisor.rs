@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use crossbeam_utils::CachePadded;
 use fastrand::Rng;
 
 use super::catalog::Thread;
@@ -61,7 +62,7 @@ impl<'a> Supervisor<'a> {
         Ok(this.summary)
     }
 
-    fn workers(&self) -> &'static [WorkerCounters] {
+    fn workers(&self) -> &'static [CachePadded<WorkerCounters>] {
         &self.shared.workers()[..self.setup.processes]
     }
 

@@ -22,7 +22,8 @@ use std::{mem, ptr};
 
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, siginfo_t};
 
-use super::{Cause, Local, PerProcess};
+use super::{Cause, PerProcess};
+use crate::sys::LocalBuffer;
 
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -37,7 +38,7 @@ static INSTALLING: PerProcess<Mutex<()>> = PerProcess::new();
 ///
 /// # Safety
 /// `local` must be valid for `len` bytes, and `mapped` must be a mapping of that length.
-pub(crate) unsafe fn copy(mapped: usize, local: Local, len: usize) -> Result<(), Cause> {
+pub(crate) unsafe fn copy(mapped: usize, local: LocalBuffer, len: usize) -> Result<(), Cause> {
     if !arch::SUPPORTED {
         return Err(Cause::NoGuard);
     }
@@ -45,8 +46,8 @@ pub(crate) unsafe fn copy(mapped: usize, local: Local, len: usize) -> Result<(),
         install()?;
     }
     let (to, from) = match local {
-        Local::Into(into) => (into, mapped as *const u8),
-        Local::From(from) => (mapped as *mut u8, from),
+        LocalBuffer::Into(into) => (into, mapped as *const u8),
+        LocalBuffer::From(from) => (mapped as *mut u8, from),
     };
     let was_blocked = change_mask(libc::SIG_UNBLOCK);
     // SAFETY: the caller vouches for both ranges, and the handler is in place for the mapping.

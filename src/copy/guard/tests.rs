@@ -24,12 +24,12 @@ fn half_backed() -> usize {
 fn read(mapped: usize, len: usize) -> Result<Vec<u8>, Cause> {
     let mut bytes = vec![0; len];
     // SAFETY: the tests stay within their mappings.
-    unsafe { copy(mapped, Local::Into(bytes.as_mut_ptr()), len) }.map(|()| bytes)
+    unsafe { copy(mapped, LocalBuffer::Into(bytes.as_mut_ptr()), len) }.map(|()| bytes)
 }
 
 fn write(mapped: usize, bytes: &[u8]) -> Result<(), Cause> {
     // SAFETY: the tests stay within their mappings.
-    unsafe { copy(mapped, Local::From(bytes.as_ptr()), bytes.len()) }
+    unsafe { copy(mapped, LocalBuffer::From(bytes.as_ptr()), bytes.len()) }
 }
 
 /// Runs `body` in a process of its own, since signal actions are shared by all threads.
@@ -86,7 +86,7 @@ fn a_fault_in_the_local_buffer_goes_to_the_previous_handler() {
         let (mapped, other) = (half_backed(), half_backed());
         assert_eq!(read(mapped + page_size(), 8), Err(Cause::Fault));
         // SAFETY: both ranges are mapped; the local one faults on purpose.
-        _ = unsafe { copy(mapped, Local::From((other + page_size()) as *const u8), 8) };
+        _ = unsafe { copy(mapped, LocalBuffer::From((other + page_size()) as *const u8), 8) };
     });
     assert_eq!(status.code(), Some(42));
 }

@@ -1,4 +1,4 @@
-//! The registration cache: its public face, and the locking.
+//! The registration cache: its public interface, and the locking.
 //!
 //! The table holds one `Arc` of each entry that can be found, and each [`Registration`] another.
 //! Those are dropped only under the lock, so there a count of one means that the entry is idle.
@@ -78,10 +78,10 @@ pub trait Registrar: Send + Sync + 'static {
 /// cache.invalidate(address, buffer.len());
 /// # Ok::<(), fastbox::Error>(())
 /// ```
-pub struct RegistrationCache<R: Registrar>(Arc<Owner<R>>);
+pub struct RegistrationCache<R: Registrar>(Arc<ClearOnDrop<R>>);
 
 /// Empties the table when the last clone of the cache goes. Registrations outlive it.
-struct Owner<R: Registrar>(Arc<Shared<R>>);
+struct ClearOnDrop<R: Registrar>(Arc<Shared<R>>);
 
 struct Shared<R: Registrar> {
     registrar: R,
@@ -107,7 +107,11 @@ impl<R: Registrar> RegistrationCache<R> {
     /// A cache with limits, or one that keeps idle entries.
     pub fn new_with(registrar: R, options: CacheOptions) -> Self {
         let table = Mutex::new(Table::new(options));
-        Self(Arc::new(Owner(Arc::new(Shared { registrar, table, creator: Creator::current() }))))
+        Self(Arc::new(ClearOnDrop(Arc::new(Shared {
+            registrar,
+            table,
+            creator: Creator::current(),
+        }))))
     }
 
     /// Holds an entry that covers `len` bytes at `address` with `rights`, and registers one if
@@ -213,7 +217,7 @@ impl<R: Registrar> fmt::Debug for RegistrationCache<R> {
     }
 }
 
-impl<R: Registrar> Drop for Owner<R> {
+impl<R: Registrar> Drop for ClearOnDrop<R> {
     fn drop(&mut self) {
         match self.0.table() {
             Some(mut table) => _ = table.invalidate(&self.0.registrar, &(0..usize::MAX)),
@@ -262,7 +266,7 @@ impl<R: Registrar> fmt::Debug for Registration<R> {
 impl<R: Registrar> Drop for Registration<R> {
     fn drop(&mut self) {
         let Some(mut table) = self.shared.table() else {
-            // As in the drop of `Owner`.
+            // As in the drop of `ClearOnDrop`.
             return mem::forget(Arc::clone(&self.shared));
         };
         // SAFETY: the field is not used again.

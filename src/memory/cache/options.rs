@@ -1,4 +1,4 @@
-//! What a registration cache is told, and what it tells.
+//! The options and the counters of a registration cache.
 
 /// How a [`RegistrationCache`](super::RegistrationCache) treats idle entries, and its limits.
 ///

@@ -1,4 +1,4 @@
-//! The books of a registration cache.
+//! The entries of a registration cache, and their eviction.
 //!
 //! The entries that can be found never overlap, so one look into an ordered map finds the only one
 //! that can contain a range. An entry that is replaced or invalidated leaves the map at once, and
@@ -37,6 +37,7 @@ pub(super) struct Table<R: Registrar> {
     slots: BTreeMap<usize, Slot<R>>,
     /// The starts of the idle slots, the longest idle first.
     idle: BTreeMap<u64, usize>,
+    /// Counts the times that an entry has become idle, which orders `idle`.
     clock: u64,
     options: CacheOptions,
     stats: CacheStats,
@@ -71,7 +72,8 @@ impl<R: Registrar> Table<R> {
 
     /// Registers the union of the request and the entries that it overlaps, in their place.
     pub(super) fn insert(&mut self, registrar: &R, request: &Request) -> Result<Arc<Entry<R>>> {
-        // Idle neighbours are taken along if possible, but never make a request fail.
+        // The new entry has to cover the overlapping entries that are in use. It also covers the
+        // idle ones, unless that would make the request fail.
         let needed = self.union(request, |slot| slot.idle_since.is_none());
         let mut wanted = self.union(request, |_| true);
         if !self.fits_without_idle(&wanted) {
@@ -192,11 +194,10 @@ impl<R: Registrar> Table<R> {
     fn full(&self, request: &Request) -> Error {
         let stats = self.stats();
         let (entries, bytes) = (stats.entries - stats.idle_entries, stats.bytes - stats.idle_bytes);
-        let (name, limit) = match self.options {
-            CacheOptions { max_entries, .. } if entries >= max_entries => {
-                ("max_entries", max_entries)
-            }
-            CacheOptions { max_bytes, .. } => ("max_bytes", max_bytes),
+        let (name, limit) = if entries >= self.options.max_entries {
+            ("max_entries", self.options.max_entries)
+        } else {
+            ("max_bytes", self.options.max_bytes)
         };
         let text = format_args!(
             "the registration cache has no room for {} bytes beside the {entries} entries of \

@@ -1,15 +1,14 @@
 //! Hands a socket from a parent to the program that it starts.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, mem};
 
-use nix::fcntl::{FcntlArg, fcntl};
-
-use super::{Descriptor, ListeningSocket, Socket, process};
+use super::descriptor::socket_inode;
+use super::{Descriptor, ListeningSocket, Socket, process, stdio};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::Audience;
 
@@ -21,7 +20,8 @@ const KEY_VARIABLE: &str = "FASTBOX_PARENT_KEY";
 /// Shell scripts put their own files at low numbers, whatever was there.
 const LOWEST_DESCRIPTOR: RawFd = 32;
 
-/// What a parent and its child show each other if they meet by name.
+/// Two random numbers. If a parent and its child have to meet by name, each sends its own, which
+/// proves to the other that no third process has taken its place.
 #[derive(Clone, Copy)]
 pub(crate) struct Key {
     pub(crate) child: u64,
@@ -34,34 +34,20 @@ pub(crate) struct Fallback {
     pub(crate) key: Key,
 }
 
-/// What has reached a child.
+/// What a child finds of the socket that its parent left for it.
 pub(crate) enum Inherited {
     Socket(Socket),
     /// The socket is gone. If it was meant for this process, the parent listens on this name.
     Name(String, Option<Key>),
 }
 
-fn fallback_name(inode: libc::ino_t) -> String {
+fn fallback_name(inode: u64) -> String {
     format!("parent of {inode}")
-}
-
-fn socket_inode(fd: RawFd) -> Option<libc::ino_t> {
-    // SAFETY: `stat` is plain integers, and `fstat` only fills it, whatever `fd` is.
-    let (status, failed) = unsafe {
-        let mut status: libc::stat = mem::zeroed();
-        let failed = libc::fstat(fd, &mut status) != 0;
-        (status, failed)
-    };
-    (!failed && status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino)
 }
 
 /// Moves a socket out of the way of shell scripts, if the descriptor limit allows.
 fn renumber(socket: Socket) -> Socket {
-    let copy = Descriptor::open(|| {
-        let fd = fcntl(socket.descriptor(), FcntlArg::F_DUPFD_CLOEXEC(LOWEST_DESCRIPTOR))?;
-        // SAFETY: `fcntl` has just made this descriptor.
-        nix::Result::Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-    });
+    let copy = Descriptor::open(|| stdio::duplicate(socket.descriptor(), LOWEST_DESCRIPTOR));
     copy.map_or(socket, Socket::new)
 }
 

@@ -1,37 +1,30 @@
-//! The two system calls of Cross Memory Attach. Each returns how many bytes it moved.
+//! The two system calls of Cross Memory Attach.
 
 use std::io;
 
-fn span(start: *const u8, len: usize) -> libc::iovec {
+use crate::sys::LocalBuffer;
+
+pub(super) fn iovec(start: *const u8, len: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast_mut().cast(), iov_len: len }
 }
 
-fn moved(result: isize) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
-}
-
+/// Copies between `local` and `address` in process `pid`, and returns how many bytes it moved.
+///
 /// # Safety
-/// `into` must be writable for `len` bytes.
-pub(crate) unsafe fn read(
+/// `local` must be valid for `len` bytes. If this process writes to itself, so must `address` be.
+pub(crate) unsafe fn copy(
     pid: i32,
     address: usize,
-    into: *mut u8,
+    local: LocalBuffer,
     len: usize,
 ) -> io::Result<usize> {
-    let (local, remote) = (span(into, len), span(address as *const u8, len));
+    let remote = &iovec(address as *const u8, len);
     // SAFETY: the caller vouches for the local side, and the kernel checks the remote one.
-    moved(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) })
-}
-
-/// # Safety
-/// `from` must be readable for `len` bytes. If `pid` is this process, `address` must be writable.
-pub(crate) unsafe fn write(
-    pid: i32,
-    address: usize,
-    from: *const u8,
-    len: usize,
-) -> io::Result<usize> {
-    let (local, remote) = (span(from, len), span(address as *const u8, len));
-    // SAFETY: the caller vouches for the local side, and the kernel checks the remote one.
-    moved(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) })
+    let moved = unsafe {
+        match local {
+            LocalBuffer::Into(to) => libc::process_vm_readv(pid, &iovec(to, len), 1, remote, 1, 0),
+            LocalBuffer::From(at) => libc::process_vm_writev(pid, &iovec(at, len), 1, remote, 1, 0),
+        }
+    };
+    usize::try_from(moved).map_err(|_| io::Error::last_os_error())
 }

@@ -17,9 +17,9 @@ pub(crate) fn l3_size() -> usize {
     remember(&SIZE, || cache_size("3").unwrap_or(32 << 20))
 }
 
-/// A `OnceLock` would stay locked in a child that is forked meanwhile.
+/// Asks once and keeps the answer. A `OnceLock` would stay locked in a child forked meanwhile.
 fn remember(known: &AtomicUsize, ask: impl FnOnce() -> usize) -> usize {
-    // Relaxed: every thread finds the same.
+    // Relaxed is enough, since every thread gets the same answer.
     if known.load(Ordering::Relaxed) == 0 {
         known.store(ask(), Ordering::Relaxed);
     }
@@ -34,7 +34,8 @@ fn cache_size(level: &str) -> Option<usize> {
     read(index, "size")?.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
 }
 
-/// A `SeqCst` fence, right after a `SeqCst` atomic that writes. On x86-64 that is one already.
+/// A `SeqCst` fence, right after a `SeqCst` atomic that writes. On x86-64 such an atomic is a full
+/// fence by itself, so only the compiler has to be held back.
 #[inline(always)]
 pub(crate) fn fence_after_atomic() {
     use std::sync::atomic::{compiler_fence, fence};

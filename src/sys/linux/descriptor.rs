@@ -8,8 +8,8 @@
 //! uses or closes an inherited number only while that still has the inode of the stand-in, and the
 //! handler of a later fork leaves the number alone.
 //!
-//! Nothing here or above waits for another thread's first call, as a `Once` would: a child that is
-//! forked meanwhile would wait for ever.
+//! This library does not use `Once` for its process-wide setup. If one thread forked while another
+//! was inside it, the child would wait for ever for a thread that it does not have.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ use super::stdio::{self, Placeholders};
 const NEVER_OPEN: RawFd = RawFd::MAX;
 
 struct Table {
-    listed: BTreeMap<RawFd, Arc<Status>>,
+    listed: BTreeMap<RawFd, Arc<FdState>>,
     placeholders: Placeholders,
     /// The number of threads that are starting a program. The placeholders stay until it is 0.
     spawning: usize,
@@ -49,9 +49,9 @@ thread_local! {
 ///
 /// It changes only in a new child, while that has one thread. Relaxed is enough.
 #[derive(Debug)]
-struct Status(AtomicU64);
+struct FdState(AtomicU64);
 
-impl Status {
+impl FdState {
     const ORIGINAL: u64 = 0;
     const CLOSED: u64 = u64::MAX;
 
@@ -59,8 +59,8 @@ impl Status {
         self.0.load(Ordering::Relaxed)
     }
 
-    fn set(&self, status: u64) {
-        self.0.store(status, Ordering::Relaxed);
+    fn set(&self, state: u64) {
+        self.0.store(state, Ordering::Relaxed);
     }
 }
 
@@ -93,9 +93,9 @@ impl ForkLock {
     pub(super) fn list(&mut self, fd: OwnedFd) -> Descriptor {
         // The number is low only if another thread has closed it since the lock was taken.
         let fd = stdio::allowed_copy(&fd).ok().flatten().unwrap_or(fd).into_raw_fd();
-        let status = Arc::new(Status(AtomicU64::new(Status::ORIGINAL)));
-        self.table.listed.insert(fd, status.clone());
-        Descriptor { fd, status }
+        let state = Arc::new(FdState(AtomicU64::new(FdState::ORIGINAL)));
+        self.table.listed.insert(fd, state.clone());
+        Descriptor { fd, state }
     }
 }
 
@@ -111,7 +111,7 @@ impl Drop for ForkLock {
 #[derive(Debug)]
 pub(crate) struct Descriptor {
     fd: RawFd,
-    status: Arc<Status>,
+    state: Arc<FdState>,
 }
 
 impl Descriptor {
@@ -125,7 +125,8 @@ impl Descriptor {
         Ok(lock.list(fd))
     }
 
-    /// Runs `fork`, whose child keeps this descriptor. What else it opens stays above 2 as well.
+    /// Runs a closure that forks, and lets its child keep this descriptor. Any descriptor that the
+    /// closure opens gets a number above 2.
     pub(super) fn hand_over<T>(&self, fork: impl FnOnce() -> T) -> T {
         let _no_cancel = NoCancel::begin();
         ForkLock::take().table.spawning += 1;
@@ -145,8 +146,8 @@ impl Descriptor {
 
     /// False in a forked child that has closed the number, and may have used it again.
     fn owns_its_number(&self) -> bool {
-        match self.status.get() {
-            Status::ORIGINAL => true,
+        match self.state.get() {
+            FdState::ORIGINAL => true,
             stand_in => socket_inode(self.fd) == Some(stand_in),
         }
     }
@@ -165,7 +166,7 @@ impl Drop for Descriptor {
         let mut lock = ForkLock::without_placeholders();
         let listed = &mut lock.table.listed;
         // In a forked child, the entry may be that of a newer descriptor with the same number.
-        if listed.get(&self.fd).is_some_and(|status| Arc::ptr_eq(status, &self.status)) {
+        if listed.get(&self.fd).is_some_and(|state| Arc::ptr_eq(state, &self.state)) {
             listed.remove(&self.fd);
         }
         if self.owns_its_number() {
@@ -175,8 +176,9 @@ impl Drop for Descriptor {
     }
 }
 
+/// The inode of `fd`, if that is an open socket.
 #[cold]
-fn socket_inode(fd: RawFd) -> Option<u64> {
+pub(super) fn socket_inode(fd: RawFd) -> Option<u64> {
     // SAFETY: `stat` is plain integers, and `fstat` only fills it, whatever `fd` is.
     let (failure, status) = unsafe {
         let mut status: libc::stat = mem::zeroed();
@@ -185,7 +187,8 @@ fn socket_inode(fd: RawFd) -> Option<u64> {
     (failure == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino as _)
 }
 
-/// Threads that race here each install the handlers, which bear being run twice.
+/// Installs the fork handlers. Threads that race here each install them, so the handlers are
+/// written to do no harm when they run twice.
 pub(super) fn watch_forks() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     // SYNC: handlers
@@ -225,23 +228,23 @@ extern "C" fn in_child() {
     let Some(mut lock) = lock_across_fork() else { return };
     lock.table.spawning = 0;
     let mut inherited = (lock.table.listed.iter())
-        .filter(|&(&fd, status)| fd != HANDED_OVER.get() && status.get() == Status::ORIGINAL);
-    let Some((&first, first_status)) = inherited.next() else { return };
+        .filter(|&(&fd, state)| fd != HANDED_OVER.get() && state.get() == FdState::ORIGINAL);
+    let Some((&first, first_state)) = inherited.next() else { return };
     // SAFETY: the child has one thread, and these are the library's own descriptors. Closing one
     // first makes room for the stand-in, even at the descriptor limit.
     unsafe {
         libc::close(first);
         let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         let stand_in = libc::socket(libc::AF_UNIX, kind, 0);
-        let inode = socket_inode(stand_in).unwrap_or(Status::CLOSED);
+        let inode = socket_inode(stand_in).unwrap_or(FdState::CLOSED);
         let replace = |fd| fd == stand_in || libc::dup3(stand_in, fd, libc::O_CLOEXEC) == fd;
-        first_status.set(if replace(first) { inode } else { Status::CLOSED });
-        for (&fd, status) in inherited {
+        first_state.set(if replace(first) { inode } else { FdState::CLOSED });
+        for (&fd, state) in inherited {
             if replace(fd) {
-                status.set(inode);
+                state.set(inode);
             } else {
                 libc::close(fd);
-                status.set(Status::CLOSED);
+                state.set(FdState::CLOSED);
             }
         }
         if stand_in != first {

@@ -4,7 +4,6 @@ use std::fs::{self, File, Permissions};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::AtFlags;
@@ -13,16 +12,15 @@ use nix::unistd::{self, Gid, Uid};
 
 use super::interruption::NoCancel;
 use super::process::{self, Creator};
-use super::{Descriptor, Socket};
+use super::{Descriptor, Socket, wait_readable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Audience, Credentials, Deadline, Dialed};
+use crate::tuning::FOLDER_LOCK_TIMEOUT;
 
 /// Keeps fastbox's abstract names apart from other programs'.
 const PREFIX: &str = "fastbox/";
 const LONGEST_ADDRESS: usize = 107;
 const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
-/// The folder's lock is held for a few system calls, unless its holder is stopped or a stranger.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 fn is_path(name: &str) -> bool {
     name.contains('/')
@@ -76,7 +74,8 @@ pub(crate) fn dial(name: &str) -> Result<Dialed> {
 
 /// Whether a server may have changed its user or group since it began to listen.
 ///
-/// This is only a hint: `/proc` may be missing or hide the server, and its pid may have been reused.
+/// This is only a hint: `/proc` may be missing or hide the server, and its pid may have been
+/// reused.
 pub(crate) fn may_be_outdated(server: Credentials) -> bool {
     let present_owner = || {
         let pid = server.pid?;
@@ -100,7 +99,8 @@ pub(crate) struct ListeningSocket {
     // Dropped first: while the socket listens, no other server takes the path over.
     _file: Option<SocketFile>,
     descriptor: Descriptor,
-    /// Who called `listen` last, which is what the kernel tells callers.
+    /// The user and group at the last `listen`. The kernel reports these to clients as the
+    /// server's.
     listens_as: (Uid, Gid),
 }
 
@@ -112,21 +112,19 @@ impl ListeningSocket {
         let lock = if is_path(name) { lock_folder(Path::new(name))? } else { None };
         let mut bound = bind();
         if bound == Err(Errno::EADDRINUSE) && lock.is_some() && is_abandoned(name)? {
-            fs::remove_file(name).map_err(|cause| {
-                Error::os(format_args!("remove the old socket {name:?}"), cause)
-            })?;
+            let failed = |cause| Error::os(format_args!("remove the old socket {name:?}"), cause);
+            fs::remove_file(name).map_err(failed)?;
             bound = bind();
         }
         let failed = |cause| Error::os(format_args!("listen on {name:?}"), cause);
-        match bound {
-            Err(Errno::EADDRINUSE) => Err(Error::new(
+        if bound == Err(Errno::EADDRINUSE) {
+            let cure = "stop the server that has it, or choose another name";
+            return Err(Error::new(
                 ErrorKind::NameInUse,
-                format_args!(
-                    "{name:?} is taken; stop the server that has it, or choose another name"
-                ),
-            )),
-            bound => bound.map_err(failed),
-        }?;
+                format_args!("{name:?} is taken; {cure}"),
+            ));
+        }
+        bound.map_err(failed)?;
         let file = is_path(name).then(|| SocketFile::new(name, audience)).transpose()?;
         let listens_as = effective_ids();
         socket::listen(&descriptor, Backlog::MAXALLOWABLE).map_err(failed)?;
@@ -137,7 +135,8 @@ impl ListeningSocket {
         &self.descriptor
     }
 
-    /// Has the kernel give later callers this process's present user and group.
+    /// Calls `listen` again if the process has changed its user or group, so that later clients are
+    /// told the present ones.
     pub(crate) fn update_credentials(&mut self) {
         let ids = effective_ids();
         if ids != self.listens_as && socket::listen(&self.descriptor, Backlog::MAXALLOWABLE).is_ok()
@@ -152,7 +151,8 @@ impl ListeningSocket {
             // SAFETY: `accept4` has just made this descriptor.
             Ok(unsafe { OwnedFd::from_raw_fd(fd) })
         });
-        // This caller may have come for that alone, and then connects again.
+        // A client that saw outdated credentials connects again, and must then see the present
+        // ones.
         self.update_credentials();
         match accepted {
             Ok(descriptor) => Ok(Some(Socket::new(descriptor))),
@@ -185,7 +185,7 @@ fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
         }
         Err(_) => return Ok(None),
     };
-    let deadline = Deadline::after(LOCK_PATIENCE);
+    let deadline = Deadline::after(FOLDER_LOCK_TIMEOUT);
     loop {
         // SAFETY: `flock` takes no pointer.
         let locked =
@@ -193,12 +193,10 @@ fn lock_folder(path: &Path) -> Result<Option<Descriptor>> {
         match Errno::result(locked) {
             Ok(_) => return Ok(Some(lock)),
             Err(Errno::EWOULDBLOCK) if deadline.has_passed() => {
-                return Err(Error::new(
-                    ErrorKind::TimedOut,
-                    format_args!("another process keeps {folder:?} locked; use another folder"),
-                ));
+                let text = format!("another process keeps {folder:?} locked; use another folder");
+                return Err(Error::new(ErrorKind::TimedOut, text));
             }
-            Err(Errno::EWOULDBLOCK) => process::sleep_until(deadline.min(Deadline::retry())),
+            Err(Errno::EWOULDBLOCK) => wait_readable(None, deadline.min(Deadline::retry()))?,
             Err(_) => return Ok(None),
         }
     }

@@ -1,15 +1,17 @@
 //! Sealed memory files, and their mappings.
 
 use std::ffi::CStr;
-use std::num::NonZeroUsize;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{self, MapFlags, ProtFlags};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::cpu;
@@ -18,6 +20,7 @@ use super::interruption::NoCancel;
 use super::process::Creator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::Protection;
+use crate::tuning::UNCHECKED_FILE_SIZE;
 
 pub(crate) fn page_size() -> usize {
     // SAFETY: `sysconf` takes no pointer, and always knows the page size.
@@ -85,9 +88,7 @@ impl SharedFile {
     /// Refuses more than the machine can ever hold. The kernel has this rule for private memory,
     /// but gives a memory file any size, and kills a process when the pages run out.
     pub(crate) fn check_backing(len: usize) -> Result<()> {
-        /// Less than this is not worth a system call.
-        const SMALL: usize = 64 << 20;
-        match (len > SMALL).then(machine_memory).flatten() {
+        match (len > UNCHECKED_FILE_SIZE).then(machine_memory).flatten() {
             Some(total) if len as u64 > total => Err(Error::new(
                 ErrorKind::LimitReached,
                 format_args!(
@@ -155,58 +156,50 @@ impl SharedFile {
     }
 
     fn map(descriptor: &Descriptor, len: usize, protection: Protection) -> Result<Mapping> {
-        let protection = match protection {
-            Protection::ReadOnly => ProtFlags::PROT_READ,
-            Protection::ReadWrite => ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
-        };
         let failed = |cause| Error::os(format_args!("map {len} bytes of shared memory"), cause);
-        let size = NonZeroUsize::new(len).ok_or_else(|| failed(Errno::EINVAL))?;
         let creator = Creator::current();
+        // A child that was forked before the advice below would keep the memory alive.
         let _no_fork = ForkLock::take();
-        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let base =
-            unsafe { mman::mmap(None, size, protection, MapFlags::MAP_SHARED, descriptor, 0) }
-                .map_err(|cause| match cause {
-                    Errno::EAGAIN => over_lock_limit(len),
-                    _ => failed(cause),
-                })?
-                .cast();
-        let mapping =
-            Mapping { base, len, words: len / 8, owner: Arc::new(Owner { base, len, creator }) };
+        let map = match protection {
+            Protection::ReadOnly => {
+                MmapOptions::new().len(len).map_raw_read_only(&descriptor.as_fd())
+            }
+            Protection::ReadWrite => MmapOptions::new().len(len).map_raw(&descriptor.as_fd()),
+        };
+        let is_eagain = |cause: &io::Error| cause.kind() == io::ErrorKind::WouldBlock;
+        let map = map.map_err(|e| if is_eagain(&e) { over_lock_limit(len) } else { failed(e) })?;
         // A core dump reads every page. That would write out what peers have put there, and commit
         // untouched pages of a file that they keep.
-        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-            // Here `EAGAIN` means that the kernel had no memory to note the advice.
-            let cause = |errno| if errno == Errno::EAGAIN { Errno::ENOMEM } else { errno };
-            mapping.advise(0, len, advice).map_err(|errno| failed(cause(errno)))?;
-        }
-        Ok(mapping)
+        let advised = map.advise(Advice::DontFork).and_then(|()| map.advise(Advice::DontDump));
+        // Here `EAGAIN` means that the kernel had no memory to note the advice.
+        advised.map_err(|e| failed(if is_eagain(&e) { Errno::ENOMEM.into() } else { e }))?;
+        let base = NonNull::new(map.as_mut_ptr()).expect("the kernel never picks address 0");
+        let owner = Arc::new(OwnedMap { map: ManuallyDrop::new(map), creator });
+        Ok(Mapping { base, len, words: len / 8, owner })
     }
 }
 
 /// After `mlockall(MCL_FUTURE)`, every new mapping counts as locked memory.
 fn over_lock_limit(len: usize) -> Error {
-    Error::new(
-        ErrorKind::LimitReached,
-        format_args!(
-            "could not map {len} bytes of shared memory: this process locks all its memory, and \
-             may lock no more; raise RLIMIT_MEMLOCK (ulimit -l), or do without mlockall's MCL_FUTURE"
-        ),
-    )
+    let text = format_args!(
+        "could not map {len} bytes of shared memory: this process locks all its memory, and \
+         may lock no more; raise RLIMIT_MEMLOCK (ulimit -l), or do without mlockall's MCL_FUTURE"
+    );
+    Error::new(ErrorKind::LimitReached, text)
 }
 
-struct Owner {
-    base: NonNull<u8>,
-    len: usize,
+/// A mapping that is unmapped only in the process that made it. A forked child does not have it,
+/// and may have put another at its address.
+struct OwnedMap {
+    map: ManuallyDrop<MmapRaw>,
     creator: Creator,
 }
 
-impl Drop for Owner {
+impl Drop for OwnedMap {
     fn drop(&mut self) {
-        // A forked child has no such mapping, and may have put another at its address.
         if !self.creator.is_forked() {
-            // SAFETY: the last handle is gone, and every borrow of the memory borrows a handle.
-            unsafe { libc::munmap(self.base.as_ptr().cast(), self.len) };
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.map) };
         }
     }
 }
@@ -214,20 +207,17 @@ impl Drop for Owner {
 /// A handle on mapped memory, reached by offset. An offset out of bounds is a bug, and panics.
 #[derive(Clone)]
 pub(crate) struct Mapping {
+    // These three repeat what `owner` knows, so that an access need not follow its pointer.
     base: NonNull<u8>,
     len: usize,
     words: usize,
-    owner: Arc<Owner>,
+    owner: Arc<OwnedMap>,
 }
 
 // SAFETY: a mapping belongs to no thread. Its safe methods are atomic.
 unsafe impl Send for Mapping {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Mapping {}
-// SAFETY: it only unmaps, which any thread may do.
-unsafe impl Send for Owner {}
-// SAFETY: it has no methods.
-unsafe impl Sync for Owner {}
 
 impl Mapping {
     #[inline]
@@ -245,7 +235,8 @@ impl Mapping {
 
     #[inline(always)]
     fn word(&self, offset: usize) -> &AtomicU64 {
-        // The rotation makes an offset that is not aligned too large, so one comparison checks both.
+        // The rotation makes an offset that is not aligned too large, so one comparison checks
+        // both.
         assert!(offset.rotate_right(3) < self.words);
         // SAFETY: the word is aligned and in bounds, and lives as long as this handle.
         unsafe { AtomicU64::from_ptr(self.base.as_ptr().add(offset).cast()) }
@@ -312,8 +303,8 @@ impl Mapping {
         let page = page_size();
         let (start, end) = (offset.next_multiple_of(page), (offset + len) / page * page);
         if start < end && !self.owner.creator.is_forked() {
-            // Locked pages refuse, and just stay.
-            let _ = self.advise(start, end - start, libc::MADV_REMOVE);
+            // SAFETY: the caller's contract. Locked pages cannot be removed, and just stay.
+            unsafe { self.remove_pages(start, end - start) };
         }
     }
 
@@ -323,14 +314,17 @@ impl Mapping {
     /// # Safety
     /// As for `discard`.
     pub(crate) unsafe fn try_discard(&self, offset: usize, len: usize) -> bool {
-        let remove = |len| self.advise(offset, len, libc::MADV_REMOVE).is_ok();
+        // SAFETY: the caller's contract.
+        let remove = |len| unsafe { self.remove_pages(offset, len) };
         // qemu-user reports success and does nothing, so one page is tried first.
         self.store(offset, 1, Ordering::Relaxed);
         remove(page_size()) && self.load(offset) == 0 && remove(len)
     }
 
-    fn advise(&self, offset: usize, len: usize, advice: libc::c_int) -> Result<(), Errno> {
-        // SAFETY: the range is within this mapping, and only `discard` changes its contents.
-        Errno::result(unsafe { libc::madvise(self.at(offset, len).cast(), len, advice) }).map(drop)
+    unsafe fn remove_pages(&self, offset: usize, len: usize) -> bool {
+        assert!(offset + len <= self.len);
+        // SAFETY: the range is within this mapping, and by the caller's contract nobody uses it.
+        unsafe { self.owner.map.unchecked_advise_range(UncheckedAdvice::Remove, offset, len) }
+            .is_ok()
     }
 }

@@ -5,13 +5,13 @@ use std::ptr;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
+use nix::sys::time::TimeSpec;
 
 use super::Descriptor;
 use super::interruption::NoCancel;
 use crate::error::{Error, Result};
 use crate::sys::{Deadline, Ready};
-
-const EVENTS_AT_ONCE: usize = 64;
+use crate::tuning::EVENTS_AT_ONCE;
 
 /// A set of descriptors, each with a token. It is readable when one of them is.
 #[derive(Debug)]
@@ -35,12 +35,8 @@ impl Poller {
 
     /// Reports `token` once each time that something arrives at `descriptor`.
     pub(crate) fn add_edge(&self, descriptor: &Descriptor, token: u64) -> Result<()> {
-        self.control(
-            libc::EPOLL_CTL_ADD,
-            descriptor,
-            libc::EPOLLIN | libc::EPOLLRDHUP | libc::EPOLLET,
-            token,
-        )
+        let events = libc::EPOLLIN | libc::EPOLLRDHUP | libc::EPOLLET;
+        self.control(libc::EPOLL_CTL_ADD, descriptor, events, token)
     }
 
     pub(crate) fn remove(&self, descriptor: &Descriptor) {
@@ -96,11 +92,8 @@ pub(crate) fn wait_readable(descriptor: Option<&Descriptor>, deadline: Deadline)
 
 /// Returns early on a signal, so that callers look at their deadline again.
 pub(super) fn poll(watched: &mut [libc::pollfd], deadline: Deadline) -> Result<()> {
-    let timeout = deadline.remaining().map(|left| libc::timespec {
-        tv_sec: left.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: left.subsec_nanos() as _,
-    });
-    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    let timeout = deadline.remaining().map(TimeSpec::from);
+    let timeout = timeout.as_ref().map_or(ptr::null(), |time| ptr::from_ref(time.as_ref()));
     let _no_cancel = NoCancel::begin();
     // SAFETY: `watched` has the stated length, and `timeout` is null or outlives the call.
     let ready =

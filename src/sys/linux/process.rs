@@ -1,13 +1,13 @@
-//! This process: whether it is a forked child, who it is, and its luck.
+//! This process: whether it is a forked child, its user, and random numbers.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
+pub(crate) use std::thread::yield_now;
 use std::{fs, io};
 
 use super::descriptor::ForkLock;
 use super::interruption::NoCancel;
-use crate::error::{ErrorKind, Result};
 
 /// Changes only in a new child, while that has one thread. Relaxed is enough.
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -16,7 +16,8 @@ pub(super) fn count_fork() {
     FORKS.fetch_add(1, Ordering::Relaxed);
 }
 
-/// Remembers which process made an object.
+/// Identifies the process that made an object, so that the object can tell when it is used in a
+/// forked child. It counts forks, which is much cheaper than asking for the pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Creator(u64);
 
@@ -26,14 +27,10 @@ impl Creator {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    /// Whether the caller is a forked child of that process, and not the process itself.
     #[inline]
     pub(crate) fn is_forked(self) -> bool {
         self.0 != FORKS.load(Ordering::Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn check(self) -> Result<()> {
-        if self.is_forked() { Err(ErrorKind::Forked.into()) } else { Ok(()) }
     }
 }
 
@@ -60,13 +57,4 @@ pub(crate) fn above_stdio<T>(open: impl FnOnce() -> T) -> T {
 /// Reads a file of the kernel's, in `/proc` or `/sys`. Bytes that are not UTF-8 are replaced.
 pub(crate) fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     above_stdio(|| fs::read(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
-
-pub(crate) fn yield_now() {
-    std::thread::yield_now();
-}
-
-pub(crate) fn sleep_until(deadline: crate::sys::Deadline) {
-    let _no_cancel = NoCancel::begin();
-    std::thread::sleep(deadline.remaining().unwrap_or_default());
 }

@@ -7,16 +7,20 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType, UnixAddr, sockopt};
 
+use super::cma::iovec;
 use super::descriptor::{Descriptor, ForkLock};
 use super::interruption::NoCancel;
 use super::poller::poll;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
+use crate::tuning::DESCRIPTOR_PEEKS;
 
 /// More descriptors than any message of the protocol carries.
 const MAX_DESCRIPTORS: usize = 8;
-/// How often a descriptor must be withheld, with room for it, before a security module is blamed.
-const PEEKS: usize = 8;
+const SEND_FLAGS: MsgFlags = MsgFlags::MSG_DONTWAIT.union(MsgFlags::MSG_NOSIGNAL);
+
+/// Room for the control messages of one call, aligned as the kernel needs.
+type Control = [u64; 16];
 
 #[derive(Debug)]
 pub(crate) struct Socket(Descriptor);
@@ -34,11 +38,13 @@ impl Socket {
         Self(descriptor)
     }
 
+    /// Takes over a socket that the program has passed in.
     pub(crate) fn from_user(fd: OwnedFd) -> Result<Self> {
         let adopt = || fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(|_| fd);
         Descriptor::open(adopt).map(Self).map_err(|cause| Error::os("adopt the socket", cause))
     }
 
+    /// Checks that a descriptor which a peer has sent is the right kind of socket.
     pub(crate) fn from_peer(descriptor: Descriptor) -> Result<Self> {
         let kind = socket::getsockopt(&descriptor, sockopt::SockType);
         let name = socket::getsockname::<UnixAddr>(descriptor.as_fd().as_raw_fd());
@@ -88,11 +94,9 @@ impl Socket {
     /// Writes a few bytes, which the kernel takes whole or not at all.
     pub(crate) fn send(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Result<Sent> {
         let _no_cancel = NoCancel::begin();
-        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-        let written = if descriptors.is_empty() {
-            socket::send(self.raw(), bytes, flags)
-        } else {
-            self.send_with_rights(bytes, descriptors, flags)
+        let written = match descriptors {
+            [] => socket::send(self.raw(), bytes, SEND_FLAGS),
+            _ => self.send_with_rights(bytes, descriptors),
         };
         match written {
             Ok(_) => Ok(Sent::Done),
@@ -103,48 +107,36 @@ impl Socket {
     }
 
     // By hand, because nix builds the header in a `Vec<u8>`, which not every allocator aligns.
-    fn send_with_rights(
-        &self,
-        bytes: &[u8],
-        descriptors: &[&Descriptor],
-        flags: MsgFlags,
-    ) -> nix::Result<usize> {
+    fn send_with_rights(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> nix::Result<usize> {
         assert!(descriptors.len() <= MAX_DESCRIPTORS);
-        let mut control = [0u64; 16];
-        let mut piece =
-            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let (mut piece, mut control) = (iovec(bytes.as_ptr(), bytes.len()), Control::default());
+        let mut message = message_header(&mut piece, &mut control);
         let len = (descriptors.len() * size_of::<RawFd>()) as u32;
-        // SAFETY: zero is valid for `msghdr`, and `control` has room for a header and that many
-        // descriptors. The kernel only reads the buffers.
+        // SAFETY: `control` has room for a header and that many descriptors. The kernel only reads
+        // the buffers.
         let sent = unsafe {
-            let mut message: libc::msghdr = mem::zeroed();
-            message.msg_iov = &mut piece;
-            message.msg_iovlen = 1;
-            message.msg_control = control.as_mut_ptr().cast();
             message.msg_controllen = libc::CMSG_SPACE(len) as _;
             let part = libc::CMSG_FIRSTHDR(&message);
             ((*part).cmsg_level, (*part).cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
             (*part).cmsg_len = libc::CMSG_LEN(len) as _;
+            let fds = libc::CMSG_DATA(part).cast::<RawFd>();
             for (index, descriptor) in descriptors.iter().enumerate() {
-                libc::CMSG_DATA(part)
-                    .cast::<RawFd>()
-                    .add(index)
-                    .write(descriptor.as_fd().as_raw_fd());
+                fds.add(index).write(descriptor.as_fd().as_raw_fd());
             }
-            libc::sendmsg(self.raw(), &message, flags.bits())
+            libc::sendmsg(self.raw(), &message, SEND_FLAGS.bits())
         };
         Errno::result(sent).map(|len| len as usize)
     }
 
     /// Reads bytes, up to and including the first write that came with descriptors.
     ///
-    /// At the descriptor limit a plain read would drop those. So this peeks, which copies them,
-    /// and reads only once it has them all. A peek that fills `bytes` goes on to the next write that
-    /// has descriptors, and copies those too. They come again with their own bytes.
+    /// At the descriptor limit, a plain read would succeed and drop the descriptors. So this first
+    /// peeks, which yields copies of them, and reads only once it has them all. A peek that fills
+    /// `bytes` may also yield the descriptors of a later write, which then arrive a second time.
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
         let _no_cancel = NoCancel::begin();
         // Another thread may free a descriptor just after a peek found no room for one.
-        let peeked = (0..PEEKS).find_map(|_| self.peek(bytes).transpose()).unwrap_or_else(|| {
+        let peeked = (0..DESCRIPTOR_PEEKS).find_map(|_| self.peek(bytes).transpose()).unwrap_or_else(|| {
             let text = "the kernel withheld a descriptor that the peer sent, though there is room \
                         for it; have this process's security policy (SELinux, AppArmor) allow it \
                         the peer's descriptors";
@@ -160,15 +152,8 @@ impl Socket {
     /// `None` if the kernel withheld a descriptor for which there seems to be room.
     // By hand, because nix hides the descriptors of a truncated message, which would leak them.
     fn peek(&self, bytes: &mut [u8]) -> Result<Option<Received>> {
-        let mut control = [0u64; 16];
-        let mut piece = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        // SAFETY: `msghdr` is integers and pointers, for which zero is valid.
-        let mut message: libc::msghdr = unsafe { mem::zeroed() };
-        message.msg_iov = &mut piece;
-        message.msg_iovlen = 1;
-        message.msg_control = control.as_mut_ptr().cast();
-        message.msg_controllen = size_of_val(&control) as _;
-
+        let (mut piece, mut control) = (iovec(bytes.as_mut_ptr(), bytes.len()), Control::default());
+        let mut message = message_header(&mut piece, &mut control);
         let mut lock = ForkLock::take();
         let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
         // SAFETY: `message` points at buffers of the lengths that it states.
@@ -184,7 +169,8 @@ impl Socket {
             return Err(Error::corrupt("too many descriptors"));
         }
         if message.msg_flags & libc::MSG_CTRUNC != 0 {
-            // The descriptors that did come are still open, so this needs the room that was lacking.
+            // A descriptor is missing. Those that came are still open, so if one more can be opened
+            // now, the descriptor limit was not the cause.
             return match self.0.as_fd().try_clone_to_owned() {
                 Ok(_) => Ok(None),
                 // A limit of three or less makes this call fail with `EINVAL`.
@@ -202,13 +188,19 @@ impl Socket {
 
     /// Sleeps until this socket is readable, or it or one of `others` hangs up. It may wake early.
     pub(crate) fn wait(&self, others: &[&Self], deadline: Deadline) -> Result<()> {
-        let own = watch(self, libc::POLLIN);
-        if others.is_empty() {
-            return poll(&mut [own], deadline);
-        }
         let others = others.iter().map(|other| watch(other, libc::POLLRDHUP));
-        poll(&mut others.chain([own]).collect::<Vec<_>>(), deadline)
+        poll(&mut others.chain([watch(self, libc::POLLIN)]).collect::<Vec<_>>(), deadline)
     }
+}
+
+/// A header for `sendmsg` or `recvmsg`. It points at both arguments, which must outlive its use.
+fn message_header(piece: &mut libc::iovec, control: &mut Control) -> libc::msghdr {
+    // SAFETY: `msghdr` is integers and pointers, for which zero is valid.
+    let mut message: libc::msghdr = unsafe { mem::zeroed() };
+    (message.msg_iov, message.msg_iovlen) = (piece, 1);
+    (message.msg_control, message.msg_controllen) =
+        (control.as_mut_ptr().cast(), size_of::<Control>() as _);
+    message
 }
 
 fn watch(socket: &Socket, events: libc::c_short) -> libc::pollfd {

@@ -1,11 +1,11 @@
 //! Keeps the library's descriptors off the numbers 0, 1 and 2.
 //!
 //! The kernel gives a new descriptor the lowest free number. If the program has closed its standard
-//! error, that is 2, and whatever it prints would go into a socket or into shared memory. Moving the
-//! descriptor afterwards is too late, since another thread can print in between. So the free ones
-//! among the three numbers are occupied first.
+//! error, that is 2, and whatever it prints would go into a socket or into shared memory. Moving
+//! the descriptor afterwards is too late, since another thread can print in between. So the free
+//! ones among the three numbers are occupied first.
 
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sys::stat::Mode;
@@ -48,15 +48,15 @@ impl Placeholders {
 
 /// A copy of `fd` with an allowed number, or `None` if it has one already.
 pub(super) fn allowed_copy(fd: &OwnedFd) -> nix::Result<Option<OwnedFd>> {
-    if fd.as_raw_fd() >= FIRST_ALLOWED {
-        return Ok(None);
+    (fd.as_raw_fd() < FIRST_ALLOWED).then(|| duplicate(fd, FIRST_ALLOWED)).transpose()
+}
+
+/// A close-on-exec copy of `fd` whose number is at least `lowest`.
+pub(super) fn duplicate(fd: impl AsFd, lowest: RawFd) -> nix::Result<OwnedFd> {
+    match fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(lowest)) {
+        // This is how `fcntl` reports a descriptor limit of `lowest` or less.
+        Err(nix::Error::EINVAL) => Err(nix::Error::EMFILE),
+        // SAFETY: nothing else owns the new descriptor.
+        copy => Ok(unsafe { OwnedFd::from_raw_fd(copy?) }),
     }
-    let copy =
-        fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(FIRST_ALLOWED)).map_err(|cause| match cause {
-            // This is how `fcntl` reports a descriptor limit of 3 or less.
-            nix::Error::EINVAL => nix::Error::EMFILE,
-            cause => cause,
-        })?;
-    // SAFETY: nothing else owns the new descriptor.
-    Ok(Some(unsafe { OwnedFd::from_raw_fd(copy) }))
 }

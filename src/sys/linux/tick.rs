@@ -4,10 +4,7 @@
 //! would be cheaper, but would put no bound on the time after a caller has slowed down.
 
 use super::clock::Clock;
-
-/// The least length of a tick, in nanoseconds. Linux's coarse clock moves in steps of 1 to 10 ms.
-/// gVisor's moves all the time, so a tick cannot simply end when the clock changes.
-const LENGTH: u64 = 1_000_000;
+use crate::tuning::TICK;
 
 /// A span of 1 to 10 ms that starts when it is made.
 pub(crate) struct Tick {
@@ -18,7 +15,7 @@ pub(crate) struct Tick {
 impl Tick {
     pub(crate) fn now() -> Self {
         let clock = Clock::cheapest();
-        Self { clock, end: clock.read() + LENGTH }
+        Self { clock, end: clock.read() + TICK }
     }
 
     /// Makes this a tick that is never current.

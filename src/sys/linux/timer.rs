@@ -5,6 +5,7 @@ use std::ptr;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::time::TimeSpec;
 
 use super::Descriptor;
 use crate::error::{Error, Result};
@@ -30,10 +31,7 @@ impl Timer {
     /// Makes the descriptor readable at `deadline`, and returns whether a sleep on it is now safe.
     pub(crate) fn set(&self, deadline: Deadline) -> bool {
         let Some(delay) = deadline.remaining() else { return true };
-        let time = |time: Duration| libc::timespec {
-            tv_sec: time.as_secs() as _,
-            tv_nsec: time.subsec_nanos() as _,
-        };
+        let time = |time| *TimeSpec::from_duration(time).as_ref();
         let setting = libc::itimerspec { it_interval: time(Duration::ZERO), it_value: time(delay) };
         let fd = self.0.as_fd().as_raw_fd();
         // SAFETY: the kernel only reads `setting`. A delay of zero would stop the timer.

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use loom::sync::atomic::{AtomicBool, Ordering};
 
 use super::execution;
+use crate::sys::LocalBuffer;
 
 #[path = "../linux/cma.rs"]
 mod real;
@@ -96,54 +97,43 @@ fn begin_copy(address: usize) -> io::Result<Option<Arc<Watched>>> {
     })
 }
 
-/// # Safety
-/// `into` must be writable for `len` bytes.
-pub(crate) unsafe fn read(_: i32, address: usize, into: *mut u8, len: usize) -> io::Result<usize> {
-    if let Some(watched) = begin_copy(address)? {
-        let is_reused = watched.is_reused.load(Ordering::Relaxed);
-        watched.access.with(|_| ());
-        let late_read = watched.late_read.get();
-        assert_ne!(
-            late_read,
-            Some(&LateRead::Forbidden),
-            "a peer read memory that its owner had reclaimed"
-        );
-        // This reads the saved contents, since the owner may free the real bytes before it calls
-        // `abandon`.
-        if !watched.is_written.get() {
-            let old = &watched.contents[address - watched.range.start..][..len];
-            // SAFETY: the caller vouches for `into`.
-            unsafe {
-                if is_reused {
-                    into.write_bytes(REUSED, len)
-                } else {
-                    into.copy_from(old.as_ptr(), len)
-                }
-            };
-            return Ok(len);
-        }
-    }
-    // SAFETY: as the caller promises.
-    unsafe { real::read(std::process::id() as i32, address, into, len) }
-}
-
-/// This never writes to memory that a killed thread has freed. The caller has just checked for a
+/// A write never reaches memory that a killed thread has freed. The caller has just checked for a
 /// hang-up, and loom switches threads neither after that check nor between a kill and its hang-ups.
 ///
 /// # Safety
-/// `from` must be readable for `len` bytes, and the owner must have exposed `address`.
-pub(crate) unsafe fn write(
+/// `local` must be valid for `len` bytes. For a write, the owner must have exposed `address`.
+pub(crate) unsafe fn copy(
     _: i32,
     address: usize,
-    from: *const u8,
+    local: LocalBuffer,
     len: usize,
 ) -> io::Result<usize> {
-    execution::step();
-    if let Some(watched) = begin_copy(address)? {
-        assert_eq!(watched.late_read.get(), None, "a peer wrote to memory that is reused");
-        watched.is_written.set(true);
-        watched.access.with(|_| ());
+    if let LocalBuffer::From(_) = local {
+        execution::step();
+    }
+    match (begin_copy(address)?, local) {
+        (None, _) => {}
+        (Some(watched), LocalBuffer::From(_)) => {
+            assert_eq!(watched.late_read.get(), None, "a peer wrote to memory that is reused");
+            watched.is_written.set(true);
+            watched.access.with(|_| ());
+        }
+        (Some(watched), LocalBuffer::Into(into)) => {
+            let is_reused = watched.is_reused.load(Ordering::Relaxed);
+            watched.access.with(|_| ());
+            let is_forbidden = watched.late_read.get() == Some(&LateRead::Forbidden);
+            assert!(!is_forbidden, "a peer read memory that its owner had reclaimed");
+            // This reads the saved contents, since the owner may free the real bytes before it
+            // calls `abandon`.
+            if !watched.is_written.get() {
+                let saved = &watched.contents[address - watched.range.start..][..len];
+                let seen = if is_reused { &vec![REUSED; len] } else { saved };
+                // SAFETY: the caller vouches for `into`.
+                unsafe { into.copy_from(seen.as_ptr(), len) };
+                return Ok(len);
+            }
+        }
     }
     // SAFETY: as the caller promises.
-    unsafe { real::write(std::process::id() as i32, address, from, len) }
+    unsafe { real::copy(std::process::id() as i32, address, local, len) }
 }

@@ -16,8 +16,8 @@ use std::{mem, panic, sync};
 use loom::sync::atomic::{AtomicU64, Ordering};
 
 use super::fault::{Fault, FaultKind, Mortality, Timing};
-use crate::sys::types::RETRY;
 use crate::sys::{Deadline, nanos};
+use crate::tuning::RETRY_PERIOD;
 
 /// A retry is futile if no other thread has taken a step since the last one. Once the clock shows
 /// this many nanoseconds, an execution that has only futile retries left counts as a deadlock.
@@ -142,7 +142,7 @@ impl Execution {
         let steps: u64 = self.threads.iter().map(|thread| thread.steps).sum();
         let timers = living().filter_map(|(index, thread)| {
             let Deadline::At(time) = thread.sleeper.as_ref()?.deadline else { return None };
-            let is_retry = time <= self.now + nanos(RETRY);
+            let is_retry = time <= self.now + nanos(RETRY_PERIOD);
             let is_futile = is_retry && thread.retried_after == Some(steps - thread.steps);
             (is_retry || has_timers).then_some((is_futile, time, index))
         });
@@ -294,7 +294,8 @@ pub(super) fn wake_ready_sleepers() {
     });
 }
 
-/// Sleeps until `is_over` holds, or until the deadline. `is_over` must not call loom or this module.
+/// Sleeps until `is_over` holds, or until the deadline. `is_over` must not call loom or this
+/// module.
 pub(super) fn sleep(
     reason: &'static str,
     deadline: Deadline,

@@ -97,7 +97,6 @@ pub(crate) mod clock {
 
 pub(crate) mod process {
     use super::execution;
-    use crate::sys::Deadline;
 
     /// The model has no `fork`. A killed process counts as a forked child, because a child
     /// drops its handles without telling any peer.
@@ -111,10 +110,6 @@ pub(crate) mod process {
 
         pub(crate) fn is_forked(self) -> bool {
             execution::is_unwinding()
-        }
-
-        pub(crate) fn check(self) -> crate::Result<()> {
-            if self.is_forked() { Err(crate::ErrorKind::Forked.into()) } else { Ok(()) }
         }
     }
 
@@ -138,8 +133,4 @@ pub(crate) mod process {
     }
 
     pub(crate) use loom::thread::yield_now;
-
-    pub(crate) fn sleep_until(deadline: Deadline) {
-        execution::sleep("time to pass", deadline, || false);
-    }
 }

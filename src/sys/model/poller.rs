@@ -79,7 +79,7 @@ pub(crate) fn wait_for(descriptor: Option<&Descriptor>, deadline: Deadline) -> R
     match descriptor {
         _ if deadline == Deadline::Now => {}
         Some(descriptor) => poll(descriptor.source(), deadline),
-        None => super::process::sleep_until(deadline),
+        None => execution::sleep("time to pass", deadline, || false),
     }
     Ok(())
 }

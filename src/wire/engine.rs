@@ -1,10 +1,44 @@
-//! Why an engine is refused, and the cure.
+//! What a process publishes about the engines that reach its peer's private memory.
 //!
-//! Either side may show a text, so it speaks of the copying process and of the memory's owner.
+//! ```text
+//! byte 0: XPMEM   byte 1: CMA   each: 0 untried, 1 works, else the cause of its refusal
+//! ```
+//!
+//! Either side may show the text of a cause, so it speaks of the copying process and of the
+//! memory's owner.
+
+/// What is known about one engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum EngineState {
+    #[default]
+    Untried,
+    Works,
+    Refused(Cause),
+}
+
+/// Takes the states of XPMEM and CMA, in that order.
+pub(crate) fn encode(states: [EngineState; 2]) -> u32 {
+    let bytes = states.map(|state| match state {
+        EngineState::Untried => 0,
+        EngineState::Works => 1,
+        EngineState::Refused(cause) => cause as u8,
+    });
+    u16::from_le_bytes(bytes).into()
+}
+
+/// Any bits decode, since a peer writes them.
+#[inline]
+pub(crate) fn decode(bits: u32) -> [EngineState; 2] {
+    (bits as u16).to_le_bytes().map(|code| match code {
+        0 => EngineState::Untried,
+        1 => EngineState::Works,
+        _ => EngineState::Refused(Cause::from_code(code)),
+    })
+}
 
 macro_rules! causes {
     ($($code:literal $name:ident: $text:literal,)+) => {
-        /// The codes are part of the protocol: peers publish them in shared memory.
+        /// Why an engine is refused. Its text also names the cure.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(u8)]
         pub(crate) enum Cause {
@@ -12,7 +46,7 @@ macro_rules! causes {
         }
 
         impl Cause {
-            pub(super) fn from_code(code: u8) -> Self {
+            fn from_code(code: u8) -> Self {
                 match code {
                     $($code => Self::$name,)+
                     _ => Self::Other,
