@@ -7,10 +7,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::sys::{Audience, MODEL};
-use crate::tuning::{
-    FASTBOX_SIZE, FIFO_BUDGET, MAX_HELD_BYTES, MAX_IN_PLACE, MAX_LENT_BYTES, MAX_MESSAGE,
-    MAX_RECORD, MAX_REUSE_DISTANCE, MIN_REUSE_DISTANCE, SPIN,
-};
+use crate::tuning;
 
 mod options;
 mod variables;
@@ -81,7 +78,7 @@ options! {
 
     from_code_or_variable {
         /// Bytes in the small ring that this side sends through. The default is 16 KiB.
-        pub fn fastbox_size(mut self, bytes: usize) => usize = ring_size(FASTBOX_SIZE);
+        pub fn fastbox_size(mut self, bytes: usize) => usize = ring_size(tuning::FASTBOX_SIZE);
 
         /// Bytes in the large ring that this side sends through. The default is twice the L2 cache,
         /// but 1 to 8 MiB.
@@ -90,25 +87,27 @@ options! {
         /// Bytes of FIFO that all the peers of an endpoint together may use towards it, and that it
         /// may use towards all of them. The default is 64 MiB. Once that is used up, messages go
         /// through the fastboxes.
-        pub fn fifo_budget(mut self, bytes: usize) => usize = size(FIFO_BUDGET, ANY);
+        pub fn fifo_budget(mut self, bytes: usize) => usize = size(tuning::FIFO_BUDGET, ANY);
 
         /// The longest message that this side accepts. The default is 16 GiB.
-        pub fn max_message(mut self, bytes: usize) => usize = size(MAX_MESSAGE, ALLOCATABLE);
+        pub fn max_message(mut self, bytes: usize) => usize =
+            size(tuning::MAX_MESSAGE, ALLOCATABLE);
 
         /// The longest message that this side sends as one record, which the receiver can read in
         /// place. Longer ones go in fragments, which both sides copy at once. The default is 8 KiB,
         /// and the most 64 KiB. [`Limits::in_place`](crate::Limits::in_place) is less if the FIFO
         /// is small. A [reservation](crate::Sender::reserve) is one record up to the most, whatever
         /// this says.
-        pub fn max_in_place(mut self, bytes: usize) => usize = size(MAX_IN_PLACE, 512..=MAX_RECORD);
+        pub fn max_in_place(mut self, bytes: usize) => usize =
+            size(tuning::MAX_IN_PLACE, 512..=tuning::MAX_RECORD);
 
         /// Bytes lent to one peer and not yet received, past which lending waits. One loan is
         /// always allowed. The default is 64 MiB.
-        pub fn max_lent_bytes(mut self, bytes: usize) => usize = size(MAX_LENT_BYTES, ANY);
+        pub fn max_lent_bytes(mut self, bytes: usize) => usize = size(tuning::MAX_LENT_BYTES, ANY);
 
         /// Bytes of one peer's buffers that this side holds, past which it copies what it receives.
         /// The first loan may be larger. The default is 128 MiB.
-        pub fn max_held_bytes(mut self, bytes: usize) => usize = size(MAX_HELD_BYTES, ANY);
+        pub fn max_held_bytes(mut self, bytes: usize) => usize = size(tuning::MAX_HELD_BYTES, ANY);
 
         /// How many of one peer's buffers this side holds, past which it copies what it receives.
         /// The default, and the most, is 256.
@@ -117,7 +116,7 @@ options! {
 
         /// The longest that a wait spins before it sleeps. The default is 100 µs.
         /// Time that it yields to other threads counts a tenth.
-        pub fn spin(mut self, longest: Duration) => Duration = duration(SPIN);
+        pub fn spin(mut self, longest: Duration) => Duration = duration(tuning::SPIN);
 
         /// Forces one engine for large messages and private regions. If it is not available, that
         /// is an error. By default the choice is automatic.
@@ -221,7 +220,7 @@ pub(crate) const MAX_HELD_LOANS: usize = if MODEL { 2 } else { 256 };
 /// How many bytes to write before the same memory is written again. By then the reader's cache has
 /// dropped it, which matters because writing to a line that another core holds is slow.
 pub(crate) fn reuse_distance() -> usize {
-    (2 * crate::sys::cpu::l2_size()).clamp(MIN_REUSE_DISTANCE, MAX_REUSE_DISTANCE)
+    (2 * crate::sys::cpu::l2_size()).clamp(tuning::MIN_REUSE_DISTANCE, tuning::MAX_REUSE_DISTANCE)
 }
 
 fn default_fifo_size() -> usize {

@@ -93,6 +93,7 @@ mod flags;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+mod getters;
 mod group;
 mod id;
 mod link;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// The lowest first. Modules on one line do not use each other.
 const LAYERS: &[&[&str]] = &[
-    &["flags", "id", "tuning"],
+    &["flags", "getters", "id", "tuning"],
     &["error"],
     &["trace"],
     &["sys"],

@@ -1,8 +1,8 @@
 //! The receiver's side of loans.
 //!
 //! A loan is a range of a memory file of the sender's, which is mapped here. It is returned by
-//! storing its serial in its slot of this side's segment, from any thread. If the lender's pool waits
-//! for memory, the return also rings that pool's doorbell.
+//! storing its serial in its slot of this side's segment, from any thread. If the lender's pool
+//! waits for memory, the return also rings that pool's doorbell.
 
 use std::sync::Arc;
 
@@ -175,7 +175,7 @@ impl Borrowing {
             return Err(Error::corrupt("a loan outside its chunk"));
         }
         for line in (offset..offset + len.min(LOAN_PREFETCH)).step_by(LINE) {
-            mapping.prefetch_for_read(line);
+            mapping.line(line).fetch();
         }
         // SAFETY: the lender keeps the header and the body frozen until the loan is returned.
         let slice = |offset, len| unsafe { mapping.slice(offset, len) };

@@ -36,6 +36,8 @@ pub(crate) fn allow_ptrace() {
 /// The address of this process's secret, the secret, and its XPMEM segment or 0.
 pub(crate) fn own_identity(forced: Option<Engine>) -> [u64; 3] {
     let own = OWN.get();
+    // SAFETY: this prctl takes no pointer.
+    let is_dumpable = || unsafe { libc::prctl(libc::PR_GET_DUMPABLE) == 1 };
     let offer = || xpmem::offer_address_space().unwrap_or(0);
     let segment = match forced {
         Some(Engine::Xpmem) => *own.segment.get_or_init(offer),
@@ -45,9 +47,4 @@ pub(crate) fn own_identity(forced: Option<Engine>) -> [u64; 3] {
         _ => 0,
     };
     [(&raw const own.secret).expose_provenance() as u64, own.secret, segment]
-}
-
-fn is_dumpable() -> bool {
-    // SAFETY: this prctl takes no pointer.
-    unsafe { libc::prctl(libc::PR_GET_DUMPABLE) == 1 }
 }

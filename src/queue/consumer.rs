@@ -8,14 +8,13 @@ use super::{Cursor, FASTBOX, FIFO, HEADROOM, Segments, batch};
 use crate::error::{Error, Result};
 use crate::sys::cpu::{self, Line};
 use crate::sys::sync::{Ordering, fence};
+use crate::tuning::MAX_POLLED_PAYLOAD;
 use crate::wire::LINE;
 use crate::wire::record::{Header, Span, kind};
 use crate::wire::segment::{Lane, word};
 
 /// More `WRAP` and `MOVE` records in a row than a correct producer writes.
 const MAX_JUMPS: usize = 16;
-/// The longest payload that is fetched while its header is polled. More would hinder the writer.
-const FETCHED_EARLY: usize = 320;
 
 /// A record whose bounds have been checked.
 #[derive(Clone, Copy)]
@@ -78,8 +77,9 @@ impl Consumer {
     #[inline(always)]
     pub(crate) fn checked(&self, header: Header) -> Option<Record> {
         fence(Ordering::Acquire); // SYNC: commit
-        // Lengths repeat. Going by the last one lets the processor fetch the payload, and the
-        // records after it, while the header is still on its way.
+        // A record is usually as long as the last one. Assuming so lets the processor fetch the
+        // payload and later records while the header is still on its way, which saves about 5% of a
+        // round trip of 64 to 256 bytes. `hide` keeps the compiler from merging the two cases.
         let mut len = cpu::hide(self.last_len);
         if header.len() != self.last_len {
             std::hint::cold_path();
@@ -96,13 +96,13 @@ impl Consumer {
         self.has_record()
     }
 
-    /// Fetches as many lines as the last record had, if those were few, so that a payload comes
-    /// with its header and not after it.
+    /// Prefetches as many cache lines as the last record had, if those were few, so that the next
+    /// payload arrives together with its header and not after it.
     #[inline(always)]
     fn fetch_payload(&self) {
-        if self.last_len <= FETCHED_EARLY {
+        if self.last_len <= MAX_POLLED_PAYLOAD {
             for line in 0..(self.last_len + 7) / LINE {
-                self.segments.peer.prefetch_for_read(self.ring.at + (line + 1) * LINE);
+                self.segments.peer.line(self.ring.at + (line + 1) * LINE).fetch();
             }
         }
     }

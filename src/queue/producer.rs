@@ -8,20 +8,13 @@ use super::{Cursor, FASTBOX, FIFO, HEADROOM, Segments, batch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
-use crate::tuning::{FIFO_IDLE_TIME, MAX_RECORD};
+use crate::tuning::{
+    FIFO_IDLE_TIME, MAX_RECORD, MAX_WRITE_PREFETCH, QUICK_LAP, SHORT_RECORD,
+    WRITE_PREFETCH_DISTANCE,
+};
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
 use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
-
-/// Longer records go to the FIFO once they fill the fastbox within `QUICK_LAP` nanoseconds. Its
-/// lines are no longer in the reader's cache when they come round. For a slower link, it is only
-/// more pages.
-const SHORT_RECORD: usize = 512;
-const QUICK_LAP: u64 = 200_000;
-/// How far beyond the next record lines are asked for, so that a flood finds them there, and the
-/// most bytes of them. Past that the processor's own prefetching does as well.
-const TAKEN_AHEAD: usize = 256;
-const MOST_TAKEN: usize = 1024 + LINE;
 
 /// Whether a run of records fits: now, once the consumer has read more, or not even in an empty
 /// ring.
@@ -374,15 +367,18 @@ impl Producer {
         Ok(())
     }
 
-    /// Lengths repeat. So the line where a like record would end is taken now, when nobody waits.
+    /// The next record is usually as long as the last, which took `stride` bytes. So this zeroes
+    /// the header after it now, when the consumer is not waiting for that cache line. That saves a
+    /// fifth of a round trip of 256 bytes between distant cores.
     #[inline(always)]
     fn clear_ahead(&mut self, stride: usize) {
         let ring = &mut self.ring;
         let end = (ring.cursor.at + stride).next_multiple_of(LINE);
         if end != ring.cleared && end < ring.limit {
             self.segments.own.store(end, 0, Ordering::Relaxed);
-            let taken = end + TAKEN_AHEAD..end + TAKEN_AHEAD + stride.min(MOST_TAKEN);
-            taken.step_by(LINE).for_each(|line| self.segments.own.prefetch_for_write(line));
+            let start = end + WRITE_PREFETCH_DISTANCE;
+            let ahead = start..start + stride.min(MAX_WRITE_PREFETCH);
+            ahead.step_by(LINE).for_each(|line| self.segments.own.line(line).fetch_for_write());
             ring.cleared = end;
         }
     }

@@ -7,31 +7,20 @@ use super::{Descriptor, Socket, clock};
 use crate::error::{Error, ErrorKind};
 use crate::tuning::RETRY_PERIOD;
 
-/// Who a peer is, as the kernel reported it when the peers met.
-///
-/// Older releases of gVisor report no true `SO_PEERCRED`, and give this process's own credentials
-/// for every peer. There, any user in the sandbox passes for this one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Credentials {
-    pub(crate) pid: Option<u32>,
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-}
-
-impl Credentials {
-    /// The process id, or `None` if the peer is in a pid namespace that this process cannot see.
-    pub fn pid(&self) -> Option<u32> {
-        self.pid
-    }
-
-    /// The effective user id.
-    pub fn uid(&self) -> u32 {
-        self.uid
-    }
-
-    /// The effective group id.
-    pub fn gid(&self) -> u32 {
-        self.gid
+crate::getters::getters! {
+    /// Who a peer is, as the kernel reported it when the peers met.
+    ///
+    /// Older releases of gVisor report no true `SO_PEERCRED`, and give this process's own
+    /// credentials for every peer. There, any user in the sandbox passes for this one.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Credentials {
+        /// The process id, or `None` if the peer is in a pid namespace that this process cannot
+        /// see.
+        pub(crate) pid: Option<u32>,
+        /// The effective user id.
+        pub(crate) uid: u32,
+        /// The effective group id.
+        pub(crate) gid: u32,
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::arch::naked_asm;
 
-pub(super) const SUPPORTED: bool = true;
-
 /// The length of `copy`. The assembler pads it to this, and fails if it is longer.
 const CODE_BYTES: usize = 128;
 

@@ -1,7 +1,5 @@
 //! Architectures without a guarded copy, where XPMEM is refused.
 
-pub(super) const SUPPORTED: bool = false;
-
 pub(super) unsafe fn copy(_: *mut u8, _: *const u8, _: usize, _: usize, _: usize) -> bool {
     false
 }

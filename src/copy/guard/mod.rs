@@ -21,6 +21,7 @@ use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, siginfo_t};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use super::{Cause, PerProcess};
 use crate::sys::LocalBuffer;
@@ -39,7 +40,7 @@ static INSTALLING: PerProcess<Mutex<()>> = PerProcess::new();
 /// # Safety
 /// `local` must be valid for `len` bytes, and `mapped` must be a mapping of that length.
 pub(crate) unsafe fn copy(mapped: usize, local: LocalBuffer, len: usize) -> Result<(), Cause> {
-    if !arch::SUPPORTED {
+    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Err(Cause::NoGuard);
     }
     if current_action().sa_sigaction != own_handler() {
@@ -49,11 +50,11 @@ pub(crate) unsafe fn copy(mapped: usize, local: LocalBuffer, len: usize) -> Resu
         LocalBuffer::Into(into) => (into, mapped as *const u8),
         LocalBuffer::From(from) => (mapped as *mut u8, from),
     };
-    let was_blocked = change_mask(libc::SIG_UNBLOCK);
+    let was_blocked = change_mask(SigmaskHow::SIG_UNBLOCK);
     // SAFETY: the caller vouches for both ranges, and the handler is in place for the mapping.
     let copied = unsafe { arch::copy(to, from, mapped, len, mapped + len) };
     if was_blocked {
-        change_mask(libc::SIG_BLOCK);
+        change_mask(SigmaskHow::SIG_BLOCK);
     }
     if copied { Ok(()) } else { Err(Cause::Fault) }
 }
@@ -74,14 +75,9 @@ fn current_action() -> libc::sigaction {
 }
 
 /// Blocks or unblocks `SIGBUS` in this thread, and says whether it was blocked.
-fn change_mask(how: c_int) -> bool {
-    // SAFETY: zeros are an empty set, and both sets outlive the calls.
-    unsafe {
-        let (mut set, mut before) = (mem::zeroed(), mem::zeroed());
-        libc::sigaddset(&mut set, SIGBUS);
-        libc::pthread_sigmask(how, &set, &mut before);
-        libc::sigismember(&before, SIGBUS) == 1
-    }
+fn change_mask(how: SigmaskHow) -> bool {
+    let before = SigSet::from(Signal::SIGBUS).thread_swap_mask(how);
+    before.is_ok_and(|before| before.contains(Signal::SIGBUS))
 }
 
 #[cold]

@@ -1,24 +1,20 @@
 //! A file mapped past its end raises the same `SIGBUS` as an attachment that has lost its owner.
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
+use memmap2::MmapOptions;
+
 use super::*;
-use crate::sys::page_size;
+use crate::sys::{SharedFile, page_size};
 
 /// Maps two pages, of which the second faults.
 fn half_backed() -> usize {
-    // SAFETY: makes a new mapping of a new file.
-    unsafe {
-        let file = libc::memfd_create(c"guard".as_ptr(), libc::MFD_CLOEXEC);
-        assert_eq!(libc::ftruncate(file, page_size() as _), 0);
-        let rights = libc::PROT_READ | libc::PROT_WRITE;
-        let start = libc::mmap(ptr::null_mut(), 2 * page_size(), rights, libc::MAP_SHARED, file, 0);
-        assert_ne!(start, libc::MAP_FAILED);
-        libc::close(file);
-        start.expose_provenance()
-    }
+    let file = SharedFile::create(c"guard", page_size(), None).unwrap();
+    let map = MmapOptions::new().len(2 * page_size()).map_raw(&file.descriptor().as_fd()).unwrap();
+    mem::ManuallyDrop::new(map).as_ptr().expose_provenance()
 }
 
 fn read(mapped: usize, len: usize) -> Result<Vec<u8>, Cause> {
@@ -70,12 +66,12 @@ fn every_length_and_alignment_is_copied_exactly() {
 fn a_fault_is_an_error_even_where_the_signal_is_blocked() {
     let edge = half_backed() + page_size();
     for blocked in [false, true] {
-        change_mask(if blocked { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK });
+        change_mask(if blocked { SigmaskHow::SIG_BLOCK } else { SigmaskHow::SIG_UNBLOCK });
         for len in [2, 9, 100, 4000] {
             assert_eq!(read(edge - 1, len), Err(Cause::Fault));
             assert_eq!(write(edge - len / 2, &vec![1; len]), Err(Cause::Fault));
         }
-        assert_eq!(change_mask(libc::SIG_UNBLOCK), blocked);
+        assert_eq!(change_mask(SigmaskHow::SIG_UNBLOCK), blocked);
     }
 }
 

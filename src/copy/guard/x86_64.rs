@@ -4,8 +4,6 @@ use std::arch::naked_asm;
 
 use libc::{REG_R8, REG_RDX, REG_RIP};
 
-pub(super) const SUPPORTED: bool = true;
-
 /// The order of the arguments puts each where `rep movsb` wants it, and the bounds in rdx and r8.
 #[unsafe(naked)]
 pub(super) unsafe extern "C" fn copy(

@@ -44,57 +44,25 @@ impl Default for CacheOptions {
     }
 }
 
-/// The counters of a [`RegistrationCache`](super::RegistrationCache) at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CacheStats {
-    pub(super) entries: usize,
-    pub(super) bytes: usize,
-    pub(super) idle_entries: usize,
-    pub(super) idle_bytes: usize,
-    pub(super) hits: u64,
-    pub(super) misses: u64,
-    pub(super) registrations: u64,
-    pub(super) evictions: u64,
-}
-
-impl CacheStats {
-    /// The entries that are registered now.
-    pub fn entries(&self) -> usize {
-        self.entries
-    }
-
-    /// The bytes of those entries.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    /// The entries that could be evicted: those that are neither held nor persistent.
-    pub fn idle_entries(&self) -> usize {
-        self.idle_entries
-    }
-
-    /// The bytes of the idle entries.
-    pub fn idle_bytes(&self) -> usize {
-        self.idle_bytes
-    }
-
-    /// How often an entry was found.
-    pub fn hits(&self) -> u64 {
-        self.hits
-    }
-
-    /// How often none was.
-    pub fn misses(&self) -> u64 {
-        self.misses
-    }
-
-    /// How often the registrar has registered a range.
-    pub fn registrations(&self) -> u64 {
-        self.registrations
-    }
-
-    /// How many idle entries were evicted: at a limit, on request, or after a refusal.
-    pub fn evictions(&self) -> u64 {
-        self.evictions
+crate::getters::getters! {
+    /// The counters of a [`RegistrationCache`](super::RegistrationCache) at one moment.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct CacheStats {
+        /// The entries that are registered now.
+        pub(super) entries: usize,
+        /// The bytes of those entries.
+        pub(super) bytes: usize,
+        /// The entries that could be evicted: those that are neither held nor persistent.
+        pub(super) idle_entries: usize,
+        /// The bytes of the idle entries.
+        pub(super) idle_bytes: usize,
+        /// How often an entry was found.
+        pub(super) hits: u64,
+        /// How often none was.
+        pub(super) misses: u64,
+        /// How often the registrar has registered a range.
+        pub(super) registrations: u64,
+        /// How many idle entries were evicted: at a limit, on request, or after a refusal.
+        pub(super) evictions: u64,
     }
 }

@@ -160,11 +160,12 @@ impl Buf {
         [self.chunk().file.descriptor()].into_iter().chain(bell).collect()
     }
 
-    /// Prefetches the memory after this buffer for writing, since the next one is likely to lie there.
+    /// Prefetches the memory after this buffer for writing, since the next one is likely to lie
+    /// there.
     pub(crate) fn prepare_next(&self) {
         let Range { start, end } = self.block.extent.range;
         for line in (end..end + (end - start).min(BUFFER_PREFETCH)).step_by(LINE) {
-            self.chunk().mapping.prefetch_for_write(line);
+            self.chunk().mapping.line(line).fetch_for_write();
         }
     }
 

@@ -1,6 +1,7 @@
 //! The processor: its caches, and hints to it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::arch::asm;
+use std::sync::atomic::{AtomicUsize, Ordering, compiler_fence, fence};
 
 pub(crate) use super::copy::{copy, copy_past_cache};
 use super::process::read_text;
@@ -38,7 +39,6 @@ fn cache_size(level: &str) -> Option<usize> {
 /// fence by itself, so only the compiler has to be held back.
 #[inline(always)]
 pub(crate) fn fence_after_atomic() {
-    use std::sync::atomic::{compiler_fence, fence};
     if cfg!(target_arch = "x86_64") {
         compiler_fence(Ordering::SeqCst);
     } else {
@@ -52,49 +52,39 @@ pub(crate) fn hide(mut value: usize) -> usize {
     // SAFETY: there is no instruction.
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     unsafe {
-        std::arch::asm!("/* {} */", inout(reg) value, options(nomem, nostack, preserves_flags));
+        asm!("/* {} */", inout(reg) value, options(nomem, nostack, preserves_flags));
     }
     value
 }
 
-/// An address that is only ever prefetched, so it need not stay mapped.
+/// The address of a cache line. It is only ever prefetched, so it need not stay mapped.
 #[derive(Clone, Copy)]
 pub(crate) struct Line(pub(super) usize);
 
+/// Issues the prefetch instruction of this architecture, if it is one of the two.
+macro_rules! prefetch {
+    ($address:expr, $x86_64:literal, $aarch64:literal) => {
+        // SAFETY: a prefetch has no effect that a program can see, and never faults. The few x86-64
+        // processors without `prefetchw` take it for a no-op.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!($x86_64, in(reg) $address, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!($aarch64, in(reg) $address, options(nostack, readonly, preserves_flags));
+        }
+    };
+}
+
 impl Line {
+    /// Asks the processor to fetch the line for reading.
     #[inline(always)]
     pub(crate) fn fetch(self) {
-        prefetch_for_read(std::ptr::without_provenance(self.0));
+        prefetch!(self.0, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
     }
-}
 
-#[inline(always)]
-pub(super) fn prefetch_for_write(address: *const u8) {
-    // SAFETY: a prefetch has no effect that a program can see, and never faults. The few x86-64
-    // processors without this one take it for a no-op.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    /// Asks the processor to take the line from other cores, ready for a write.
+    #[inline(always)]
+    pub(crate) fn fetch_for_write(self) {
+        prefetch!(self.0, "prefetchw [{}]", "prfm pstl1keep, [{}]");
     }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
-}
-
-#[inline(always)]
-pub(super) fn prefetch_for_read(address: *const u8) {
-    // SAFETY: as for `prefetch_for_write`.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
 }

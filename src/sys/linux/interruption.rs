@@ -1,7 +1,8 @@
 //! Guards that keep signal handlers and `pthread_cancel` out of a stretch of code.
 
 use std::ffi::c_int;
-use std::{mem, ptr};
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
@@ -33,30 +34,22 @@ impl Drop for NoCancel {
 }
 
 /// While this lives, signals to the thread stay pending.
-pub(super) struct NoSignals(libc::sigset_t);
+pub(super) struct NoSignals(nix::Result<SigSet>);
 
 impl NoSignals {
-    /// The thread's own faults stay unblocked, since a blocked one would kill the process.
-    const FAULTS: [c_int; 6] =
-        [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
-
     pub(super) fn begin() -> Self {
-        // SAFETY: zero is valid for a `sigset_t`, and both sets outlive the calls.
-        unsafe {
-            let (mut blocked, mut previous) = (mem::zeroed(), mem::zeroed());
-            libc::sigfillset(&mut blocked);
-            for fault in Self::FAULTS {
-                libc::sigdelset(&mut blocked, fault);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut previous);
-            Self(previous)
+        use Signal::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let mut blocked = SigSet::all();
+        // The thread's own faults stay unblocked, since a blocked one would kill the process.
+        for fault in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS] {
+            blocked.remove(fault);
         }
+        Self(blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK))
     }
 }
 
 impl Drop for NoSignals {
     fn drop(&mut self) {
-        // SAFETY: the set outlives the call.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+        _ = self.0.and_then(|previous| previous.thread_set_mask());
     }
 }

@@ -88,16 +88,13 @@ impl SharedFile {
     /// Refuses more than the machine can ever hold. The kernel has this rule for private memory,
     /// but gives a memory file any size, and kills a process when the pages run out.
     pub(crate) fn check_backing(len: usize) -> Result<()> {
-        match (len > UNCHECKED_FILE_SIZE).then(machine_memory).flatten() {
-            Some(total) if len as u64 > total => Err(Error::new(
-                ErrorKind::LimitReached,
-                format_args!(
-                    "{len} bytes of shared memory are more than this machine's {total} bytes of \
-                     memory and swap; ask for less"
-                ),
-            )),
-            _ => Ok(()),
-        }
+        let total = (len > UNCHECKED_FILE_SIZE).then(machine_memory).flatten();
+        let Some(total) = total.filter(|&total| len as u64 > total) else { return Ok(()) };
+        let text = format_args!(
+            "{len} bytes of shared memory are more than this machine's {total} bytes of memory \
+             and swap; ask for less"
+        );
+        Err(Error::new(ErrorKind::LimitReached, text))
     }
 
     /// Allocates all its pages of `page` bytes now, so that no touch can fail for want of one.
@@ -278,21 +275,10 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
-    /// Asks the processor to fetch the line at `offset`.
-    #[inline(always)]
-    pub(crate) fn prefetch_for_read(&self, offset: usize) {
-        cpu::prefetch_for_read(self.base.as_ptr().wrapping_add(offset));
-    }
-
+    /// The cache line at `offset`, for a prefetch. It may lie outside the mapping.
     #[inline(always)]
     pub(crate) fn line(&self, offset: usize) -> cpu::Line {
         cpu::Line(self.base.addr().get() + offset)
-    }
-
-    /// Asks the processor to take the line at `offset` from other cores, ready for a write.
-    #[inline(always)]
-    pub(crate) fn prefetch_for_write(&self, offset: usize) {
-        cpu::prefetch_for_write(self.base.as_ptr().wrapping_add(offset));
     }
 
     /// Gives the whole pages within the range back to the system. Their contents may be lost.

@@ -224,13 +224,9 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
     }
 
-    pub(crate) fn prefetch_for_read(&self, _offset: usize) {}
-
     pub(crate) fn line(&self, _offset: usize) -> super::cpu::Line {
         super::cpu::Line
     }
-
-    pub(crate) fn prefetch_for_write(&self, _offset: usize) {}
 
     pub(crate) unsafe fn try_discard(&self, _offset: usize, _len: usize) -> bool {
         false

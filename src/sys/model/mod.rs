@@ -74,6 +74,8 @@ pub(crate) mod cpu {
 
     impl Line {
         pub(crate) fn fetch(self) {}
+
+        pub(crate) fn fetch_for_write(self) {}
     }
 
     #[track_caller]
