@@ -4,7 +4,7 @@
 //! the right, and that the pid or segment it uses really is this process.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use super::{PerProcess, xpmem};
@@ -13,14 +13,13 @@ use crate::config::Engine;
 struct Own {
     secret: u64,
     segment: OnceLock<u64>,
-    ptrace_allowed: Once,
 }
 
 impl Default for Own {
     fn default() -> Self {
         // A forked child inherits the hasher's keys; the pid and the time set it apart.
         let secret = RandomState::new().hash_one((std::process::id(), Instant::now())) | 1;
-        Self { secret, segment: OnceLock::new(), ptrace_allowed: Once::new() }
+        Self { secret, segment: OnceLock::new() }
     }
 }
 
@@ -29,8 +28,7 @@ static OWN: PerProcess<Own> = PerProcess::new();
 /// Lets every process of this user trace this one despite Yama, so that CMA works.
 pub(crate) fn allow_ptrace() {
     // SAFETY: this prctl takes no pointer. Without Yama it fails, and is not needed.
-    let allow = || unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
-    OWN.get().ptrace_allowed.call_once(|| _ = allow());
+    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY) };
 }
 
 /// The address of this process's secret, the secret, and its XPMEM segment or 0.

@@ -76,14 +76,14 @@ impl<R: Registrar> Table<R> {
         // idle ones, unless that would make the request fail.
         let needed = self.union(request, |slot| slot.idle_since.is_none());
         let mut wanted = self.union(request, |_| true);
-        if !self.fits_without_idle(&wanted) {
+        if !self.fits(self.in_use(), &wanted) {
             wanted = needed.clone();
         }
-        if !self.fits_without_idle(&wanted) {
+        if !self.fits(self.in_use(), &wanted) {
             return Err(self.full(&wanted));
         }
         self.remove_overlapping(registrar, &request.range, |slot| slot.idle_since.is_some());
-        while !self.fits(self.stats.entries, self.stats.bytes, &wanted) {
+        while !self.fits((self.stats.entries, self.stats.bytes), &wanted) {
             self.evict_oldest(registrar);
         }
         let handle = loop {
@@ -152,13 +152,13 @@ impl<R: Registrar> Table<R> {
         union
     }
 
-    fn fits(&self, entries: usize, bytes: usize, request: &Request) -> bool {
-        entries < self.options.max_entries && request.range.len() <= self.options.max_bytes - bytes
+    /// The number and the bytes of the entries that cannot be evicted.
+    fn in_use(&self) -> (usize, usize) {
+        (self.stats.entries - self.idle.len(), self.stats.bytes - self.stats.idle_bytes)
     }
 
-    fn fits_without_idle(&self, request: &Request) -> bool {
-        let stats = self.stats();
-        self.fits(stats.entries - stats.idle_entries, stats.bytes - stats.idle_bytes, request)
+    fn fits(&self, (entries, bytes): (usize, usize), request: &Request) -> bool {
+        entries < self.options.max_entries && request.range.len() <= self.options.max_bytes - bytes
     }
 
     fn remove_overlapping(
@@ -192,8 +192,7 @@ impl<R: Registrar> Table<R> {
 
     #[cold]
     fn full(&self, request: &Request) -> Error {
-        let stats = self.stats();
-        let (entries, bytes) = (stats.entries - stats.idle_entries, stats.bytes - stats.idle_bytes);
+        let (entries, bytes) = self.in_use();
         let (name, limit) = if entries >= self.options.max_entries {
             ("max_entries", self.options.max_entries)
         } else {
