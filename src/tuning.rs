@@ -214,3 +214,7 @@ pub(crate) const MAX_INLINE_VALUE: usize = 256;
 /// A shared sender streams a longer message, if it may wait. `try_send` would keep a copy of it.
 #[cfg(all(feature = "serde", not(fastbox_loom)))]
 pub(crate) const MAX_TRIED_MESSAGE: usize = 1 << 20;
+
+/// Calls of `select` in a row that look only at memory while that has something. A source that only
+/// the kernel knows to be ready waits for at most this many, and the others pay a 16th of a system call.
+pub(crate) const QUICK_SELECTS: u32 = 16;

@@ -50,6 +50,10 @@ pub(crate) struct Inbox {
     pub(crate) remote: RemoteMemory,
     /// A message whose fragments are still arriving.
     assembly: Option<(Preview, PrivateCopy)>,
+    /// The next message, if it has been received in advance.
+    held: Option<Box<Message>>,
+    /// Nothing is held and the channel has not ended, so the next record is the next message.
+    is_direct: bool,
     borrowing: Borrowing,
     answers: u64,
     max_message: usize,
@@ -68,6 +72,8 @@ impl Inbox {
             socket: PeerSocket::new(queue.segments().socket.clone()),
             remote,
             assembly: None,
+            held: None,
+            is_direct: true,
             borrowing: Borrowing::new(queue.segments().clone(), options),
             answers: 0,
             max_message: options.max_message,
@@ -77,23 +83,23 @@ impl Inbox {
         }
     }
 
-    /// Whether the queue has a record. The caller has checked for a fork, here and below.
+    /// Whether there may be a message. The caller has checked for a fork, here and below.
     #[inline(always)]
     pub(crate) fn has_record(&self) -> bool {
-        self.queue.has_record()
+        self.queue.has_record() || self.held.is_some()
     }
 
     /// The same, for a spin.
     #[inline(always)]
     pub(crate) fn poll(&self) -> bool {
-        self.queue.poll()
+        self.queue.poll() || self.held.is_some()
     }
 
     /// The next record, if it is a whole message.
     #[inline(always)]
     pub(crate) fn whole(&self) -> Option<Record> {
         let header = self.queue.header();
-        if header.kind() == kind::DATA && self.end.is_none() {
+        if header.kind() == kind::DATA && self.is_direct {
             self.queue.checked(header)
         } else {
             None
@@ -199,7 +205,7 @@ impl Inbox {
     pub(crate) fn finish(&mut self, end: Error) -> Error {
         if self.end.is_none() {
             crate::trace::ended("receiving", self.remote.pid(), &end);
-            self.assembly = None;
+            (self.assembly, self.held, self.is_direct) = (None, None, false);
             self.queue.close();
             // Both a pool that waits and a peer that enters a region race with the goodbye.
             fence(Ordering::SeqCst); // SYNC: pool, and SYNC: revoke
@@ -243,7 +249,7 @@ impl Inbox {
 
     /// Asks to be rung for the next record. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self) -> bool {
-        self.queue.arm() && !self.sender_is_gone()
+        self.queue.arm() && self.held.is_none() && !self.sender_is_gone()
     }
 
     /// Arms, and returns until when it is safe to sleep.
@@ -266,6 +272,9 @@ impl Inbox {
 
     /// The next message, once it has begun to arrive.
     pub(crate) fn preview(&mut self) -> Result<Option<Preview>> {
+        if let Some(held) = &self.held {
+            return Ok(Some(Preview { tag: held.tag(), len: held.header().len() + held.len() }));
+        }
         self.step(|this| match &this.assembly {
             Some((preview, _)) => Ok(Some(*preview)),
             None => Ok(this.head()?.map(|(.., preview)| preview)),
@@ -277,8 +286,27 @@ impl Inbox {
         self.step(Self::arrive)
     }
 
+    /// Whether the next receive gives a message or an error. The only way to be sure of that for a
+    /// long message is to receive it, so this holds it until then.
+    #[inline]
+    pub(crate) fn has_message(&mut self) -> bool {
+        self.whole().is_some()
+            || self.held.is_some()
+            || match self.next() {
+                Ok(Some(Arrival::Owned(message))) => {
+                    (self.held, self.is_direct) = (Some(Box::new(message)), false);
+                    true
+                }
+                other => !matches!(other, Ok(None)),
+            }
+    }
+
     fn arrive(&mut self) -> Result<Option<Arrival>> {
         let owned = |message| Some(Arrival::Owned(message));
+        if let Some(held) = self.held.take() {
+            self.is_direct = true;
+            return Ok(owned(*held));
+        }
         if self.assembly.is_none() {
             let Some((record, head, preview)) = self.head()? else { return Ok(None) };
             let copy = match head {
@@ -334,7 +362,9 @@ impl Inbox {
             }
         }
         self.step(|this| match direct.as_deref_mut() {
-            Some(direct) if this.assembly.is_none() => this.stream_into(buffer, direct),
+            Some(direct) if this.assembly.is_none() && this.is_direct => {
+                this.stream_into(buffer, direct)
+            }
             _ => this.arrive_into(buffer),
         })
     }

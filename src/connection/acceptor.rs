@@ -52,6 +52,8 @@ pub(crate) struct Acceptor {
     last_token: u64,
     ready: Vec<Ready>,
     has_more: bool,
+    /// The outcome of the next `poll`, if it has been looked at in advance.
+    next: Option<Result<Connection>>,
     /// Callers whose answer could not be sent yet.
     postponed: VecDeque<Caller>,
     /// How many times in a row `accept` has failed.
@@ -73,6 +75,7 @@ impl Acceptor {
             last_token: TIMER,
             ready,
             has_more: false,
+            next: None,
             postponed,
             failed_accepts: 0,
             is_paused: false,
@@ -94,7 +97,7 @@ impl Acceptor {
 
     /// Whether the last call left work undone. An edge-triggered loop gets no new event for that.
     pub(crate) fn has_more(&self) -> bool {
-        self.has_more
+        self.has_more || self.next.is_some()
     }
 
     /// Whether the last error came from `accept`, and only repeats the one before it.
@@ -102,8 +105,17 @@ impl Acceptor {
         self.is_paused && self.failed_accepts > 1
     }
 
+    /// Whether the next [`poll`](Self::poll) gives a connection or an error.
+    pub(crate) fn peek(&mut self, local: &Local) -> bool {
+        self.next = self.poll(local).transpose();
+        self.next.is_some()
+    }
+
     /// Answers callers until one stays.
     pub(crate) fn poll(&mut self, local: &Local) -> Result<Option<Connection>> {
+        if let Some(next) = self.next.take() {
+            return next.map(Some);
+        }
         for _ in 0..MOST_PENDING {
             let Some(caller) = self.next_caller(local)? else { break };
             if let connection @ Some(_) = self.answer(caller, local)? {

@@ -7,6 +7,7 @@ use crate::channel::{Arrival, Message, MessageRef};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::tuning::MESSAGES_PER_TURN;
+use crate::wait::{Polled, Source};
 
 impl Endpoint {
     /// Waits for the next message from any peer. Peers take turns.
@@ -304,3 +305,29 @@ impl Endpoint {
         is_safe && !is_woken && !has_fresh_events
     }
 }
+
+impl Source for Endpoint {
+    fn has_item(&mut self, _: Polled) -> bool {
+        self.polling.count_call();
+        if self.serve().is_err() || self.polling.is_woken() {
+            return true;
+        }
+        for _ in 0..self.peers.hot_count() {
+            self.peers.turn_to_news();
+            let Some((id, inbox)) = self.peers.in_turn() else { break };
+            let has_message = inbox.has_message();
+            self.handle_read_bells(id);
+            if has_message {
+                return true;
+            }
+            self.peers.end_turn();
+        }
+        false
+    }
+
+    fn is_forked(&self) -> bool {
+        self.creator.is_forked()
+    }
+}
+
+crate::wait::selectable!(Endpoint);

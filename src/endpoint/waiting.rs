@@ -65,48 +65,60 @@ impl Drop for Waiting<'_> {
 impl Waitable for Waiting<'_> {
     #[inline]
     fn is_ready(&self) -> bool {
-        let Endpoint { peers, routes, operations, polling, .. } = &*self.endpoint;
-        let is_ready = match self.interest {
-            Interest::AnyMessage => peers.any_has_news() || polling.is_woken(),
-            Interest::MessageFrom(id) => peers.has_news(id) || polling.is_woken(),
-            Interest::Send(id) => routes.may_go_on(id),
-            Interest::Progress | Interest::Connection | Interest::Operation => false,
-        };
-        is_ready || routes.hot().ids().any(|id| routes.may_go_on(id)) || operations.is_ready()
+        self.endpoint.is_ready_for(self.interest)
     }
 
     fn arm(&mut self) -> Deadline {
-        let this = &mut *self.endpoint;
-        if this.polling.has_events() {
-            return Deadline::Now;
-        }
-        this.arm_for(self.interest).or_sooner(|| {
-            // Whatever ends the sleep shows in the poll set, so the next call has to look there.
-            this.polling.look_within(0);
-            let can_reclaim = this.routes.can_reclaim() || this.operations.can_reclaim();
-            Deadline::within((can_reclaim && !MODEL).then_some(RECLAIM_PERIOD))
-        })
+        self.endpoint.arm_for_sleep(self.interest)
     }
 
     fn descriptor(&self) -> Option<&Descriptor> {
-        self.endpoint.event_loop_descriptor()
+        self.endpoint.descriptor()
     }
 
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
-        self.endpoint.polling.collect(until)
+        self.endpoint.wait_for_events(until)
     }
 
     fn backoff(&mut self) -> Option<&mut Backoff> {
-        Some(&mut self.endpoint.backoff)
+        Some(self.endpoint.backoff())
     }
 
     fn queues(&self) -> usize {
-        self.endpoint.peers.hot_count()
+        self.endpoint.queues()
     }
 
     fn has_events(&mut self) -> bool {
         // An error comes up again in the sleep.
         self.wait_for_events(Deadline::Now).is_ok() && self.endpoint.polling.has_events()
+    }
+}
+
+/// On its own, an endpoint waits for a message from any peer.
+impl Waitable for Endpoint {
+    #[inline]
+    fn is_ready(&self) -> bool {
+        self.is_ready_for(Interest::AnyMessage)
+    }
+
+    fn arm(&mut self) -> Deadline {
+        self.arm_for_sleep(Interest::AnyMessage)
+    }
+
+    fn descriptor(&self) -> Option<&Descriptor> {
+        self.event_loop_descriptor()
+    }
+
+    fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
+        self.polling.collect(until)
+    }
+
+    fn backoff(&mut self) -> Option<&mut Backoff> {
+        Some(&mut self.backoff)
+    }
+
+    fn queues(&self) -> usize {
+        self.peers.hot_count()
     }
 }
 
@@ -125,6 +137,30 @@ impl Endpoint {
     #[inline(always)]
     pub(crate) fn is_up_to_date(&self) -> bool {
         !self.creator.is_forked() && self.polling.is_current()
+    }
+
+    #[inline]
+    fn is_ready_for(&self, interest: Interest) -> bool {
+        let Self { peers, routes, operations, polling, .. } = self;
+        let is_ready = match interest {
+            Interest::AnyMessage => peers.any_has_news() || polling.is_woken(),
+            Interest::MessageFrom(id) => peers.has_news(id) || polling.is_woken(),
+            Interest::Send(id) => routes.may_go_on(id),
+            Interest::Progress | Interest::Connection | Interest::Operation => false,
+        };
+        is_ready || routes.hot().ids().any(|id| routes.may_go_on(id)) || operations.is_ready()
+    }
+
+    fn arm_for_sleep(&mut self, interest: Interest) -> Deadline {
+        if self.polling.has_events() {
+            return Deadline::Now;
+        }
+        self.arm_for(interest).or_sooner(|| {
+            // Whatever ends the sleep shows in the poll set, so the next call has to look there.
+            self.polling.look_within(0);
+            let can_reclaim = self.routes.can_reclaim() || self.operations.can_reclaim();
+            Deadline::within((can_reclaim && !MODEL).then_some(RECLAIM_PERIOD))
+        })
     }
 
     pub(crate) fn waiting(&mut self, interest: Interest) -> Waiting<'_> {

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::sys::process::Creator;
 use crate::sys::sync::Mutex;
 use crate::sys::{Deadline, Descriptor, Poller, lock};
-use crate::wait::{self, Waitable};
+use crate::wait::{self, Polled, Source, Waitable};
 
 /// Accepts [`Link`]s under a name.
 ///
@@ -109,6 +109,28 @@ impl Waitable for &Listener {
     }
 }
 
+impl Waitable for Listener {
+    fn arm(&mut self) -> Deadline {
+        Waitable::arm(&mut &*self)
+    }
+
+    fn descriptor(&self) -> Option<&Descriptor> {
+        Some(self.poller.descriptor())
+    }
+}
+
+impl Source for Listener {
+    fn has_item(&mut self, descriptor: Polled) -> bool {
+        let mut acceptor = lock(&self.acceptor);
+        (descriptor == Polled::Readable || acceptor.has_more()) && acceptor.peek(&self.local)
+    }
+
+    fn is_forked(&self) -> bool {
+        self.creator.is_forked()
+    }
+}
+
+wait::selectable!(Listener);
 wait::pollable!(Listener, |listener| Some(listener.poller.descriptor()));
 
 impl fmt::Debug for Listener {

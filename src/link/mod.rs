@@ -270,6 +270,8 @@ impl Link {
     }
 }
 
+wait::selectable!(Link, receiver);
+
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Link").field("peer", &self.credentials()).finish_non_exhaustive()

@@ -9,7 +9,7 @@ use crate::copy::EngineChoice;
 use crate::error::{ErrorKind, Result};
 use crate::queue::Record;
 use crate::sys::{Credentials, Deadline, Descriptor};
-use crate::wait::{self, Backoff, EventLoopSource, Interval, Waitable};
+use crate::wait::{self, Backoff, EventLoopSource, Interval, Polled, Source, Waitable};
 
 /// The receiving half of a [`Link`](super::Link). Dropping it closes this direction.
 ///
@@ -64,6 +64,19 @@ impl Waitable for Receiver {
         Some(&mut self.backoff)
     }
 }
+
+impl Source for Receiver {
+    #[inline]
+    fn has_item(&mut self, _: Polled) -> bool {
+        self.inbox.has_message()
+    }
+
+    fn is_forked(&self) -> bool {
+        self.inbox.creator.is_forked()
+    }
+}
+
+wait::selectable!(Receiver);
 
 impl Receiver {
     pub(super) fn new(inbox: Inbox, credentials: Credentials, options: &Options) -> Self {

@@ -210,17 +210,22 @@ fn yield_core(before: u64) -> u64 {
     away
 }
 
+/// Polls a source for the first moment of a wait. Returns whether it has become ready.
+pub(super) fn spin_briefly(source: &mut impl Waitable) -> bool {
+    let queues = source.queues();
+    let polls = source.backoff().map_or(0, |backoff| backoff.brief_polls(queues));
+    let is_ready = spin(polls, || source.is_ready());
+    source.backoff().filter(|_| is_ready).map(Backoff::note_useful_spin);
+    is_ready
+}
+
 /// Keeps this thread awake for as long as the source's backoff allows. Returns whether the source
 /// has become ready.
 pub(super) fn spin_and_yield(source: &mut impl Waitable, deadline: Deadline) -> bool {
-    let queues = source.queues();
-    let Some(polls) = source.backoff().map(|backoff| backoff.brief_polls(queues)) else {
-        return false;
-    };
-    if spin(polls, || source.is_ready()) {
-        source.backoff().map(Backoff::note_useful_spin);
+    if spin_briefly(source) {
         return true;
     }
+    let queues = source.queues();
     let mut steps = 0;
     while let Some(backoff) = source.backoff()
         && backoff.stay_awake(deadline)

@@ -18,6 +18,7 @@ mod backoff;
 mod event_loop;
 mod flood;
 mod interval;
+mod select;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 mod task;
 
@@ -26,6 +27,8 @@ use std::time::Duration;
 pub(crate) use backoff::Backoff;
 pub(crate) use event_loop::{EventLoopSource, arm_event_loop, pollable};
 pub(crate) use interval::Interval;
+pub(crate) use select::{AsSource, Polled, Source, selectable};
+pub use select::{Selectable, select, select_timeout, try_select};
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub(crate) use task::Registration;
 

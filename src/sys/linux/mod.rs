@@ -20,7 +20,7 @@ mod timer;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size, trim_heap};
-pub(crate) use poller::{Poller, wait_readable};
+pub(crate) use poller::{PollList, Poller, wait_readable};
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
 pub(crate) use tick::Tick;

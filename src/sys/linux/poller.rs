@@ -1,6 +1,6 @@
 //! Sleeping on descriptors.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr;
 
 use nix::errno::Errno;
@@ -87,6 +87,34 @@ pub(crate) fn wait_readable(descriptor: Option<&Descriptor>, deadline: Deadline)
     match deadline {
         Deadline::Now => Ok(()),
         _ => poll(&mut [libc::pollfd { fd, events: libc::POLLIN, revents: 0 }], deadline),
+    }
+}
+
+/// Descriptors for one call of `poll`. Unlike a [`Poller`], this needs no descriptor of its own.
+#[derive(Default)]
+pub(crate) struct PollList(Vec<libc::pollfd>);
+
+impl PollList {
+    /// `None` takes a place, and is never readable.
+    pub(crate) fn push(&mut self, descriptor: Option<&Descriptor>) {
+        match descriptor {
+            Some(descriptor) => self.push_borrowed(descriptor.as_fd()),
+            None => self.0.push(libc::pollfd { fd: -1, events: 0, revents: 0 }),
+        }
+    }
+
+    pub(crate) fn push_borrowed(&mut self, fd: BorrowedFd<'_>) {
+        self.0.push(libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    }
+
+    /// Sleeps until one of them is readable. It may wake early.
+    pub(crate) fn wait(&mut self, deadline: Deadline) -> Result<()> {
+        poll(&mut self.0, deadline)
+    }
+
+    /// What the last wait found. A hang-up or an error counts too, since a read would not block.
+    pub(crate) fn is_readable(&self, index: usize) -> bool {
+        self.0[index].revents != 0
     }
 }
 

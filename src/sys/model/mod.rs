@@ -28,7 +28,7 @@ mod thread;
 pub(crate) use descriptor::{Descriptor, Source};
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile, page_size};
-pub(crate) use poller::{Poller, Sealed, Timer, wait_for as wait_readable};
+pub(crate) use poller::{PollList, Poller, Sealed, Timer, wait_for as wait_readable};
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
 

@@ -149,6 +149,31 @@ impl Poller {
     }
 }
 
+/// Stands for the argument of `poll`.
+#[derive(Default)]
+pub(crate) struct PollList {
+    descriptors: Vec<Option<Descriptor>>,
+    ready: Vec<Ready>,
+}
+
+impl PollList {
+    pub(crate) fn push(&mut self, descriptor: Option<&Descriptor>) {
+        self.descriptors.push(descriptor.cloned());
+    }
+
+    pub(crate) fn wait(&mut self, deadline: Deadline) -> Result<()> {
+        let poller = Poller::new()?;
+        for (token, descriptor) in (0..).zip(self.descriptors.drain(..)) {
+            descriptor.map(|descriptor| poller.add(&descriptor, token)).transpose()?;
+        }
+        poller.collect(&mut self.ready, deadline).map(drop)
+    }
+
+    pub(crate) fn is_readable(&self, index: usize) -> bool {
+        self.ready.iter().any(|ready| ready.token == index as u64)
+    }
+}
+
 /// Stands for a timerfd that never fires, so a caller that needs one does not sleep.
 pub(crate) struct Timer(Poller);
 
