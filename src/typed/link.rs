@@ -154,6 +154,8 @@ impl<S, R> From<crate::Link> for Link<S, R> {
     }
 }
 
+crate::wait::selectable!([S, R] Link<S, R>, receiver);
+
 impl<S, R> fmt::Debug for Link<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Link").field("peer", &self.credentials).finish_non_exhaustive()

@@ -37,6 +37,11 @@ impl<S, R> Listener<S, R> {
     pub fn accept_timeout(&self, timeout: Duration) -> Result<Link<S, R>> {
         self.listener.accept_timeout(timeout).map(Link::from)
     }
+
+    /// See [`crate::Listener::arm`].
+    pub fn arm(&self) -> bool {
+        self.listener.arm()
+    }
 }
 
 impl<S: DeserializeOwned, R: DeserializeOwned> Listener<S, R> {
@@ -57,6 +62,9 @@ impl<S, R> From<crate::Listener> for Listener<S, R> {
         Self { listener, links: PhantomData }
     }
 }
+
+super::pollable_as!([S, R] Listener<S, R>, listener);
+crate::wait::selectable!([S, R] Listener<S, R>, listener);
 
 impl<S, R> fmt::Debug for Listener<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

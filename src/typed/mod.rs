@@ -48,3 +48,22 @@ pub fn channel<T>() -> Result<(Sender<T>, Receiver<T>)> {
     let (one, other) = Link::<T>::pair()?;
     Ok((one.split().0, other.split().1))
 }
+
+/// Gives a typed form the descriptor of the plain one, which is its field `$field`.
+macro_rules! pollable_as {
+    ([$($generics:tt)*] $type:ty, $field:ident) => {
+        impl<$($generics)*> std::os::fd::AsFd for $type {
+            /// For `poll` or `epoll`: wait until it is readable, but only after `arm` said so.
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.$field.as_fd()
+            }
+        }
+
+        impl<$($generics)*> std::os::fd::AsRawFd for $type {
+            fn as_raw_fd(&self) -> std::os::fd::RawFd {
+                self.$field.as_raw_fd()
+            }
+        }
+    };
+}
+use pollable_as;

@@ -67,18 +67,8 @@ impl<T> From<crate::Receiver> for Receiver<T> {
     }
 }
 
-impl<T> std::os::fd::AsFd for Receiver<T> {
-    /// For `poll` or `epoll`: wait until it is readable, but only after `arm` said so.
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.half.as_fd()
-    }
-}
-
-impl<T> std::os::fd::AsRawFd for Receiver<T> {
-    fn as_raw_fd(&self) -> std::os::fd::RawFd {
-        self.half.as_raw_fd()
-    }
-}
+super::pollable_as!([T] Receiver<T>, half);
+crate::wait::selectable!([T] Receiver<T>, half);
 
 impl<T> fmt::Debug for Receiver<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,10 +1,11 @@
 //! Typed links and channels.
 
 use std::collections::BTreeMap;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use fastbox::typed::{self, Link, Listener};
-use fastbox::{Config, ErrorKind};
+use fastbox::{Config, ErrorKind, select};
 use serde::{Deserialize, Serialize};
 
 use crate::allocations::allocations;
@@ -168,4 +169,45 @@ fn a_short_value_takes_no_allocation() {
     };
     pass();
     assert_eq!(allocations(pass), 0);
+}
+
+#[test]
+fn select_waits_for_typed_listeners_links_and_receivers() {
+    let client = role("client", |name| {
+        assert_eq!(kind(Link::<i8, ()>::connect_checked(name)), ErrorKind::TypeMismatch);
+        let mut link = Link::<u8, ()>::connect_checked(name).unwrap();
+        link.recv().unwrap();
+        link.send(&7).unwrap();
+    });
+    let name = unique_name();
+    let mut listener = Listener::<(), u8>::bind_checked(&name).unwrap();
+    let (sender, mut receiver) = typed::channel::<String>().unwrap();
+    let child = client.start(&name);
+    assert_eq!(select(&mut [&mut receiver, &mut listener]).unwrap(), 1);
+    assert_eq!(kind(listener.try_accept()), ErrorKind::TypeMismatch);
+    assert_eq!(select(&mut [&mut receiver, &mut listener]).unwrap(), 1);
+    let mut link = listener.try_accept().unwrap();
+
+    sender.send(&"text".to_owned()).unwrap();
+    assert_eq!(select(&mut [&mut listener, &mut link, &mut receiver]).unwrap(), 2);
+    assert_eq!(receiver.try_recv().unwrap(), "text");
+    link.send(&()).unwrap();
+    assert_eq!(select(&mut [&mut listener, &mut link, &mut receiver]).unwrap(), 1);
+    assert_eq!(link.try_recv().unwrap(), 7);
+    child.succeeds();
+}
+
+#[test]
+fn a_typed_listener_can_be_driven_from_poll() {
+    let client = role("client", |name| drop(Link::<u8>::connect_checked(name).unwrap()));
+    let name = unique_name();
+    let listener = Listener::<u8>::bind_checked(&name).unwrap();
+    let child = client.start(&name);
+    while let Err(error) = listener.try_accept() {
+        assert_eq!(error.kind(), ErrorKind::WouldBlock);
+        let mut entry = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the one entry outlives the call.
+        assert!(!listener.arm() || unsafe { libc::poll(&mut entry, 1, -1) } == 1);
+    }
+    child.succeeds();
 }
