@@ -84,6 +84,7 @@
 
 mod byte_stream;
 mod channel;
+mod completion;
 mod config;
 mod connection;
 mod copy;
@@ -115,11 +116,10 @@ mod wire;
 
 pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
 pub use channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
+pub use completion::{Completion, OperationId};
 pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;
-pub use endpoint::{
-    Address, Completion, Context, Endpoint, Event, OperationId, OwnedPayload, Waker,
-};
+pub use endpoint::{Address, Context, Endpoint, Event, OwnedPayload, Waker};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Group, Hints, Sym};
 pub use id::PeerId;

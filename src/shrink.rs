@@ -1,7 +1,6 @@
 //! Giving back the heap memory that a burst of operations or of peers has left behind.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::hash::Hash;
+use std::collections::VecDeque;
 
 use crate::tuning::COLLECTION_RESERVE;
 
@@ -12,11 +11,11 @@ pub(crate) trait Shrink {
 }
 
 macro_rules! shrink {
-    ($([$($generics:tt)*] $collection:ty, $element:ty;)*) => {$(
-        impl<$($generics)*> Shrink for $collection {
+    ($($collection:ty),*) => {$(
+        impl<T> Shrink for $collection {
             #[inline]
             fn shrink_if_sparse(&mut self) {
-                let reserve = COLLECTION_RESERVE / size_of::<$element>();
+                let reserve = COLLECTION_RESERVE / size_of::<T>();
                 if self.capacity() > reserve.max(4 * self.len()) {
                     self.shrink_to(reserve.max(2 * self.len()));
                 }
@@ -25,9 +24,4 @@ macro_rules! shrink {
     )*};
 }
 
-shrink! {
-    [T] Vec<T>, T;
-    [T] VecDeque<T>, T;
-    [T: Eq + Hash] HashSet<T>, T;
-    [K: Eq + Hash, V] HashMap<K, V>, (K, V);
-}
+shrink!(Vec<T>, VecDeque<T>);

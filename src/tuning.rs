@@ -152,6 +152,11 @@ pub(crate) const CALLERS_AT_ONCE: usize = 64;
 /// The most refusals of callers that wait for `progress`. Later ones are not reported, so that
 /// strangers cannot fill memory.
 pub(crate) const MOST_REFUSALS: usize = 16;
+/// The default size of a segment of the symmetric heap. Each new one costs every rank a mapping of
+/// every other's, and pages that are not touched cost nothing.
+pub(crate) const SEGMENT_SIZE: usize = if MODEL { 128 } else { 16 << 20 };
+/// The same for atomics and signals, which are short: it has room for 2,048 of them.
+pub(crate) const CONTENDED_SEGMENT_SIZE: usize = if MODEL { 128 } else { 256 << 10 };
 /// How long a rank waits for the others to join, unless a timeout is set. No event tells that a rank
 /// will never start, so there must be some limit.
 pub(crate) const JOIN_TIMEOUT: Duration =

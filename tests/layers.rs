@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["error"],
     &["trace"],
     &["sys"],
-    &["config", "shrink"],
+    &["completion", "config", "shrink"],
     &["wire"],
     &["wait"],
     &["queue"],

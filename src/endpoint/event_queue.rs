@@ -1,6 +1,6 @@
 //! The events that wait for `progress`. Messages are not among them: they wait in their rings.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use super::Event;
 use crate::id::PeerId;
@@ -12,7 +12,7 @@ pub(super) struct EventQueue {
     /// At most half of these are joins that have been withdrawn.
     events: VecDeque<Event<'static>>,
     /// The peers whose join is still to be reported.
-    joins: HashSet<PeerId>,
+    joins: BTreeSet<PeerId>,
     withdrawn: usize,
     refusals: usize,
     /// An event has been added since the last call of `take_is_fresh`.
@@ -64,7 +64,6 @@ impl EventQueue {
             self.withdrawn = 0;
         }
         self.events.shrink_if_sparse();
-        self.joins.shrink_if_sparse();
     }
 
     pub(super) fn len(&self) -> usize {

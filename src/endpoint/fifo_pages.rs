@@ -3,25 +3,20 @@
 //! A borrowed buffer keeps both segments of its connection mapped, and with them the pages of the
 //! FIFOs. Those no longer count against the endpoint's budget, so they are given back at once.
 
-use std::ops::Range;
-
 use crate::connection::Connection;
 use crate::queue::Segments;
-use crate::wire::segment::word;
+use crate::wire::segment::{Layout, word};
 
 pub(super) struct FifoPages {
     segments: Segments,
-    /// Where the FIFOs lie in this side's segment and in the peer's.
-    messages: [Range<usize>; 2],
-    service: [Range<usize>; 2],
+    /// The layouts of this side's segment and of the peer's.
+    layouts: [Layout; 2],
 }
 
 impl FifoPages {
     pub(super) fn new(connection: &Connection) -> Self {
-        let layouts = [&connection.own_layout, &connection.peer_layout];
-        let messages = layouts.map(|layout| layout.messages.rings[1].clone());
-        let service = layouts.map(|layout| layout.service.rings[1].clone());
-        Self { segments: connection.incoming.clone(), messages, service }
+        let layouts = [connection.own_layout.clone(), connection.peer_layout.clone()];
+        Self { segments: connection.incoming.clone(), layouts }
     }
 
     /// Gives back the pages that the peer has finished with.
@@ -33,17 +28,13 @@ impl FifoPages {
         let reads_no_more = self.segments.peer_has_closed(word::CONSUMER_SLEEP);
         let writes_no_more = self.segments.peer_has_closed(word::PRODUCER_SLEEP);
         let has_hung_up = socket.has_hung_up();
-        let fifos = [
-            (own, &self.messages[0], reads_no_more),
-            (peer, &self.messages[1], writes_no_more),
+        let sides = [(own, reads_no_more), (peer, writes_no_more)];
+        for ((segment, has_closed), layout) in sides.into_iter().zip(&self.layouts) {
             // A peer may serve its service lane once more after its goodbye.
-            (own, &self.service[0], false),
-            (peer, &self.service[1], false),
-        ];
-        for (segment, fifo, is_finished) in fifos {
-            if is_finished || has_hung_up {
-                // SAFETY: the peer has finished with the range, and so has the caller.
-                unsafe { segment.discard(fifo.start, fifo.len()) };
+            let lanes = [(&layout.messages, has_closed), (&layout.service, false)];
+            for (lane, _) in lanes.iter().filter(|(_, is_finished)| *is_finished || has_hung_up) {
+                // SAFETY: the peer has finished with the FIFO, and so has the caller.
+                unsafe { segment.discard(lane.rings[1].start, lane.rings[1].len()) };
             }
         }
     }

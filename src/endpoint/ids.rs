@@ -22,17 +22,12 @@ pub(super) struct Ids {
 }
 
 impl Ids {
-    /// Never hands out the first `fixed` slots. Their ids have generation zero.
-    pub(super) fn reserving(fixed: usize) -> Self {
-        Self { slots: vec![Slot::default(); fixed], ..Self::default() }
-    }
-
-    pub(super) fn next(&mut self) -> PeerId {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot::default());
-            self.slots.len() as u32 - 1
-        });
-        let generation = self.slots[slot as usize].generation + 1;
+    /// The id of a new peer. A fixed one has generation zero, and all such come before any other.
+    pub(super) fn assign(&mut self, fixed: Option<PeerId>) -> PeerId {
+        let slot = fixed.map(|id| id.slot).or_else(|| self.free.pop());
+        let slot = slot.unwrap_or(self.slots.len() as u32);
+        self.slots.resize(self.slots.len().max(slot as usize + 1), Slot::default());
+        let generation = self.slots[slot as usize].generation + u32::from(fixed.is_none());
         self.slots[slot as usize] = Slot { generation, end: None };
         PeerId { slot, generation }
     }
@@ -49,7 +44,7 @@ impl Ids {
         }
     }
 
-    /// Lets a later peer have the slot, unless that is reserved or its generations are used up.
+    /// Lets a later peer have the slot, unless that is fixed or its generations are used up.
     pub(super) fn release(&mut self, id: PeerId) {
         if (1..u32::MAX).contains(&id.generation) {
             self.free.push(id.slot);
@@ -59,6 +54,7 @@ impl Ids {
     /// Why `id` names no peer.
     #[cold]
     pub(super) fn absence(&self, id: PeerId) -> Error {
+        let unknown = "this endpoint has no such peer; use an id that it gave out";
         let long_gone =
             |kind| Error::new(kind, "it left some time ago; connect again to talk to it");
         match self.slots.get(id.index()) {
@@ -69,10 +65,7 @@ impl Ids {
             Some(slot) if (1..slot.generation).contains(&id.generation) => {
                 long_gone(ErrorKind::Closed)
             }
-            _ => Error::new(
-                ErrorKind::NotFound,
-                "this endpoint has no such peer; use an id that it gave out",
-            ),
+            _ => Error::new(ErrorKind::NotFound, unknown),
         }
         .about(id)
     }

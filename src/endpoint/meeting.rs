@@ -58,7 +58,7 @@ impl Endpoint {
     }
 
     pub(crate) fn dial(&mut self, (dialer, timeout): (Dialer<'_>, Duration)) -> Result<PeerId> {
-        self.block_with(timeout, Interest::Connection, dialer, Self::poll_dialer)
+        self.block_on(timeout, Interest::Connection, dialer, Self::poll_dialer)
     }
 
     /// Takes a call to connect as far as is possible without a wait.
@@ -141,8 +141,8 @@ impl Endpoint {
     }
 
     fn add(&mut self, connection: Connection) -> Result<PeerId> {
-        let (fixed_id, options) =
-            (self.fixed_id(&connection.hello)?, self.connector.local().options());
+        let fixed_id = self.fixed_id(&connection.hello)?;
+        let options = self.connector.local().options();
         let (outbox, inbox) = channel::open(&connection, options, Some(&self.budget))?;
         let id = self.routes.add(fixed_id, outbox);
         let (directory, forced) = (self.operations.directory(), options.engine);

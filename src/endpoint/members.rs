@@ -5,7 +5,6 @@
 //! of their departure to the user.
 
 use super::{Endpoint, Event};
-use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::Mapping;
@@ -24,18 +23,11 @@ pub(crate) struct Departure {
 pub(crate) type DepartureHook = fn(&Endpoint, PeerId, &Departure);
 
 impl Endpoint {
-    /// An endpoint that meets only members, until [`end_joining`](Self::end_joining).
-    pub(crate) fn for_member(
-        name: &str,
-        membership: Membership,
-        on_departure: DepartureHook,
-        config: &Config,
-    ) -> Result<Self> {
-        let mut endpoint = Self { on_departure, ..Self::bind_with(name, config)? };
-        endpoint.connector.set_membership(Some(membership));
-        endpoint.routes.reserve_ids(membership.size);
-        endpoint.connect_address(&endpoint.address())?;
-        Ok(endpoint)
+    /// From here on this endpoint meets only members, until [`end_joining`](Self::end_joining).
+    pub(crate) fn begin_joining(&mut self, own: Membership, hook: DepartureHook) -> Result<()> {
+        self.on_departure = hook;
+        self.connector.set_membership(Some(own));
+        self.connect_address(&self.address()).map(drop)
     }
 
     /// From here on this is an ordinary endpoint to callers, and has no joins to report.

@@ -39,7 +39,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use address::Address;
-pub use event::{Completion, Event, OperationId};
+pub use event::Event;
 pub(crate) use members::Departure;
 pub use owned::OwnedPayload;
 pub use sending::Context;
@@ -47,6 +47,7 @@ pub(crate) use waiting::Interest;
 pub use waker::Waker;
 
 use crate::channel::{Limits, Stats, Style};
+use crate::completion::{Completion, OperationId};
 use crate::config::Config;
 use crate::connection::Local;
 use crate::copy::EngineChoice;
@@ -57,6 +58,13 @@ use crate::rma::Directory;
 use crate::sys::Credentials;
 use crate::sys::process::{Creator, random};
 use crate::wait::{Backoff, Interval};
+
+/// Which peers, routes or sessions to stop polling. A quiet one has done nothing since the last sweep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Which {
+    All,
+    Quiet,
+}
 
 /// Messages and one-sided memory with any number of peers, which join and leave at any time.
 ///

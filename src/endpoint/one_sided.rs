@@ -1,6 +1,6 @@
 //! An endpoint's one-sided calls.
 
-use super::{Endpoint, Interest, OperationId};
+use super::{Completion, Endpoint, Interest, OperationId};
 use crate::error::Result;
 use crate::id::PeerId;
 use crate::rma::{Access, Action, Key, Memory, Op, Operation, Region};
@@ -8,6 +8,8 @@ use crate::sys::{Mapping, Volatile};
 
 /// Where a put, get or atomic goes: a peer, the key of its region, and an offset in that.
 pub(crate) type Target<'a> = (PeerId, &'a Key, usize);
+/// Fails if a wait for a peer is to be given up.
+pub(crate) type Check = fn(&Endpoint) -> Result<()>;
 
 impl Endpoint {
     /// Lets peers reach `memory` with these rights, through the key of the region that comes back.
@@ -202,7 +204,9 @@ impl Endpoint {
         let id = self.routes.next_operation();
         match self.routes.open(at.0) {
             Ok(_) => self.enqueue(id, at, action, buffer),
-            Err(error) => self.routes.complete(id, at.0, Err(error), buffer),
+            Err(error) => {
+                self.routes.complete(Completion { id, peer: at.0, result: Err(error), buffer })
+            }
         }
         Ok(id)
     }
@@ -210,7 +214,7 @@ impl Endpoint {
     fn enqueue(&mut self, id: OperationId, at: Target, action: Action, buffer: Option<Vec<u8>>) {
         let (peer, &key, offset) = at;
         if let Some(session) = self.operations.session(peer) {
-            session.push(Operation { id: id.to_bits(), key, offset, action }, buffer);
+            session.push(Operation { id, key, offset, action }, buffer);
         }
         self.advance_session(peer);
     }
@@ -236,9 +240,17 @@ impl Endpoint {
     // The target comes in parts, so that the fast path need not store it.
     #[inline(never)]
     fn act_slowly(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
-        self.begin_operation((id, key, offset), action)?;
-        self.block_on(self.timeout(), Interest::Operation, Self::take_outcome)
-            .map_err(|error| error.about(id))
+        self.act_and_wait((id, key, offset), action, |_| Ok(()))
+    }
+
+    /// While the peer has not answered, an error of `check` ends the wait.
+    fn act_and_wait(&mut self, at: Target, action: Action, check: Check) -> Result<u64> {
+        self.begin_operation(at, action)?;
+        let attempt = |this: &mut Self, _: &mut ()| match this.take_outcome()? {
+            None => check(this).map(|()| None),
+            outcome => Ok(outcome),
+        };
+        self.block_on(self.timeout(), Interest::Operation, (), attempt).map_err(|it| it.about(at.0))
     }
 
     /// Begins an operation. The caller must wait for it at once, with [`Interest::Operation`].
@@ -261,23 +273,12 @@ impl Endpoint {
 
     /// Fetches a peer's shared region with all rights, for a caller that keeps the mapping itself.
     /// While the peer has not answered, an error of `check` ends the wait.
-    pub(crate) fn take_mapping(
-        &mut self,
-        peer: PeerId,
-        key: &Key,
-        check: fn(&Self) -> Result<()>,
-    ) -> Result<Mapping> {
-        let attempt = |this: &mut Self| match this.take_outcome()? {
-            None => check(this).map(|()| None),
-            outcome => Ok(outcome),
-        };
+    pub(crate) fn take_mapping(&mut self, id: PeerId, key: &Key, check: Check) -> Result<Mapping> {
         loop {
             // An empty put has the region mapped, and changes nothing.
-            self.begin_operation((peer, key, 0), Action::put(&[]))?;
-            self.block_on(self.timeout(), Interest::Operation, attempt)
-                .map_err(|error| error.about(peer))?;
+            self.act_and_wait((id, key, 0), Action::put(&[]), check)?;
             // The mapping is gone again only if the peer is, which the next put reports.
-            if let Some(session) = self.operations.session(peer)
+            if let Some(session) = self.operations.session(id)
                 && let Some(mapping) = session.regions().take(key)?
             {
                 return Ok(mapping);

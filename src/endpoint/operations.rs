@@ -5,37 +5,33 @@
 
 use std::sync::Arc;
 
-use super::OperationId;
 use super::peers::Peers;
 use super::retries::Retries;
 use super::routes::Routes;
 use super::table::{PeerSet, Rotation, Table};
+use super::{OperationId, Which};
 use crate::channel::{Inbox, Stats};
 use crate::error::{Error, Result};
 use crate::id::PeerId;
 use crate::rma::{Directory, Session};
 
-/// The operation that a call waits for. All others end in events.
-#[derive(Default)]
-struct Awaited {
-    operation: Option<(PeerId, u64)>,
-    outcome: Option<Result<u64>>,
-}
-
 pub(super) struct Operations {
     sessions: Table<Session>,
     hot: PeerSet,
-    awaited: Awaited,
+    /// The operation that a call waits for, and how that has ended. All others end in events.
+    awaited: Option<(PeerId, OperationId)>,
+    outcome: Option<Result<u64>>,
     directory: Arc<Directory>,
-    /// The sessions that may have memory to give back, and whether the directory may.
+    /// The sessions that may have memory to give back.
     reclaimable: Rotation,
-    directory_can_reclaim: bool,
+    /// The memory of a dropped region waits for a peer to leave it.
+    has_deferred: bool,
 }
 
 impl Operations {
     pub(super) fn new(directory: Arc<Directory>) -> Self {
-        let (sessions, hot, awaited, reclaimable) = Default::default();
-        Self { sessions, hot, awaited, directory, reclaimable, directory_can_reclaim: false }
+        let (sessions, hot, awaited, outcome, reclaimable, has_deferred) = Default::default();
+        Self { sessions, hot, awaited, outcome, directory, reclaimable, has_deferred }
     }
 
     pub(super) fn directory(&self) -> &Arc<Directory> {
@@ -56,23 +52,17 @@ impl Operations {
         let mut session = self.sessions.remove(id)?;
         self.hot.remove(id);
         self.reclaimable.remove(id);
-        while let Some((operation, buffer)) = session.pop() {
-            if self.awaited.operation != Some((id, operation)) {
-                routes.complete(OperationId::new(operation), id, Err(end.clone()), buffer);
-            }
-        }
+        let ended = std::iter::from_fn(|| session.complete(Err(end.clone())));
+        ended.filter(|it| self.awaited != Some((id, it.id))).for_each(|it| routes.complete(it));
         Some(session.stats())
     }
 
     /// Serves a peer's requests, and goes on with the operations on its regions.
     pub(super) fn advance(&mut self, id: PeerId, inbox: &mut Inbox, routes: &mut Routes) {
         let Some(session) = self.sessions.get_mut(id) else { return };
-        session.advance(inbox, |operation, outcome, buffer| {
-            if self.awaited.operation == Some((id, operation)) {
-                self.awaited.outcome = Some(outcome);
-            } else {
-                routes.complete(OperationId::new(operation), id, outcome, buffer);
-            }
+        session.advance(inbox, |done| match self.awaited {
+            Some((_, awaited)) if awaited == done.id => self.outcome = Some(done.result),
+            _ => routes.complete(done),
         });
         if session.is_busy() {
             self.hot.insert(id, ());
@@ -84,16 +74,17 @@ impl Operations {
 
     /// Keeps this operation's outcome for [`take_outcome`](Self::take_outcome).
     pub(super) fn start_awaiting(&mut self, id: PeerId, operation: OperationId) {
-        self.awaited.operation = Some((id, operation.to_bits()));
+        self.awaited = Some((id, operation));
     }
 
     pub(super) fn take_outcome(&mut self) -> Result<Option<u64>> {
-        self.awaited.outcome.take().transpose()
+        self.outcome.take().transpose()
     }
 
     /// Abandons the awaited operation, unless it has ended.
     pub(super) fn stop_awaiting(&mut self, peers: &mut Peers) {
-        if let Some((id, operation)) = std::mem::take(&mut self.awaited).operation
+        self.outcome = None;
+        if let Some((id, operation)) = self.awaited.take()
             && let (Some(session), Some(inbox)) = (self.sessions.get_mut(id), peers.inbox_mut(id))
         {
             session.abandon(operation);
@@ -126,26 +117,24 @@ impl Operations {
         self.hot.ids().any(|id| self.sessions.get(id).is_some_and(Session::is_ready))
     }
 
-    /// Makes the chosen sessions cold, but for those that can go on.
-    pub(super) fn make_cold(
-        &mut self,
-        peers: &mut Peers,
-        retries: &mut Retries,
-        is_chosen: fn(&mut Session) -> bool,
-    ) {
+    /// Makes sessions cold, but for those that can go on. One is quiet unless it has both work in
+    /// hand and has received something.
+    pub(super) fn make_cold(&mut self, which: Which, peers: &mut Peers, retries: &mut Retries) {
         self.hot.retain(|id| {
             let both = self.sessions.get_mut(id).zip(peers.inbox_mut(id));
             let Some((session, inbox)) = both else { return false };
             if session.lane().must_retry() {
                 retries.add(id);
             }
-            !(is_chosen(session) && session.arm(inbox))
+            let stays =
+                which == Which::Quiet && session.lane().take_has_received() && session.is_busy();
+            stays || !session.arm(inbox)
         });
     }
 
     /// Frees the regions that peers have left, and lets at most `most` sessions give memory back.
     pub(super) fn reclaim(&mut self, now: u64, most: usize) {
-        self.directory_can_reclaim = self.directory.reclaim();
+        self.has_deferred = self.directory.reclaim();
         for _ in 0..self.reclaimable.len().min(most) {
             let Some(id) = self.reclaimable.pop() else { break };
             if self.sessions.get_mut(id).is_some_and(|session| session.lane().reclaim(now)) {
@@ -155,7 +144,7 @@ impl Operations {
     }
 
     pub(super) fn can_reclaim(&self) -> bool {
-        self.directory_can_reclaim || self.reclaimable.len() > 0
+        self.has_deferred || self.reclaimable.len() > 0
     }
 
     pub(super) fn stats(&self) -> impl Iterator<Item = Stats> {

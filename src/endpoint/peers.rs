@@ -4,16 +4,15 @@
 //! its socket with its next message, so it costs nothing until that bell makes it hot again. A peer
 //! has *news* if it has a message to receive, or a departure to report.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use super::Address;
 use super::fifo_pages::FifoPages;
 use super::table::{PeerSet, Table};
+use super::{Address, Which};
 use crate::channel::{Inbox, Stats};
 use crate::connection::Connection;
 use crate::error::{Error, ErrorKind};
 use crate::id::PeerId;
-use crate::shrink::Shrink;
 use crate::sys::cpu::Line;
 use crate::sys::{Credentials, trim_heap};
 use crate::tuning::{ALWAYS_HOT, DEPARTURES_PER_TRIM, MOST_HOT, TURNS_PER_SWEEP};
@@ -60,7 +59,7 @@ impl Peer {
 #[derive(Default)]
 pub(super) struct Peers {
     table: Table<Peer>,
-    addresses: HashMap<Address, PeerId>,
+    addresses: BTreeMap<Address, PeerId>,
     hot: PeerSet,
     /// The position in `hot` whose turn it is.
     turn: usize,
@@ -98,7 +97,6 @@ impl Peers {
         let Peer { inbox, fifo_pages, identity: (address, _), .. } = self.table.remove(id)?;
         if self.addresses.get(&address) == Some(&id) {
             self.addresses.remove(&address);
-            self.addresses.shrink_if_sparse();
         }
         // Each peer has made small allocations, whose pages the allocator would keep.
         if self.peak >= (4 * self.len()).max(self.len() + DEPARTURES_PER_TRIM) {
@@ -231,11 +229,8 @@ impl Peers {
         }
         peer.inbox.answer_bell();
         peer.is_leaving = peer.inbox.sender_is_gone();
-        let end = || match peer.inbox.sender_has_closed() {
-            true => ErrorKind::Closed,
-            false => ErrorKind::PeerDied,
-        };
-        peer.is_leaving.then(end)
+        let end = |has_closed| if has_closed { ErrorKind::Closed } else { ErrorKind::PeerDied };
+        peer.is_leaving.then(|| end(peer.inbox.sender_has_closed()))
     }
 
     /// Stops polling a peer whose next message cannot be received now.
@@ -254,11 +249,13 @@ impl Peers {
         }
     }
 
-    /// Makes the chosen peers cold, but for those that have news. Returns whether none is left hot.
-    pub(super) fn make_cold(&mut self, is_chosen: fn(&mut Peer) -> bool) -> bool {
+    /// Makes peers cold, but for those that have news. Returns whether none is left hot.
+    pub(super) fn make_cold(&mut self, which: Which) -> bool {
         self.hot.retain(|id| {
             let Some(peer) = self.table.get_mut(id) else { return false };
-            if !is_chosen(peer) {
+            let received = peer.inbox.received();
+            if which == Which::Quiet && std::mem::replace(&mut peer.swept_at, received) != received
+            {
                 return true;
             }
             let stays_hot = peer.has_news() || !peer.inbox.arm();
@@ -272,10 +269,7 @@ impl Peers {
     pub(super) fn sweep(&mut self) {
         self.swept_at = self.turns_taken;
         if self.hot.len() > ALWAYS_HOT {
-            self.make_cold(|peer| {
-                let received = peer.inbox.received();
-                std::mem::replace(&mut peer.swept_at, received) == received
-            });
+            self.make_cold(Which::Quiet);
         }
     }
 
@@ -283,7 +277,7 @@ impl Peers {
     pub(super) fn limit_hot(&mut self) {
         self.busy = self.busy.min(self.hot.len());
         if self.hot.len() > MOST_HOT + self.busy {
-            self.make_cold(|_| true);
+            self.make_cold(Which::All);
             self.busy = self.hot.len();
         } else if self.turns_taken - self.swept_at >= TURNS_PER_SWEEP {
             self.sweep();

@@ -25,9 +25,8 @@ pub(super) struct Polling {
     calls_left: u32,
     looked_at: Tick,
     poller: Poller,
-    /// Events that have been collected and not handled, and whether the kernel may have more.
+    /// Events that have been collected and not handled.
     ready: Vec<Ready>,
-    may_have_more: bool,
     /// Ends a short sleep of a user who sleeps on the descriptor.
     timer: Timer,
     /// The peers whose socket cannot be read, because its next notice brings a descriptor and this
@@ -51,7 +50,6 @@ impl Polling {
             looked_at: Tick::now(),
             poller,
             ready: Vec::new(),
-            may_have_more: false,
             timer,
             unreadable: Rotation::default(),
             last_look: (false, 0),
@@ -128,9 +126,14 @@ impl Polling {
         }
     }
 
-    /// Waits for events, and keeps them for the next look.
-    pub(super) fn collect(&mut self, until: Deadline) -> Result<()> {
-        self.may_have_more = self.poller.collect(&mut self.ready, until)?;
+    /// Waits for events among this many peers, and keeps them for the next look.
+    pub(super) fn collect(&mut self, until: Deadline, peers: usize) -> Result<()> {
+        // These batches have room for one event of each peer. To take more might never end.
+        for until in std::iter::once(until).chain(std::iter::repeat_n(Deadline::Now, peers / 32)) {
+            if !self.poller.collect(&mut self.ready, until)? {
+                break;
+            }
+        }
         if self.has_events() {
             self.calls_left = 0;
         }
@@ -143,15 +146,11 @@ impl Polling {
 
     /// Begins a look among this many peers. The caller then takes every [event](Self::next_event).
     pub(super) fn look(&mut self, peers: usize) -> Result<()> {
-        (self.calls_left, self.looked_at) = (CALLS_PER_LOOK, Tick::now());
-        if std::mem::take(&mut self.may_have_more) || !self.has_events() {
-            // These batches have room for one event of each peer. More might never end.
-            for _ in 0..=peers / 32 {
-                if !self.poller.collect(&mut self.ready, Deadline::Now)? {
-                    break;
-                }
-            }
+        let now = Tick::now();
+        if !self.has_events() {
+            self.collect(Deadline::Now, peers)?;
         }
+        (self.calls_left, self.looked_at) = (CALLS_PER_LOOK, now);
         self.last_look = (self.has_events(), self.unreadable.len());
         self.ready.reverse();
         let made_up = |id: PeerId| Ready { token: id.to_bits(), has_hung_up: false };

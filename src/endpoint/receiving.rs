@@ -60,7 +60,7 @@ impl Endpoint {
     }
 
     fn recv_slowly(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
-        self.block_on(timeout, Interest::AnyMessage, |this| {
+        self.block_on(timeout, Interest::AnyMessage, (), |this, ()| {
             for _ in 0..this.peers.hot_count() {
                 let Some(id) = this.peers.take_turn() else { break };
                 if let Some(message) = this.take_from(id)? {
@@ -93,7 +93,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`recv_from`](Self::recv_from), and `TimedOut`.
     pub fn recv_from_timeout(&mut self, peer: PeerId, timeout: Duration) -> Result<Message> {
-        self.block_on(timeout, Interest::MessageFrom(peer), |this| {
+        self.block_on(timeout, Interest::MessageFrom(peer), (), |this, ()| {
             this.routes.open(peer)?;
             match this.take_from(peer)? {
                 None => this.polling.check_waker().map(|()| None),
@@ -205,9 +205,8 @@ impl Endpoint {
         // The events that the handler causes wait for the next call.
         let count = self.routes.events().len();
         for _ in 0..count {
-            if let Some(event) = self.routes.events().pop() {
-                handler(&mut Context::new(&mut self.routes, self.creator), event);
-            }
+            let Some(event) = self.routes.events().pop() else { break };
+            handler(&mut Context::new(&mut self.routes, self.creator), event);
         }
         count
     }
@@ -268,11 +267,11 @@ impl Endpoint {
     }
 
     fn wait_slowly(&mut self, timeout: Duration) -> Result<bool> {
-        Self::wait_outcome(self.block_on(timeout, Interest::AnyMessage, Self::poll_work))
+        Self::wait_outcome(self.block_on(timeout, Interest::AnyMessage, (), Self::poll_work))
     }
 
     /// One attempt of [`wait`](Self::wait).
-    pub(crate) fn poll_work(&mut self) -> Result<Option<()>> {
+    pub(crate) fn poll_work(&mut self, (): &mut ()) -> Result<Option<()>> {
         let has_news = !self.routes.events().is_empty() || self.peers.any_has_news();
         Ok((has_news || self.polling.check_waker().is_err()).then_some(()))
     }

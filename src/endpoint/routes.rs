@@ -12,7 +12,7 @@ use super::ids::Ids;
 use super::owned::Owned;
 use super::retries::Retries;
 use super::table::{PeerSet, Rotation, Table};
-use super::{Completion, Event, OperationId};
+use super::{Completion, Event, OperationId, Which};
 use crate::channel::{Outbox, Parts, Stats, Style, Transfer};
 use crate::error::{Error, Result};
 use crate::id::PeerId;
@@ -53,14 +53,9 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    /// Keeps the ids with the first `count` indices for peers that bring their own.
-    pub(super) fn reserve_ids(&mut self, count: usize) {
-        self.ids = Ids::reserving(count);
-    }
-
     /// Adds the route to a new peer, and returns that peer's id.
     pub(super) fn add(&mut self, fixed_id: Option<PeerId>, outbox: Outbox) -> PeerId {
-        let (id, started) = (fixed_id.unwrap_or_else(|| self.ids.next()), VecDeque::new());
+        let (id, started) = (self.ids.assign(fixed_id), VecDeque::new());
         self.table.insert(id, Route { outbox, started, is_closing: false, is_active: false });
         id
     }
@@ -118,31 +113,29 @@ impl Routes {
 
     pub(super) fn next_operation(&mut self) -> OperationId {
         self.last_operation += 1;
-        OperationId::new(self.last_operation)
+        OperationId(self.last_operation)
     }
 
-    pub(super) fn complete(
-        &mut self,
-        id: OperationId,
-        peer: PeerId,
-        result: Result<u64>,
-        buffer: Option<Vec<u8>>,
-    ) {
-        let result = result.map_err(|error| error.about(peer));
-        self.events.push(Event::Done(Completion { id, peer, result, buffer }));
+    /// Reports the end of a started operation.
+    pub(super) fn complete(&mut self, done: Completion) {
+        let result = done.result.map_err(|error| error.about(done.peer));
+        self.events.push(Event::Done(Completion { result, ..done }));
+    }
+
+    fn complete_send(&mut self, peer: PeerId, send: Started, result: Result<u64>) {
+        self.complete(Completion { id: send.id, peer, result, buffer: send.payload.into_vec() });
     }
 
     pub(super) fn start(&mut self, to: PeerId, payload: Owned) -> OperationId {
         let id = self.next_operation();
+        let send = Started { id, payload, transfer: Transfer::new(Style::Started) };
         match self.table.get_mut(to).filter(|route| !route.is_closing) {
+            Some(route) if !route.is_idle() => route.started.push_back(send),
             Some(route) => {
-                let transfer = Transfer::new(Style::Started);
-                route.started.push_back(Started { id, payload, transfer });
-                if route.started.len() == 1 {
-                    self.flush(to);
-                }
+                route.started.push_back(send);
+                self.flush(to);
             }
-            None => self.complete(id, to, Err(self.ids.absence(to)), payload.into_vec()),
+            None => self.complete_send(to, send, Err(self.ids.absence(to))),
         }
         id
     }
@@ -161,9 +154,9 @@ impl Routes {
                 }
                 done => done.map(|_| 0),
             };
-            if let Some(Started { id, payload, .. }) = started.pop_front() {
+            if let Some(send) = started.pop_front() {
                 started.shrink_if_sparse();
-                self.complete(id, to, result, payload.into_vec());
+                self.complete_send(to, send, result);
             }
         }
         true
@@ -197,23 +190,14 @@ impl Routes {
         }
     }
 
-    /// Makes the routes cold that wait for room.
-    pub(super) fn make_cold(&mut self, retries: &mut Retries) {
-        self.make_chosen_cold(retries, |_| true);
-    }
-
-    /// Makes the routes cold that have not moved since the last sweep.
-    pub(super) fn sweep(&mut self, retries: &mut Retries) {
-        self.make_chosen_cold(retries, |route| !std::mem::take(&mut route.is_active));
-    }
-
-    fn make_chosen_cold(&mut self, retries: &mut Retries, is_chosen: fn(&mut Route) -> bool) {
+    /// Makes routes cold, but for those that can go on.
+    pub(super) fn make_cold(&mut self, which: Which, retries: &mut Retries) {
         self.hot.retain(|id| {
             let Some(route) = self.table.get_mut(id) else { return false };
             if route.outbox.must_retry() {
                 retries.add(id);
             }
-            !(is_chosen(route) && route.outbox.arm())
+            which == Which::Quiet && std::mem::take(&mut route.is_active) || !route.outbox.arm()
         });
     }
 
@@ -248,9 +232,7 @@ impl Routes {
         self.flush(id);
         let Route { mut outbox, started, .. } = self.table.remove(id)?;
         outbox.finish(end.clone());
-        for Started { id: operation, payload, .. } in started {
-            self.complete(operation, id, Err(end.clone()), payload.into_vec());
-        }
+        started.into_iter().for_each(|send| self.complete_send(id, send, Err(end.clone())));
         self.hot.remove(id);
         self.reclaimable.remove(id);
         self.ids.note_end(id, end.clone());

@@ -57,7 +57,7 @@ impl Endpoint {
     fn transfer(&mut self, to: PeerId, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
         let timeout = self.send_timeout_for(to, timeout);
         let mut transfer = Transfer::within(timeout);
-        let sent = self.block_on(timeout, Interest::Send(to), |this| {
+        let sent = self.block_on(timeout, Interest::Send(to), (), |this, ()| {
             Ok(this.routes.advance(to, parts, &mut transfer)?.then_some(()))
         });
         sent.map_err(|error| match self.routes.outbox(to) {

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use super::Endpoint;
 use super::polling::{CALLERS, WAKE_UP};
+use super::{Endpoint, Which};
 use crate::error::{ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::{Deadline, Descriptor, MODEL, Ready};
@@ -110,7 +110,7 @@ impl Waitable for Endpoint {
     }
 
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
-        self.polling.collect(until)
+        self.polling.collect(until, self.peers.len())
     }
 
     fn backoff(&mut self) -> Option<&mut Backoff> {
@@ -167,18 +167,9 @@ impl Endpoint {
         Waiting { endpoint: self, interest }
     }
 
-    /// Repeats `attempt` until it gives a value, and does the service before each.
-    pub(crate) fn block_on<T>(
-        &mut self,
-        timeout: Duration,
-        interest: Interest,
-        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
-    ) -> Result<T> {
-        self.block_with(timeout, interest, (), |this, ()| attempt(this))
-    }
-
-    /// The same, for a wait that a further condition can end.
-    pub(crate) fn block_with<C: Waitable, T>(
+    /// Repeats `attempt` until it gives a value, and does the service before each. The wait also
+    /// spins on a further `condition`, which is `()` if there is none.
+    pub(crate) fn block_on<C: Waitable, T>(
         &mut self,
         timeout: Duration,
         interest: Interest,
@@ -226,7 +217,7 @@ impl Endpoint {
             self.maintain();
         }
         if self.routes.hot().len() + self.operations.hot().len() > MOST_HOT {
-            self.arm_service();
+            self.arm_service(Which::All);
         }
         Ok(looks)
     }
@@ -235,11 +226,7 @@ impl Endpoint {
     fn maintain(&mut self) {
         let now = self.maintenance.restart();
         self.peers.sweep();
-        self.routes.sweep(&mut self.retries);
-        self.operations.make_cold(&mut self.peers, &mut self.retries, |session| {
-            !session.lane().take_has_received() || !session.is_busy()
-        });
-        self.polling.look_within(CALLS_PER_LOOK);
+        self.arm_service(Which::Quiet);
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.maintained_at, now));
         let most = usize::try_from(elapsed / NANOS_PER_RECLAIM).unwrap_or(usize::MAX).max(MOST_HOT);
         self.routes.reclaim(now, most);
@@ -305,11 +292,11 @@ impl Endpoint {
         }
     }
 
-    /// Makes the routes and the sessions cold. Returns whether none is left hot.
-    fn arm_service(&mut self) -> bool {
+    /// Makes routes and sessions cold. Returns whether none is left hot.
+    fn arm_service(&mut self, which: Which) -> bool {
         self.polling.look_within(CALLS_PER_LOOK);
-        self.routes.make_cold(&mut self.retries);
-        self.operations.make_cold(&mut self.peers, &mut self.retries, |_| true);
+        self.routes.make_cold(which, &mut self.retries);
+        self.operations.make_cold(which, &mut self.peers, &mut self.retries);
         self.routes.hot().is_empty() && self.operations.hot().is_empty()
     }
 
@@ -319,14 +306,14 @@ impl Endpoint {
         self.polling.look_within(CALLS_PER_LOOK);
         let send_must_retry = matches!(interest, Interest::Send(id) if self.routes.must_retry(id));
         let is_safe = match interest {
-            Interest::AnyMessage => self.peers.make_cold(|_| true) && !self.polling.is_woken(),
+            Interest::AnyMessage => self.peers.make_cold(Which::All) && !self.polling.is_woken(),
             Interest::MessageFrom(id) => {
                 self.peers.inbox_mut(id).is_some_and(|it| it.arm()) && !self.polling.is_woken()
             }
             Interest::Send(id) => self.routes.outbox(id).is_ok_and(|outbox| outbox.arm()),
             Interest::Progress | Interest::Connection | Interest::Operation => true,
         };
-        if !is_safe || !self.arm_service() {
+        if !is_safe || !self.arm_service(Which::All) {
             return Deadline::Now;
         }
         // No event announces that any of these can go on, so the sleep must be short.

@@ -5,15 +5,12 @@ use bytemuck::Pod;
 use super::failure;
 use super::sym::NOWHERE;
 use super::{Group, Sym};
-use crate::endpoint::Endpoint;
+use crate::endpoint::one_sided::Check;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::rma::{Action, Op};
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::board::{BLAME, Blame, Fault, LEFT};
-
-/// Fails if a wait for another rank is to be given up.
-pub(super) type Check = fn(&Endpoint) -> Result<()>;
 
 impl Group {
     /// Writes `from` to the start of `to` on `rank`, which may be this one. It is there when this

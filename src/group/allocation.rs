@@ -10,32 +10,21 @@
 
 use bytemuck::Pod;
 
-use super::access::Check;
 use super::barrier::Standing;
 use super::heap::{Extent, Replica, Segment};
-use super::hints::Kind;
 use super::{Group, Hints, Sym};
+use crate::endpoint::one_sided::Check;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
-use crate::memory::FreeList;
-use crate::rma::{Access, Key, Memory, Region};
+use crate::rma::{Access, Key, Memory};
 use crate::sys::{copy_opaque, page_size};
-use crate::wire::board::{ARGUMENT_WORDS, Collective, Note};
+use crate::wire::board::{Collective, Note};
 
 /// Where an allocation is to go: into a free extent, or into a new segment.
 enum Plan {
     Extent(Extent),
-    Segment(Draft),
-}
-
-/// This rank's part of a segment that is to be added.
-struct Draft {
-    region: Region,
-    start: usize,
-    len: usize,
-    kind: Option<Kind>,
-    /// How much of it the allocation takes.
-    used: usize,
+    /// The segment has no replicas yet. The number is how much of it the allocation takes.
+    Segment(Segment, usize),
 }
 
 impl Group {
@@ -68,11 +57,9 @@ impl Group {
     /// exposed memory.
     pub fn resize<T: Pod>(&mut self, sym: Sym<T>, len: usize) -> Result<Sym<T>> {
         self.check_standing()?;
-        let hints = self.whole(sym).and_then(|hints| {
-            hints.ok_or_else(|| {
-                Error::invalid("exposed memory cannot be resized; free it, and expose more")
-            })
-        });
+        let exposed =
+            || Error::invalid("exposed memory cannot be resized; free it, and expose more");
+        let hints = self.whole(sym).and_then(|hints| hints.ok_or_else(exposed));
         let plan = hints.clone().and_then(|hints| self.plan::<T>(len, hints));
         let extent = self.settle(Collective::Resize, note_for::<T>(len, 0, sym.serial), plan)?;
         let resized = self.heap.insert(extent, len, Some(hints?));
@@ -142,7 +129,7 @@ impl Group {
     fn expose_memory<T>(&mut self, memory: Memory, len: usize) -> Result<Sym<T>> {
         let plan = byte_len::<T>(len).and_then(|len| {
             let region = self.endpoint.expose(memory, Access::all())?;
-            Ok(Plan::Segment(Draft { region, start: 0, len, kind: None, used: len }))
+            Ok(Plan::Segment(Segment::new(region, 0, len, None), len))
         });
         let extent = self.settle(Collective::Expose, note_for::<T>(len, 0, 0), plan)?;
         Ok(self.heap.insert(extent, len, None))
@@ -171,8 +158,7 @@ impl Group {
         // A mapping is aligned only to a page, so more than that takes padding, which differs
         // between ranks.
         let padding = align.saturating_sub(page_size());
-        if let Some(extent) = self.heap.find_room(hints.kind, used, align).filter(|_| padding == 0)
-        {
+        if let (0, Some(extent)) = (padding, self.heap.find_room(hints.kind, used, align)) {
             return Ok(Plan::Extent(extent));
         }
         let is_for_one = padding > 0 || used > hints.least_segment();
@@ -181,36 +167,34 @@ impl Group {
         let region = self.endpoint.expose(memory, Access::all())?;
         let start = region.as_ptr().addr().wrapping_neg() % align;
         let kind = Some(hints.kind).filter(|_| !is_for_one);
-        Ok(Plan::Segment(Draft { region, start, len, kind, used }))
+        Ok(Plan::Segment(Segment::new(region, start, len, kind), used))
     }
 
     /// Carries a plan out on every rank, or on none.
     fn settle(&mut self, call: Collective, bare: Note, plan: Result<Plan>) -> Result<Extent> {
         let (mut note, last_round) = (bare, self.round);
-        if let Ok(Plan::Segment(Draft { region, start, .. })) = &plan {
-            (note.key, note.start) =
-                (bytemuck::pod_read_unaligned(region.key().as_bytes()), *start);
+        if let Ok(Plan::Segment(Segment { region, start, .. }, _)) = &plan {
+            note.key = bytemuck::pod_read_unaligned(region.key().as_bytes());
+            note.start = *start;
         }
         let notes = self.agree(call, note, plan.as_ref().err().cloned());
-        let Draft { region, len, kind, used, .. } = match plan {
-            Ok(Plan::Segment(draft)) => draft,
+        let (mut segment, used) = match plan {
+            Ok(Plan::Segment(segment, used)) => (segment, used),
             Ok(Plan::Extent(extent)) => return notes.map(|_| extent),
             Err(error) => return notes.and(Err(error)),
         };
         let notes = match notes {
             Err(error) if self.round > last_round && self.standing == Standing::OutOfStep => {
-                self.heap.strand(region);
+                self.heap.strand(segment.region);
                 return Err(error);
             }
             notes => notes?,
         };
-        let replicas = notes.iter().enumerate().map(|(rank, note)| {
-            replica(note, len).map_err(|error| error.about(PeerId::rank(rank)))
-        });
-        let replicas = replicas.collect::<Result<_>>()?;
-        let mut free = FreeList::default();
-        free.give(0..len);
-        let segment = self.heap.add_segment(Segment { region, replicas, len, kind, free });
+        for (rank, note) in notes.iter().enumerate() {
+            let replica = replica(note, segment.len).map_err(|it| it.about(PeerId::rank(rank)))?;
+            segment.replicas.push(replica);
+        }
+        let segment = self.heap.add_segment(segment);
 
         let (own, size) = (self.rank, if self.maps_on_first_use { 0 } else { self.size() });
         let check: Check = |endpoint| match endpoint.departures() {
@@ -260,12 +244,9 @@ fn objection(call: Collective, own: &Note, theirs: &Note) -> Option<Error> {
         let text = format!("its part of this collective ({call:?}) failed; see its error for why");
         return Some(Error::new(kind, text));
     }
-    let (own, theirs) = (own.arguments, theirs.arguments);
-    let difference = match (0..ARGUMENT_WORDS).find(|&word| theirs[word] != own[word])? {
-        0 | 1 => format!(
-            "{} elements of {} bytes, and this rank {} of {}",
-            theirs[0], theirs[1], own[0], own[1]
-        ),
+    let ([len, size, ..], [own_len, own_size, ..]) = (theirs.arguments, own.arguments);
+    let difference = match theirs.arguments.iter().zip(&own.arguments).position(|(a, b)| a != b)? {
+        0 | 1 => format!("{len} elements of {size} bytes, and this rank {own_len} of {own_size}"),
         2 => "other hints, or another alignment, than this rank".to_owned(),
         _ => "another handle than this rank".to_owned(),
     };

@@ -168,7 +168,7 @@ impl Group {
         let round = Round::new(&self.members, self.rank, self.round, call);
         let is_barrier = call == Collective::Barrier;
         self.standing = if is_barrier { Standing::Waiting } else { Standing::OutOfStep };
-        self.endpoint.block_with(self.timeout, Interest::Progress, &round, |endpoint, _| {
+        self.endpoint.block_on(self.timeout, Interest::Progress, &round, |endpoint, _| {
             if round.is_full() { Ok(Some(())) } else { failure::check(endpoint).map(|()| None) }
         })?;
         self.standing = Standing::InStep;

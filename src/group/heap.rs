@@ -27,11 +27,19 @@ pub(super) struct Replica {
 
 pub(super) struct Segment {
     pub(super) region: Region,
+    /// Where the segment starts in this rank's region.
+    pub(super) start: usize,
     pub(super) replicas: Vec<Replica>,
     pub(super) len: usize,
     /// `None` for a segment that is made for one allocation, and goes with it.
-    pub(super) kind: Option<Kind>,
-    pub(super) free: FreeList,
+    kind: Option<Kind>,
+    free: FreeList,
+}
+
+impl Segment {
+    pub(super) fn new(region: Region, start: usize, len: usize, kind: Option<Kind>) -> Self {
+        Self { region, start, replicas: Vec::new(), len, kind, free: FreeList::default() }
+    }
 }
 
 /// An allocation.
@@ -71,10 +79,8 @@ impl<T> Slots<T> {
     }
 
     fn insert(&mut self, value: T) -> usize {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.values.push(None);
-            self.values.len() - 1
-        });
+        let slot = self.free.pop().unwrap_or(self.values.len());
+        self.values.resize_with(self.values.len().max(slot + 1), || None);
         self.values[slot] = Some(value);
         slot
     }
@@ -103,13 +109,9 @@ impl Heap {
     }
 
     pub(super) fn block<T>(&self, sym: Sym<T>) -> Result<&Block> {
-        self.find(sym).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Revoked,
-                "the handle has been freed or resized, or is another group's; use one that this \
-                 group has allocated",
-            )
-        })
+        let text = "the handle has been freed or resized, or is another group's; use one that this \
+                    group has allocated";
+        self.find(sym).ok_or_else(|| Error::new(ErrorKind::Revoked, text))
     }
 
     /// Where a rank's copy of an allocation is in this process, unless that is not mapped. The
@@ -137,7 +139,9 @@ impl Heap {
         self.segments.get_mut(index)
     }
 
-    pub(super) fn add_segment(&mut self, segment: Segment) -> usize {
+    /// Adds a segment, all of which is free.
+    pub(super) fn add_segment(&mut self, mut segment: Segment) -> usize {
+        segment.free.give(0..segment.len);
         self.segments.insert(segment)
     }
 
@@ -182,14 +186,12 @@ impl Heap {
             self.remove_segment(index);
             return;
         }
-        let start = segment.replicas[self.own_rank].start;
-        segment.region.clear(start + range.start..start + range.end);
+        segment.region.clear(segment.start + range.start..segment.start + range.end);
         segment.free.give(range);
         // One empty segment of each kind stays, so that allocating and freeing in turn is cheap.
         let kind = segment.kind;
-        let is_spare =
-            |segment: &Segment| segment.kind == kind && segment.free.bytes() == segment.len;
-        if self.segments.values.iter().flatten().filter(|segment| is_spare(segment)).count() > 1 {
+        let of_kind = self.segments.values.iter().flatten().filter(|segment| segment.kind == kind);
+        if of_kind.filter(|segment| segment.free.bytes() == segment.len).count() > 1 {
             self.remove_segment(index);
         }
     }

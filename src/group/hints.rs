@@ -1,7 +1,7 @@
 //! Where an allocation goes.
 
 use crate::config::HugePages;
-use crate::sys::MODEL;
+use crate::tuning::{CONTENDED_SEGMENT_SIZE, SEGMENT_SIZE};
 
 /// How [`Group::alloc_with`](super::Group::alloc_with) places an allocation. All ranks give the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,11 +66,7 @@ impl Hints {
     }
 
     pub(super) fn least_segment(&self) -> usize {
-        let default = match self.kind.is_contended {
-            _ if MODEL => 128,
-            true => 256 << 10,
-            false => 16 << 20,
-        };
+        let default = if self.kind.is_contended { CONTENDED_SEGMENT_SIZE } else { SEGMENT_SIZE };
         self.segment_size.or(self.huge_page()).unwrap_or(default)
     }
 

@@ -56,10 +56,9 @@ impl Group {
         let options = config.resolve()?;
         let deadline = Deadline::after(options.timeout.unwrap_or(JOIN_TIMEOUT));
         let membership = Membership { rank, size };
-        let own_name = rank_name(name, rank);
-        let mut endpoint =
-            Endpoint::for_member(&own_name, membership, failure::on_departure, config)
-                .map_err(|error| explain_taken(error, name, rank))?;
+        let mut endpoint = Endpoint::bind_with(&rank_name(name, rank), config)
+            .map_err(|error| explain_taken(error, name, rank))?;
+        endpoint.begin_joining(membership, failure::on_departure)?;
         let members = meet(&mut endpoint, name, membership, deadline)?;
         let job =
             bytemuck::pod_read_unaligned(&endpoint.peer_address(PeerId::rank(0))?.as_bytes()[..8]);
@@ -128,14 +127,14 @@ fn meet(
     until: Deadline,
 ) -> Result<Vec<Member>> {
     let mut members = Vec::new();
-    let mut has_all = |endpoint: &mut Endpoint| {
+    let has_all = |endpoint: &mut Endpoint, (): &mut ()| {
         while let Some(board) = endpoint.directory_of(PeerId::rank(members.len())) {
             members.push(Member { board, rung: 0 });
         }
         check_others(endpoint).map(|()| (members.len() == own.size).then_some(()))
     };
     let met = call_all(endpoint, name, own, until)
-        .and_then(|()| endpoint.block_on(until.timeout(), Interest::Progress, &mut has_all));
+        .and_then(|()| endpoint.block_on(until.timeout(), Interest::Progress, (), has_all));
     let Err(error) = met else { return Ok(members) };
     let error = local_cause(endpoint, error);
     match (error.kind(), error.peer().and_then(PeerId::as_rank)) {

@@ -50,29 +50,22 @@ pub(super) fn detect() -> Result<(String, Membership)> {
     let launchers = [OWN, TORCHRUN, OPEN_MPI, MPICH, SRUN];
     // Scripts often set a rank alone, and a batch job of Slurm's has one without a step.
     let launcher = launchers.iter().find(|launcher| is_set(launcher.rank) && is_set(launcher.size));
-    let Some(launcher) = launcher else {
-        return Err(Error::new(
-            ErrorKind::NotFound,
-            "no launcher has set this process's rank and size; start it with `fastbox run -n N`, \
-             mpirun, srun or torchrun, or call Group::join",
-        ));
-    };
+    let none = "no launcher has set this process's rank and size; start it with `fastbox run -n N`, \
+                mpirun, srun or torchrun, or call Group::join";
+    let launcher = launcher.ok_or_else(|| Error::new(ErrorKind::NotFound, none))?;
     let size = if *launcher == SRUN { tasks_on_this_node()? } else { number(launcher.size)? };
     Ok((launcher.job_name()?, Membership { rank: number(launcher.rank)?, size }))
 }
 
 impl Launcher {
     fn job_name(&self) -> Result<String> {
-        if *self == OWN && std::env::var_os(self.job[0]).is_none() {
-            return Err(Error::invalid(
-                "FASTBOX_RANK and FASTBOX_SIZE are set, but not FASTBOX_JOB; set it to the same \
-                 name for every rank, or start them with `fastbox run -n N`",
-            ));
+        let unset = "FASTBOX_RANK and FASTBOX_SIZE are set, but not FASTBOX_JOB; set it to the same \
+                     name for every rank, or start them with `fastbox run -n N`";
+        if *self == OWN {
+            std::env::var_os(OWN.job[0]).ok_or_else(|| Error::invalid(unset))?;
+            return text(OWN.job[0]);
         }
         let mut parts = self.job.iter().map(|name| text(name)).collect::<Result<Vec<_>>>()?;
-        if *self == OWN {
-            return Ok(parts.concat());
-        }
         if self.job.is_empty() {
             parts.push(launcher_process(self.rank));
         }

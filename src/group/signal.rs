@@ -127,7 +127,7 @@ impl Group {
             return Ok(change.seen);
         }
         let others = self.members.len() - 1;
-        self.endpoint.block_with(timeout, Interest::Progress, change, |endpoint, change| {
+        self.endpoint.block_on(timeout, Interest::Progress, change, |endpoint, change| {
             if let found @ Some(_) = change.poll(&mut is_met) {
                 return Ok(found);
             }

@@ -86,12 +86,8 @@ impl Directory {
         // Generations start at a random number below 2^63, so counting up never overflows.
         let last_generation = random().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
         let state = Mutex::new(State { last_generation, ..State::default() });
-        Ok(Arc::new(Self {
-            mapping: file.map_writable()?,
-            file,
-            state,
-            creator: Creator::current(),
-        }))
+        let mapping = file.map_writable()?;
+        Ok(Arc::new(Self { file, mapping, state, creator: Creator::current() }))
     }
 
     pub(crate) fn file(&self) -> &Arc<SharedFile> {
@@ -160,11 +156,9 @@ impl Directory {
         lock(&self.state).inside(slot).next().is_none()
     }
 
-    /// Frees the slot of a region that is unlisted. `None` if a peer is still inside.
-    pub(super) fn try_free(&self, slot: usize) -> Option<()> {
-        let mut state = lock(&self.state);
-        let is_vacant = state.inside(slot).next().is_none();
-        is_vacant.then(|| state.free.push(slot))
+    /// Frees the slot of a region that is unlisted and vacant.
+    pub(super) fn free(&self, slot: usize) {
+        lock(&self.state).free.push(slot);
     }
 
     /// Frees the slot and the memory of a region that is unlisted, once no peer is inside.

@@ -116,7 +116,8 @@ impl Region {
         let (directory, slot) = (&*self.directory, self.key.slot());
         directory.unlist(slot);
         let mut revocation = Revocation { directory, slot, backoff: Backoff::new(SPIN) };
-        let freed = wait::block(&mut revocation, timeout, |_| Ok(directory.try_free(slot)));
+        let vacated = wait::block(&mut revocation, timeout, |it| Ok(it.has_events().then_some(())));
+        let freed = vacated.map(|()| directory.free(slot));
         self.memory.take_if(|_| freed.is_ok()).map(Memory::returned).ok_or(self)
     }
 }

@@ -14,7 +14,7 @@ use crate::wire::segment::{CLOSED, INSIDE, word};
 
 /// A region that this process can address, as the directory described it.
 #[derive(Clone)]
-struct Mapped {
+pub(super) struct Mapped {
     generation: u64,
     base: Volatile,
     len: usize,
@@ -28,10 +28,8 @@ pub(crate) struct RemoteRegions {
     directory: Mapping,
     /// By slot.
     mapped: Vec<Option<Mapped>>,
-    /// How many regions were mapped since the last sweep, and how many that sweep kept. A sweep is due
-    /// when the first is the larger, so sweeping takes constant time for each region.
-    fresh: usize,
-    kept: usize,
+    /// How many more regions may be mapped before the next sweep for revoked ones.
+    until_sweep: usize,
 }
 
 impl RemoteRegions {
@@ -39,7 +37,7 @@ impl RemoteRegions {
         let directory = connection.directory.clone().filter(|it| it.len() >= DIRECTORY_LEN);
         let directory = directory.ok_or_else(|| Error::corrupt("a directory that is too small"))?;
         let segments = connection.incoming.clone();
-        Ok(Self { segments, directory, mapped: Vec::new(), fresh: 0, kept: 0 })
+        Ok(Self { segments, directory, mapped: Vec::new(), until_sweep: 0 })
     }
 
     /// Whether the peer is this very endpoint, whose connection to itself has only one segment.
@@ -73,12 +71,8 @@ impl RemoteRegions {
     }
 
     #[inline(always)]
-    fn find(&self, key: &Key) -> Option<&Mapped> {
+    pub(super) fn find(&self, key: &Key) -> Option<&Mapped> {
         self.mapped.get(key.slot())?.as_ref().filter(|mapped| mapped.generation == key.generation())
-    }
-
-    pub(super) fn is_mapped(&self, key: &Key) -> bool {
-        self.find(key).is_some()
     }
 
     /// Acts on a region. `None` if it is not mapped, does not allow the action, or has been revoked.
@@ -131,23 +125,20 @@ impl RemoteRegions {
         Err(revoked())
     }
 
-    /// Remembers where a region is, whose key has been verified.
+    /// Remembers where a region is, whose key has been verified. Now and then this also unmaps the
+    /// regions that have been revoked.
     pub(super) fn insert(&mut self, key: &Key, base: Volatile, mapping: Option<Mapping>) {
-        self.fresh += 1;
-        if self.fresh > self.kept {
-            self.sweep();
+        if self.until_sweep == 0 {
+            for (slot, mapped) in self.mapped.iter_mut().enumerate() {
+                mapped.take_if(|mapped| self.directory.load(entry(slot)) != mapped.generation);
+            }
+            // So sweeping takes constant time for each region that is mapped.
+            self.until_sweep = self.mapped.iter().flatten().count() + 1;
         }
+        self.until_sweep -= 1;
         self.mapped.resize(self.mapped.len().max(key.slot() + 1), None);
         let (generation, len, access) = (key.generation(), key.len(), key.access());
         self.mapped[key.slot()] = Some(Mapped { generation, base, len, access, mapping });
-    }
-
-    /// Unmaps the regions that have been revoked.
-    fn sweep(&mut self) {
-        for (slot, mapped) in self.mapped.iter_mut().enumerate() {
-            mapped.take_if(|mapped| self.directory.load(entry(slot)) != mapped.generation);
-        }
-        (self.fresh, self.kept) = (0, self.mapped.iter().flatten().count());
     }
 
     pub(crate) fn unmap_all(&mut self) {
@@ -156,9 +147,7 @@ impl RemoteRegions {
 }
 
 pub(super) fn revoked() -> Error {
-    Error::new(
-        ErrorKind::Revoked,
-        "the key names no region of this peer: it has been revoked, or it is another peer's; \
-         ask the owner for a new one",
-    )
+    let text = "the key names no region of this peer: it has been revoked, or it is another \
+                peer's; ask the owner for a new one";
+    Error::new(ErrorKind::Revoked, text)
 }

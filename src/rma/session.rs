@@ -10,6 +10,7 @@ use super::remote::{RemoteRegions, revoked};
 use super::service::ServiceLane;
 use super::{Access, Action, Directory, Key};
 use crate::channel::{Inbox, Stats};
+use crate::completion::{Completion, OperationId};
 use crate::config::Engine;
 use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,7 +24,7 @@ use crate::wire::request::{Command, PIECE, ServiceRequest};
 /// A put, get or atomic at `offset` of the region of `key`. Later operations have higher ids.
 #[derive(Clone, Copy)]
 pub(crate) struct Operation {
-    pub(crate) id: u64,
+    pub(crate) id: OperationId,
     pub(crate) key: Key,
     pub(crate) offset: usize,
     pub(crate) action: Action,
@@ -33,7 +34,7 @@ impl Operation {
     /// The request for the part that follows the first `done` bytes.
     fn request(&self, done: usize, command: Command) -> ServiceRequest {
         let (slot, generation) = (self.key.slot(), self.key.generation());
-        ServiceRequest { id: self.id, slot, generation, offset: self.offset + done, command }
+        ServiceRequest { id: self.id.0, slot, generation, offset: self.offset + done, command }
     }
 }
 
@@ -98,11 +99,10 @@ impl Session {
         budget: &Arc<Budget>,
         forced: Option<Engine>,
     ) -> Result<Self> {
-        let (regions, lane) =
-            (RemoteRegions::new(connection)?, ServiceLane::new(connection, budget));
+        let regions = RemoteRegions::new(connection)?;
         directory.add_peer(peer, connection.incoming.clone());
-        let (directory, stage, (queue, stats)) =
-            (directory.clone(), Stage::Fresh, Default::default());
+        let (lane, directory) = (ServiceLane::new(connection, budget), directory.clone());
+        let (queue, stage, stats) = (VecDeque::new(), Stage::Fresh, Stats::default());
         Ok(Self { regions, lane, queue, stage, directory, peer, forced, is_over: false, stats })
     }
 
@@ -118,35 +118,30 @@ impl Session {
         self.queue.push_back((operation, buffer));
     }
 
-    /// Takes the first operation out, and returns its id and its vector.
-    pub(crate) fn pop(&mut self) -> Option<(u64, Option<Vec<u8>>)> {
-        let (operation, buffer) = self.queue.pop_front()?;
+    /// Ends the first operation with `result`.
+    pub(crate) fn complete(&mut self, result: Result<u64>) -> Option<Completion> {
+        let (Operation { id, .. }, buffer) = self.queue.pop_front()?;
         self.stage = Stage::Fresh;
         self.queue.shrink_if_sparse();
-        Some((operation.id, buffer))
+        Some(Completion { id, peer: self.peer, result, buffer })
     }
 
     /// Forgets an operation whose caller has stopped waiting. Replies to it will be ignored.
-    pub(crate) fn abandon(&mut self, id: u64) {
+    pub(crate) fn abandon(&mut self, id: OperationId) {
         match self.queue.binary_search_by_key(&id, |(operation, _)| operation.id) {
-            Ok(0) => _ = self.pop(),
-            Ok(position) => _ = self.queue.remove(position),
-            Err(_) => {}
+            Ok(0) => _ = self.complete(Ok(0)),
+            position => _ = position.map(|position| self.queue.remove(position)),
         }
     }
 
     /// The id of the operation that is under way.
     pub(crate) fn current(&self) -> Option<u64> {
-        self.queue.front().map(|(operation, _)| operation.id)
+        self.queue.front().map(|(operation, _)| operation.id.0)
     }
 
     /// Serves the peer's requests, and takes this side's operations as far as they can go. Each one
-    /// that ends is passed to `finish`, as its id, its outcome and its vector.
-    pub(crate) fn advance(
-        &mut self,
-        inbox: &mut Inbox,
-        mut finish: impl FnMut(u64, Result<u64>, Option<Vec<u8>>),
-    ) {
+    /// that ends is passed to `finish`.
+    pub(crate) fn advance(&mut self, inbox: &mut Inbox, mut finish: impl FnMut(Completion)) {
         // The peer's end is read first, so that the replies that came before it still count.
         let mut end = self.end(inbox);
         if let Err(error) = self.receive(inbox) {
@@ -171,7 +166,7 @@ impl Session {
                 // An owner that has just closed looks like one that has revoked, or like a dead one.
                 Err(error) => *error = self.end(inbox).unwrap_or_else(|| error.clone()),
             }
-            finish(operation.id, outcome, self.pop().and_then(|(_, buffer)| buffer));
+            self.complete(outcome).map(&mut finish);
             inbox.socket.discard_regions(self.current());
         }
     }
@@ -181,7 +176,7 @@ impl Session {
             return Ok(());
         }
         self.lane.receive(&self.directory, |reply, bytes| match self.queue.front() {
-            Some((first, _)) if first.id == reply.id => {
+            Some((first, _)) if first.id.0 == reply.id => {
                 self.stage.handle_reply(first.action, reply.value, bytes)
             }
             // The operation of this reply has been abandoned.
@@ -199,13 +194,13 @@ impl Session {
         }
         self.regions.verify(key)?;
         action.check(offset, (key.alignment_base(), key.len()), key.access())?;
-        if self.regions.is_own() && !self.regions.is_mapped(key) {
+        if self.regions.is_own() && self.regions.find(key).is_none() {
             // Peers hold a descriptor of the shared directory, so only the private list is trusted.
             let listing = self.directory.find(key.slot(), key.generation());
             let listing = listing.filter(|listing| listing.key == *key).ok_or_else(revoked)?;
             self.regions.insert(key, listing.base, listing.pages.map(|pages| pages.mapping));
         }
-        if self.regions.is_mapped(key) {
+        if self.regions.find(key).is_some() {
             return self.regions.act(key, offset, action).map(Some).ok_or_else(revoked);
         } else if key.is_shared() {
             if self.lane.send(operation.request(0, Command::Open), &[])? {
@@ -225,7 +220,7 @@ impl Session {
     fn map(&mut self, Operation { id, key, .. }: &Operation, inbox: &mut Inbox) -> Result<()> {
         let is_read_only = Access::READ.contains(key.access());
         let protection = if is_read_only { Protection::ReadOnly } else { Protection::ReadWrite };
-        let descriptor = inbox.socket.open(Notice::Region(*id), |sent| Ok(sent.remove(0)))?;
+        let descriptor = inbox.socket.open(Notice::Region(id.0), |sent| Ok(sent.remove(0)))?;
         let mapping = SharedFile::map_from_peer(&descriptor, protection)?;
         if mapping.len() < key.len() {
             return Err(Error::corrupt("a region that is shorter than its key says"));
@@ -259,12 +254,12 @@ impl Session {
         match (self.regions.inside(key, copy).ok_or_else(revoked)?, forced) {
             (Some(_), _) => self.stats.single_copies_made += 1,
             (None, _) if !is_alive() => return Err(ErrorKind::PeerDied.into()),
-            // A dying process loses its memory before its sockets. A request waits for the hang-up.
-            (None, Some(forced)) if remote.engine_states().owner_is_exiting(forced) => {
-                return Ok(false);
+            // A dying process loses its memory before its sockets. For one that is exiting, a request
+            // is sent after all, and waits for the hang-up.
+            (None, Some(forced)) if !remote.engine_states().owner_is_exiting(forced) => {
+                return Err(remote.engine_states().unavailable(forced));
             }
-            (None, Some(forced)) => return Err(remote.engine_states().unavailable(forced)),
-            (None, None) => return Ok(false),
+            (None, _) => return Ok(false),
         }
         Ok(true)
     }

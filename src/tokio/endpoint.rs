@@ -8,11 +8,12 @@ use std::time::Duration;
 use futures_core::Stream;
 
 use crate::channel::{Limits, Message, Payload, Stats};
+use crate::completion::OperationId;
 use crate::config::Config;
 use crate::connection::{Dialer, IfAbsent};
 use crate::copy::EngineChoice;
 use crate::endpoint::one_sided::Target;
-use crate::endpoint::{Address, Context, Event, Interest, OperationId, OwnedPayload, Waker};
+use crate::endpoint::{Address, Context, Event, Interest, OwnedPayload, Waker};
 use crate::error::{Error, Result};
 use crate::id::PeerId;
 use crate::rma::{Access, Action, Key, Memory, Op, Region};
@@ -69,7 +70,7 @@ impl Endpoint {
             .await
     }
 
-    /// The async form of [`Blocking::block_with`].
+    /// The async form of [`Blocking::block_on`].
     async fn wait_with<C: Waitable, R>(
         &mut self,
         timeout: Duration,
@@ -144,7 +145,7 @@ impl Endpoint {
 
     /// See [`crate::Endpoint::wait`].
     pub async fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        let waited = self.wait_with(timeout, Interest::AnyMessage, (), |it, ()| it.poll_work());
+        let waited = self.wait_with(timeout, Interest::AnyMessage, (), Blocking::poll_work);
         Blocking::wait_outcome(waited.await)
     }
 
