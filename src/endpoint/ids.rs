@@ -1,4 +1,6 @@
 //! Handing out the ids of peers, and explaining those that name no peer any more.
+//!
+//! An id is a *slot*, which a later peer may get again, and a *generation*, which counts its uses.
 
 use std::collections::VecDeque;
 

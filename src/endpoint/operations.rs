@@ -117,8 +117,8 @@ impl Operations {
         self.hot.ids().any(|id| self.sessions.get(id).is_some_and(Session::is_ready))
     }
 
-    /// Makes sessions cold, but for those that can go on. One is quiet unless it has both work in
-    /// hand and has received something.
+    /// Makes sessions cold, but for those that can go on. A session counts as quiet unless it is busy
+    /// and has received something since the last sweep.
     pub(super) fn make_cold(&mut self, which: Which, peers: &mut Peers, retries: &mut Retries) {
         self.hot.retain(|id| {
             let both = self.sessions.get_mut(id).zip(peers.inbox_mut(id));

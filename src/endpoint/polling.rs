@@ -17,7 +17,7 @@ use crate::tuning::{CALLS_PER_IDLE_LOOK, CALLS_PER_LOOK, RETRIES_AT_ONCE};
 
 /// The token of the acceptor. A peer's token is the bits of its id, which are never this high.
 pub(super) const CALLERS: u64 = u64::MAX;
-/// The token of all whose only job is to end a sleep.
+/// The token of the descriptors that only end a sleep: the timer, the waker and a dialer's socket.
 pub(super) const WAKE_UP: u64 = u64::MAX - 1;
 
 pub(super) struct Polling {

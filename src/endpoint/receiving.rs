@@ -218,12 +218,16 @@ impl Endpoint {
         handler: &mut impl FnMut(&mut Context<'_>, Event<'_>),
         count: &mut usize,
     ) -> Result<()> {
-        for _ in 0..MESSAGES_PER_TURN {
-            let Some(peer) = self.peers.get_mut(id) else { break };
-            if let Some(record) = peer.inbox().whole() {
-                let mut context = Context::new(&mut self.routes, self.creator);
+        let most = *count + MESSAGES_PER_TURN;
+        while let Some(peer) = self.peers.get_mut(id) {
+            let mut context = Context::new(&mut self.routes, self.creator);
+            while *count < most
+                && let Some(record) = peer.inbox().whole()
+            {
                 peer.inbox().read(record, |it| handler(&mut context, Event::Message(id, it)));
-            } else if !peer.has_news() {
+                *count += 1;
+            }
+            if *count == most || !peer.has_news() {
                 *self.peers.anticipated() = Some(peer.inbox().line_after_next());
                 break;
             } else if !self.report_slowly(id, handler)? {

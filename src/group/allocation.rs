@@ -1,9 +1,8 @@
 //! The collectives of the symmetric heap.
 //!
-//! Each rank prepares its part. In one round of the barrier it then shows a *note*, with its arguments
-//! and whether it has failed.
-//! All see the same notes, so all go on or all undo. A new segment takes a second round,
-//! during which the ranks fetch each other's memory.
+//! Each rank prepares its part. In one round of the barrier it then shows a *note*, with its
+//! arguments and whether it has failed. All see the same notes, so all go on or all undo. A new
+//! segment takes a second round, before which the ranks fetch each other's memory.
 //!
 //! A rank that stops halfway, at a departure or a timeout, keeps its segment until it leaves. The
 //! others may go on to fetch it, and would take its revocation for the cause.
@@ -93,7 +92,7 @@ impl Group {
         agreed.map(drop)
     }
 
-    /// Makes a vector of the same length on every rank symmetric, in extent. This is a collective.
+    /// Makes a vector of the same length on every rank symmetric, in place. This is a collective.
     ///
     /// It is private memory, so it is slower than an allocation: see [`Endpoint::put`](crate::Endpoint::put)
     /// for when an access waits for its owner. Freeing the handle drops the vector.

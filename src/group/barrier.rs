@@ -1,13 +1,14 @@
 //! The barrier, on which every collective is built.
 //!
-//! A rank enters a round by storing a stamp on its board (`SYNC: arrive`), and passes it once every
-//! board has that round. There is no tree: with more ranks than cores, each then has to run only
-//! once a round. Rounds take turns between two places, and nobody gets two rounds ahead, so a stamp
-//! and the note beside it stay until all have read them.
+//! Each rank has a *board*, which it writes and all others read. It enters a round by storing a
+//! *stamp* there, which has the round's number (`SYNC: arrive`). It passes the round once every board
+//! has that number. There is no tree, so with more ranks than cores each has to run only once a
+//! round. Odd and even rounds use different words, and nobody can get two rounds ahead, so a stamp
+//! and the note that comes with it stay until all have read them.
 //!
 //! **Sleeping.** After its stamp, a rank fences and looks at the others. A waiter stores the round
 //! in its sleep word, fences and looks again (`SYNC: round sleep`). Whoever fences last sees every
-//! stamp. If that is a waiter it does not sleep, and if it is an arrival it also sees every sleep
+//! stamp. If that is a waiter it does not sleep, and if it has just arrived it also sees every sleep
 //! word, and rings. Should it die first, its hang-up wakes them.
 //!
 //! **Departures** are noticed before the stamps are read. A rank that left after it passed the round

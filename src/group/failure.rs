@@ -1,8 +1,8 @@
 //! Which rank an error names.
 //!
 //! A rank that hears of a death will often exit too, and a third rank may notice that first. So a
-//! rank writes the first failure that it learns of on its board, and whoever finds it gone passes
-//! that on in place of its departure.
+//! rank writes the first failure that it learns of on its *board*, the start of its endpoint's
+//! directory. Whoever finds that rank gone reports this failure in place of its departure.
 
 use crate::endpoint::{Departure, Endpoint};
 use crate::error::{Error, ErrorKind, Result};

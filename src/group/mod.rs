@@ -78,7 +78,7 @@ pub struct Group {
 
 struct Member {
     board: Mapping,
-    /// The number of the last of its sleeps in `wait_until` that this rank has rung it for.
+    /// Which of its sleeps in `wait_until` this rank last woke it from. One bell a sleep is enough.
     rung: u64,
 }
 
@@ -107,7 +107,7 @@ impl Group {
     /// Whether a call can skip [`catch_up`](Self::catch_up).
     #[inline(always)]
     fn is_up_to_date(&self) -> bool {
-        // The user can put another endpoint in place of this one, so its creator is not enough.
+        // The user can put another endpoint in place of this one, so its check for a fork may pass.
         self.endpoint.is_up_to_date()
             && !self.creator.is_forked()
             && self.endpoint.departures().len() == self.departures_seen

@@ -1,9 +1,9 @@
 //! Waiting for a word of the heap to change.
 //!
-//! An *epoch* is the number of one sleep. A waiter stores a new epoch on its board,
-//! fences, reads the word again and sleeps. Whoever has
-//! run an atomic on that rank fences, reads the epoch, and rings once for each (`SYNC: signal sleep`).
-//! So the waiter sees the atomic, or is rung.
+//! Each rank has a *board*, which it writes and all others read. A waiter stores the number of its
+//! sleep there, its *epoch*, and then fences, reads the word again and sleeps. Whoever has run an
+//! atomic on that rank fences, reads the epoch, and rings the rank once for each epoch
+//! (`SYNC: signal sleep`). So the waiter either sees the atomic, or is rung.
 
 use std::time::Duration;
 
