@@ -284,7 +284,9 @@ impl Endpoint {
     pub(super) fn handle_bell(&mut self, id: PeerId) {
         self.routes.handle_bell(id);
         if let Some(end) = self.peers.handle_bell(id) {
-            self.operations.session(id).map(|session| session.regions().unmap_all());
+            if let Some(session) = self.operations.session(id) {
+                session.regions().unmap_all();
+            }
             self.log_departure(id, end);
         }
         if let Some(inbox) = self.peers.inbox_mut(id) {

@@ -175,7 +175,7 @@ impl Group {
 
     /// Where a rank's copy of an allocation is. `None` for another rank's private memory.
     fn base<T>(&mut self, rank: usize, sym: Sym<T>) -> Result<Option<*mut u8>> {
-        self.map(self.heap.block(sym)?.extent.segment, rank, |_| Ok(()))?;
+        self.map(self.heap.block(sym)?.location.segment, rank, |_| Ok(()))?;
         Ok(self.heap.base(sym.slot, rank))
     }
 

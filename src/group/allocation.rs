@@ -10,7 +10,7 @@
 use bytemuck::Pod;
 
 use super::barrier::Standing;
-use super::heap::{Extent, Replica, Segment};
+use super::heap::{Location, Replica, Segment};
 use super::{Group, Hints, Sym};
 use crate::endpoint::one_sided::Check;
 use crate::error::{Error, ErrorKind, Result};
@@ -19,9 +19,10 @@ use crate::rma::{Access, Key, Memory};
 use crate::sys::{copy_opaque, page_size};
 use crate::wire::board::{Collective, Note};
 
-/// Where an allocation is to go: into a free extent, or into a new segment.
+/// Where an allocation is to go: into a free location, or into a new segment.
+#[allow(clippy::large_enum_variant, reason = "there is one at a time, on the stack")]
 enum Plan {
-    Extent(Extent),
+    Location(Location),
     /// The segment has no replicas yet. The number is how much of it the allocation takes.
     Segment(Segment, usize),
 }
@@ -44,8 +45,9 @@ impl Group {
     pub fn alloc_with<T: Pod>(&mut self, len: usize, hints: Hints) -> Result<Sym<T>> {
         self.check_standing()?;
         let plan = self.plan::<T>(len, hints);
-        let extent = self.settle(Collective::Alloc, note_for::<T>(len, hints.digest(), 0), plan)?;
-        Ok(self.heap.insert(extent, len, Some(hints)))
+        let location =
+            self.settle(Collective::Alloc, note_for::<T>(len, hints.digest(), 0), plan)?;
+        Ok(self.heap.insert(location, len, Some(hints)))
     }
 
     /// Moves a whole allocation to one of `len` elements, and frees it. The elements that fit are
@@ -60,8 +62,8 @@ impl Group {
             || Error::invalid("exposed memory cannot be resized; free it, and expose more");
         let hints = self.whole(sym).and_then(|hints| hints.ok_or_else(exposed));
         let plan = hints.clone().and_then(|hints| self.plan::<T>(len, hints));
-        let extent = self.settle(Collective::Resize, note_for::<T>(len, 0, sym.serial), plan)?;
-        let resized = self.heap.insert(extent, len, Some(hints?));
+        let location = self.settle(Collective::Resize, note_for::<T>(len, 0, sym.serial), plan)?;
+        let resized = self.heap.insert(location, len, Some(hints?));
         let (from, to) = (self.heap.own_base(sym.slot), self.heap.own_base(resized.slot));
         // SAFETY: both are this rank's copies of whole allocations, of at least that length.
         unsafe { copy_opaque(from, to, sym.bytes().min(resized.bytes())) };
@@ -130,8 +132,8 @@ impl Group {
             let region = self.endpoint.expose(memory, Access::all())?;
             Ok(Plan::Segment(Segment::new(region, 0, len, None), len))
         });
-        let extent = self.settle(Collective::Expose, note_for::<T>(len, 0, 0), plan)?;
-        Ok(self.heap.insert(extent, len, None))
+        let location = self.settle(Collective::Expose, note_for::<T>(len, 0, 0), plan)?;
+        Ok(self.heap.insert(location, len, None))
     }
 
     /// Checks that a handle is for a whole allocation, and returns how that was made.
@@ -157,8 +159,8 @@ impl Group {
         // A mapping is aligned only to a page, so more than that takes padding, which differs
         // between ranks.
         let padding = align.saturating_sub(page_size());
-        if let (0, Some(extent)) = (padding, self.heap.find_room(hints.kind, used, align)) {
-            return Ok(Plan::Extent(extent));
+        if let (0, Some(location)) = (padding, self.heap.find_room(hints.kind, used, align)) {
+            return Ok(Plan::Location(location));
         }
         let is_for_one = padding > 0 || used > hints.least_segment();
         let len = if is_for_one { used } else { hints.least_segment() };
@@ -170,7 +172,7 @@ impl Group {
     }
 
     /// Carries a plan out on every rank, or on none.
-    fn settle(&mut self, call: Collective, bare: Note, plan: Result<Plan>) -> Result<Extent> {
+    fn settle(&mut self, call: Collective, bare: Note, plan: Result<Plan>) -> Result<Location> {
         let (mut note, last_round) = (bare, self.round);
         if let Ok(Plan::Segment(Segment { region, start, .. }, _)) = &plan {
             note.key = bytemuck::pod_read_unaligned(region.key().as_bytes());
@@ -179,7 +181,7 @@ impl Group {
         let notes = self.agree(call, note, plan.as_ref().err().cloned());
         let (mut segment, used) = match plan {
             Ok(Plan::Segment(segment, used)) => (segment, used),
-            Ok(Plan::Extent(extent)) => return notes.map(|_| extent),
+            Ok(Plan::Location(location)) => return notes.map(|_| location),
             Err(error) => return notes.and(Err(error)),
         };
         let notes = match notes {
@@ -209,7 +211,7 @@ impl Group {
             }
             return Err(error);
         }
-        Ok(Extent { segment, range: 0..used })
+        Ok(Location { segment, range: 0..used })
     }
 
     /// Fails on every rank unless all have the same arguments and none has failed.

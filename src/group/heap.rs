@@ -48,14 +48,14 @@ pub(super) struct Block {
     pub(super) len: usize,
     /// Where each rank's copy is in this process. Null where the slow path has to decide.
     pub(super) bases: Box<[Volatile]>,
-    pub(super) extent: Extent,
+    pub(super) location: Location,
     /// `None` for memory that was exposed.
     pub(super) hints: Option<Hints>,
 }
 
 /// Where an allocation lies.
 #[derive(Clone)]
-pub(super) struct Extent {
+pub(super) struct Location {
     pub(super) segment: usize,
     pub(super) range: Range<usize>,
 }
@@ -117,12 +117,12 @@ impl Heap {
     /// Where a rank's copy of an allocation is in this process, unless that is not mapped. The
     /// allocation remembers it for the fast path.
     pub(super) fn base(&mut self, slot: usize, rank: usize) -> Option<*mut u8> {
-        let Block { extent, bases, .. } = self.blocks.get_mut(slot);
-        let Segment { region, replicas, len, .. } = self.segments.get_mut(extent.segment);
+        let Block { location, bases, .. } = self.blocks.get_mut(slot);
+        let Segment { region, replicas, len, .. } = self.segments.get_mut(location.segment);
         let Replica { start, mapping, .. } = &replicas[rank];
         let own = (rank == self.own_rank).then(|| region.as_ptr().wrapping_add(*start));
         let segment = own.or_else(|| Some(mapping.as_ref()?.at(*start, *len)))?;
-        bases[rank] = Volatile(segment.wrapping_add(extent.range.start));
+        bases[rank] = Volatile(segment.wrapping_add(location.range.start));
         Some(bases[rank].0)
     }
 
@@ -132,7 +132,7 @@ impl Heap {
 
     /// The key of the region that holds a rank's copy of an allocation.
     pub(super) fn key<T>(&mut self, sym: Sym<T>, rank: usize) -> Result<Key> {
-        Ok(self.segment(self.block(sym)?.extent.segment).replicas[rank].key)
+        Ok(self.segment(self.block(sym)?.location.segment).replicas[rank].key)
     }
 
     pub(super) fn segment(&mut self, index: usize) -> &mut Segment {
@@ -155,32 +155,32 @@ impl Heap {
         self.stranded = Some(region);
     }
 
-    /// The first free extent in a segment of this kind that is long enough. It is not taken yet.
-    pub(super) fn find_room(&self, kind: Kind, len: usize, align: usize) -> Option<Extent> {
+    /// The first free location in a segment of this kind that is long enough. It is not taken yet.
+    pub(super) fn find_room(&self, kind: Kind, len: usize, align: usize) -> Option<Location> {
         let fit = |free: Range<usize>| {
             let start = free.start.next_multiple_of(align);
             (start <= free.end && len <= free.end - start).then(|| start..start + len)
         };
         self.segments.values.iter().enumerate().find_map(|(index, segment)| {
             let segment = segment.as_ref().filter(|segment| segment.kind == Some(kind))?;
-            Some(Extent { segment: index, range: segment.free.at_least(len, 0).find_map(fit)? })
+            Some(Location { segment: index, range: segment.free.at_least(len, 0).find_map(fit)? })
         })
     }
 
-    /// Records an allocation of `len` elements in an extent that is free.
-    pub(super) fn insert<T>(&mut self, extent: Extent, len: usize, hints: Option<Hints>) -> Sym<T> {
-        let segment = self.segments.get_mut(extent.segment);
-        segment.free.take(extent.range.clone());
+    /// Records an allocation of `len` elements at a location that is free.
+    pub(super) fn insert<T>(&mut self, at: Location, len: usize, hints: Option<Hints>) -> Sym<T> {
+        let segment = self.segments.get_mut(at.segment);
+        segment.free.take(at.range.clone());
         self.last_serial += 1;
         let bases = vec![Volatile(ptr::null_mut()); segment.replicas.len()].into();
         let (serial, bytes) = (self.last_serial, len * size_of::<T>());
-        let slot = self.blocks.insert(Block { serial, len: bytes, bases, extent, hints });
+        let slot = self.blocks.insert(Block { serial, len: bytes, bases, location: at, hints });
         Sym::new(serial, slot, 0, len)
     }
 
     /// Ends an allocation that no rank uses any more. Free memory is always zero.
     pub(super) fn remove(&mut self, slot: usize) {
-        let Extent { segment: index, range } = self.blocks.remove(slot).extent;
+        let Location { segment: index, range } = self.blocks.remove(slot).location;
         let segment = self.segments.get_mut(index);
         if segment.kind.is_none() {
             self.remove_segment(index);

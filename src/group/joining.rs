@@ -184,9 +184,6 @@ fn call_all(endpoint: &mut Endpoint, name: &str, own: Membership, until: Deadlin
 /// Fails if a rank has gone, or has been turned away.
 fn check_others(endpoint: &mut Endpoint) -> Result<()> {
     let is_fatal = |refusal: &Error| refusal.peer().is_some() || refusal.is_local();
-    endpoint
-        .take_refusals()
-        .into_iter()
-        .find(is_fatal)
-        .map_or_else(|| failure::check(endpoint), Err)
+    let refusal = endpoint.take_refusals().into_iter().find(is_fatal);
+    refusal.map_or_else(|| failure::check(endpoint), Err)
 }

@@ -117,7 +117,7 @@ impl Pool {
             (Err(error), Some(queue)) if error.kind() == ErrorKind::WouldBlock && may_wait => queue,
             (done, _) => return done,
         };
-        let place = Place::new(queue, cost);
+        let place = QueueEntry::new(queue, cost);
         let waiting = poll_fn(|context| place.poll(context, &mut attempt));
         if timeout == Duration::MAX {
             return waiting.await;
@@ -127,12 +127,12 @@ impl Pool {
 }
 
 /// A task's place in the queue, which it leaves when this is dropped.
-struct Place<'a> {
+struct QueueEntry<'a> {
     queue: &'a Mutex<Queue>,
     key: (usize, u64),
 }
 
-impl<'a> Place<'a> {
+impl<'a> QueueEntry<'a> {
     fn new(queue: &'a Mutex<Queue>, cost: usize) -> Self {
         let mut locked = lock(queue);
         locked.arrivals += 1;
@@ -155,7 +155,7 @@ impl<'a> Place<'a> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         let mut queue = lock(self.queue);
         queue.tasks.remove(&self.key);

@@ -14,7 +14,7 @@ use std::{fmt, io, mem};
 
 pub use mlock::Mlock;
 pub use options::{CacheOptions, CacheStats};
-use table::{Entry, Request, Table};
+use table::{Entry, Query, Table};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::page_size;
@@ -121,7 +121,7 @@ impl<R: Registrar> RegistrationCache<R> {
     /// `LimitReached` if the cache's limits or the system leave no room even without the idle
     /// entries, and `InvalidInput` for an empty range. No entry in use is affected by a failure.
     pub fn register(&self, address: usize, len: usize, rights: Rights) -> Result<Registration<R>> {
-        self.acquire(Request { range: pages(address, len)?, rights, persistent: false })
+        self.acquire(Query { range: pages(address, len)?, rights, persistent: false })
     }
 
     /// Like [`register`](Self::register), but the entry is never evicted. It stays, or one that
@@ -135,12 +135,12 @@ impl<R: Registrar> RegistrationCache<R> {
         len: usize,
         rights: Rights,
     ) -> Result<Registration<R>> {
-        self.acquire(Request { range: pages(address, len)?, rights, persistent: true })
+        self.acquire(Query { range: pages(address, len)?, rights, persistent: true })
     }
 
     /// Holds the entry that covers `len` bytes at `address` with `rights`, if there is one.
     pub fn find(&self, address: usize, len: usize, rights: Rights) -> Option<Registration<R>> {
-        let request = Request { range: pages(address, len).ok()?, rights, persistent: false };
+        let request = Query { range: pages(address, len).ok()?, rights, persistent: false };
         let entry = self.shared().table()?.find(&request)?;
         Some(self.hold(entry))
     }
@@ -179,7 +179,7 @@ impl<R: Registrar> RegistrationCache<R> {
         &self.0.0
     }
 
-    fn acquire(&self, request: Request) -> Result<Registration<R>> {
+    fn acquire(&self, request: Query) -> Result<Registration<R>> {
         let mut table = self.shared().table().ok_or(ErrorKind::Forked)?;
         let entry = match table.find(&request) {
             Some(entry) => entry,

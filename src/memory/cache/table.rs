@@ -19,7 +19,7 @@ pub(super) struct Entry<R: Registrar> {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Request {
+pub(super) struct Query {
     pub(super) range: Range<usize>,
     pub(super) rights: Rights,
     pub(super) persistent: bool,
@@ -53,7 +53,7 @@ impl<R: Registrar> Table<R> {
         CacheStats { idle_entries: self.idle.len(), ..self.stats }
     }
 
-    pub(super) fn find(&mut self, request: &Request) -> Option<Arc<Entry<R>>> {
+    pub(super) fn find(&mut self, request: &Query) -> Option<Arc<Entry<R>>> {
         let nearest = self.slots.range_mut(..=request.range.start).next_back();
         let Some((_, slot)) = nearest.filter(|(_, slot)| {
             slot.entry.range.end >= request.range.end && slot.entry.rights.contains(request.rights)
@@ -71,7 +71,7 @@ impl<R: Registrar> Table<R> {
     }
 
     /// Registers the union of the request and the entries that it overlaps, in their place.
-    pub(super) fn insert(&mut self, registrar: &R, request: &Request) -> Result<Arc<Entry<R>>> {
+    pub(super) fn insert(&mut self, registrar: &R, request: &Query) -> Result<Arc<Entry<R>>> {
         // The new entry has to cover the overlapping entries that are in use. It also covers the
         // idle ones, unless that would make the request fail.
         let needed = self.union(request, |slot| slot.idle_since.is_none());
@@ -94,7 +94,7 @@ impl<R: Registrar> Table<R> {
                 Err(error) => return Err(refused(&wanted, error)),
             }
         };
-        let Request { range, rights, persistent } = wanted;
+        let Query { range, rights, persistent } = wanted;
         self.stats.registrations += 1;
         self.stats.entries += 1;
         self.stats.bytes += range.len();
@@ -141,7 +141,7 @@ impl<R: Registrar> Table<R> {
         before_end.take_while(|slot| !range.is_empty() && slot.entry.range.end > range.start)
     }
 
-    fn union(&self, request: &Request, include: impl Fn(&Slot<R>) -> bool) -> Request {
+    fn union(&self, request: &Query, include: impl Fn(&Slot<R>) -> bool) -> Query {
         let mut union = request.clone();
         for slot in self.overlapping(&request.range).filter(|slot| include(slot)) {
             union.range.start = union.range.start.min(slot.entry.range.start);
@@ -157,7 +157,7 @@ impl<R: Registrar> Table<R> {
         (self.stats.entries - self.idle.len(), self.stats.bytes - self.stats.idle_bytes)
     }
 
-    fn fits(&self, (entries, bytes): (usize, usize), request: &Request) -> bool {
+    fn fits(&self, (entries, bytes): (usize, usize), request: &Query) -> bool {
         entries < self.options.max_entries && request.range.len() <= self.options.max_bytes - bytes
     }
 
@@ -191,7 +191,7 @@ impl<R: Registrar> Table<R> {
     }
 
     #[cold]
-    fn full(&self, request: &Request) -> Error {
+    fn full(&self, request: &Query) -> Error {
         let (entries, bytes) = self.in_use();
         let (name, limit) = if entries >= self.options.max_entries {
             ("max_entries", self.options.max_entries)
@@ -214,7 +214,7 @@ fn is_shortage(error: &io::Error) -> bool {
 }
 
 #[cold]
-fn refused(request: &Request, error: io::Error) -> Error {
+fn refused(request: &Query, error: io::Error) -> Error {
     let action = format!("register {} bytes at {:#x}", request.range.len(), request.range.start);
     if !is_shortage(&error) {
         return Error::os(action, error);

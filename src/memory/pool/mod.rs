@@ -27,7 +27,7 @@ use crate::sys::sync::{Condvar, Mutex};
 use crate::sys::{SharedFile, Socket, lock, page_size};
 use crate::wire::LINE;
 use ledger::Ledgers;
-use space::{Extent, Request, Space};
+use space::{Extent, Requirement, Space};
 use waiting::Waiters;
 
 /// A source of buffers that can be sent without a copy.
@@ -226,7 +226,7 @@ impl Pool {
         timeout: Duration,
     ) -> Result<BufMut> {
         let size = self.size_for(len)?;
-        let request = Request { size, align, cost: size - replaced };
+        let request = Requirement { size, align, cost: size - replaced };
         let extent = match self.0.find(request)? {
             Some(extent) => extent,
             None => self.0.wait_for(request, timeout)?,
@@ -265,7 +265,7 @@ impl std::panic::RefUnwindSafe for Shared {}
 
 impl Shared {
     /// Tries free memory first, then loans that have ended, and then a new chunk. `None` at the limit.
-    fn find(&self, request: Request) -> Result<Option<Extent>> {
+    fn find(&self, request: Requirement) -> Result<Option<Extent>> {
         let space = || lock(&self.store.space);
         if let found @ Some(_) = space().cut(request) {
             return Ok(found);

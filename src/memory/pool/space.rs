@@ -22,7 +22,7 @@ pub(super) struct Extent {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Request {
+pub(super) struct Requirement {
     pub(super) size: usize,
     pub(super) align: usize,
     /// What it adds to the bytes in use: less than `size`, if it replaces a buffer.
@@ -51,7 +51,7 @@ impl Entry {
         self.chunk.mapping.len() - absent - self.abandoned
     }
 
-    fn find_run(&self, from: usize, request: Request) -> Option<Range<usize>> {
+    fn find_run(&self, from: usize, request: Requirement) -> Option<Range<usize>> {
         let fits = |run: &Range<usize>| fit(&self.chunk, run, request).is_some();
         let padded = request.size.saturating_add(request.align);
         let mut runs = self.free.at_least(request.size, from);
@@ -76,7 +76,7 @@ impl Entry {
 }
 
 /// The first range of `run` that has the size and the alignment of the request.
-fn fit(chunk: &Chunk, run: &Range<usize>, request: Request) -> Option<Range<usize>> {
+fn fit(chunk: &Chunk, run: &Range<usize>, request: Requirement) -> Option<Range<usize>> {
     let base = chunk.mapping.at(0, 0).addr();
     let start = (base + run.start).checked_next_multiple_of(request.align)? - base;
     let end = start.checked_add(request.size)?;
@@ -128,7 +128,7 @@ impl Space {
     }
 
     /// Goes on with this lap, if it can.
-    pub(super) fn cut(&mut self, request: Request) -> Option<Extent> {
+    pub(super) fn cut(&mut self, request: Requirement) -> Option<Extent> {
         if self.lap >= self.lap_length || !self.allows(request.cost) {
             return None;
         }
@@ -194,7 +194,7 @@ impl Space {
         self.limit.checked_next_multiple_of(page_size()).is_some_and(|limit| mapped > limit)
     }
 
-    fn next_run(&mut self, request: Request) -> Option<Range<usize>> {
+    fn next_run(&mut self, request: Requirement) -> Option<Range<usize>> {
         let mut from = self.run.start;
         self.end_run();
         for (index, entry) in self.entries.iter_mut().enumerate().skip(self.current) {

@@ -11,7 +11,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::space::{Extent, Request};
+use super::space::{Extent, Requirement};
 use super::{Borrower, Shared, Store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::queue::ring_doorbell;
@@ -61,7 +61,7 @@ pub(super) fn drain(socket: &Socket) -> Result<bool> {
 impl Shared {
     /// For a request that has just found the pool at its limit.
     #[cold]
-    pub(super) fn wait_for(&self, request: Request, timeout: Duration) -> Result<Extent> {
+    pub(super) fn wait_for(&self, request: Requirement, timeout: Duration) -> Result<Extent> {
         let Some((bell, _)) = &self.store.bell else { return Err(ErrorKind::LimitReached.into()) };
         if timeout.is_zero() {
             return Err(ErrorKind::WouldBlock.into());
