@@ -154,7 +154,7 @@ impl<S, R> From<crate::Link> for Link<S, R> {
     }
 }
 
-crate::wait::selectable!([S, R] Link<S, R>, receiver);
+crate::wait::selectable!({S, R} Link<S, R>, receiver);
 
 impl<S, R> fmt::Debug for Link<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -68,7 +68,7 @@ impl<T> From<crate::Receiver> for Receiver<T> {
 }
 
 super::pollable_as!([T] Receiver<T>, half);
-crate::wait::selectable!([T] Receiver<T>, half);
+crate::wait::selectable!({T} Receiver<T>, half);
 
 impl<T> fmt::Debug for Receiver<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -51,10 +51,10 @@ pub(crate) trait Source: Waitable {
 
 /// Makes a type `Selectable`, as itself or as one of its fields.
 macro_rules! selectable {
-    ($([$($generics:tt)*])? $type:ty) => {
+    ($({$($generics:tt)*})? $type:ty) => {
         $crate::wait::selectable!(@ [$($($generics)*)?] $type, |this| this, this);
     };
-    ($([$($generics:tt)*])? $type:ty, $field:tt) => {
+    ($({$($generics:tt)*})? $type:ty, $field:tt) => {
         $crate::wait::selectable!(
             @ [$($($generics)*)?] $type, |this| $crate::wait::AsSource::source(&this.$field),
             $crate::wait::AsSource::source_mut(&mut this.$field)
