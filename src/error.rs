@@ -51,6 +51,8 @@ pub enum ErrorKind {
     System,
     /// The peer of a typed channel uses a type of another shape. The text says where they differ.
     TypeMismatch,
+    /// The server dropped a request without replying to it.
+    NoReply,
 }
 
 impl ErrorKind {
@@ -66,6 +68,10 @@ impl ErrorKind {
             }
             Self::Revoked => "the region's owner has taken it back; ask the owner for a new key",
             Self::Woken => "a Waker ended the wait; call again to go on waiting",
+            Self::NoReply => {
+                "the server dropped the request without a reply; its handler may have failed or \
+                 panicked, so look at what the server printed"
+            }
             _ => "the call failed",
         }
     }
@@ -88,7 +94,7 @@ impl ErrorKind {
             Self::LimitReached => io::ErrorKind::QuotaExceeded,
             Self::Unavailable => io::ErrorKind::Unsupported,
             Self::Woken => io::ErrorKind::Interrupted,
-            Self::Forked | Self::Revoked | Self::System => io::ErrorKind::Other,
+            Self::Forked | Self::Revoked | Self::NoReply | Self::System => io::ErrorKind::Other,
         }
     }
 }
@@ -106,6 +112,7 @@ struct Detail {
     peer: Option<PeerId>,
     needed: Option<usize>,
     is_local: bool,
+    may_have_reached_server: bool,
 }
 
 impl Error {
@@ -123,6 +130,19 @@ impl Error {
     /// For [`ErrorKind::BufferTooSmall`], the length of the message that waits.
     pub fn needed(&self) -> Option<usize> {
         self.detail.as_ref()?.needed
+    }
+
+    /// For a [call](crate::rpc) that has failed, whether the server may have seen its request. If not,
+    /// the call has had no effect, and is safe to make again.
+    pub fn may_have_reached_server(&self) -> bool {
+        self.detail.as_ref().is_some_and(|detail| detail.may_have_reached_server)
+    }
+
+    /// Marks this as the error of a call whose request the server may have seen.
+    #[cold]
+    pub(crate) fn after_sending(mut self) -> Self {
+        self.detail.get_or_insert_default().may_have_reached_server = true;
+        self
     }
 
     #[cold]

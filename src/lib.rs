@@ -103,6 +103,7 @@ mod memory;
 pub mod model;
 mod queue;
 mod rma;
+pub mod rpc;
 mod shrink;
 mod sys;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]

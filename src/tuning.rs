@@ -223,3 +223,22 @@ pub(crate) const MAX_TRIED_MESSAGE: usize = 1 << 20;
 /// Calls of `select` in a row that look only at memory while that has something. A source that only
 /// the kernel knows to be ready waits for at most this many, and the others pay a 16th of a system call.
 pub(crate) const QUICK_SELECTS: u32 = 16;
+
+/// The smallest FIFO of a client or a server. A server holds one unanswered request of a client for
+/// each 256 bytes of its FIFO.
+pub(crate) const SMALLEST_CALL_FIFO: usize = if MODEL { 2048 } else { 64 << 10 };
+/// The size of the first file for replies that find no room. Only the pages in use take memory.
+pub(crate) const SMALLEST_OVERFLOW_FILE: usize = if MODEL { 512 } else { 1 << 20 };
+/// A client that has not read this many replies with attachments gets no more. Their descriptors wait
+/// in its socket, which holds fewer than 300 writes.
+pub(crate) const MAX_UNREAD_PARCELS: usize = 2;
+/// A client pauses a reply in parts when its caller has left more than this unread.
+pub(crate) const MAX_UNREAD_PARTS: usize = if MODEL { 1 } else { 256 };
+pub(crate) const MAX_UNREAD_PART_BYTES: usize = 4 << 20;
+/// The most answers that a caller reads for others in one go: more than a default FIFO holds.
+pub(crate) const ANSWERS_AT_ONCE: usize = 1 << 17;
+/// Past this many busy clients, a server stops polling those that have no request at the moment.
+pub(crate) const MAX_POLLED_CLIENTS: usize = 128;
+/// How long a server, or a responder with a part to send, sleeps for a client that is behind. They
+/// share that client's socket, so one may have taken the other's doorbell.
+pub(crate) const SHARED_SOCKET_RECHECK: std::time::Duration = std::time::Duration::from_millis(20);

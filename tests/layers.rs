@@ -20,8 +20,8 @@ const LAYERS: &[&[&str]] = &[
     &["channel"],
     &["rma"],
     &["link"],
-    &["endpoint", "byte_stream", "typed"],
-    &["group"],
+    &["endpoint", "byte_stream", "rpc"],
+    &["group", "typed"],
     &["tokio", "model", "fuzzing"],
 ];
 
@@ -138,7 +138,7 @@ fn every_way_to_reach_up_is_seen() {
         ("queue/mod.rs", "fn f(_: &super::link::Link) {}"),
         ("queue/spin.rs", "use super::super::Link;"),
         ("queue/spin.rs", "mod tests { use super::super::super::Link; }"),
-        ("typed/mod.rs", "use crate::endpoint::Endpoint;"),
+        ("byte_stream/mod.rs", "use crate::endpoint::Endpoint;"),
         ("newcomer.rs", ""),
     ] {
         assert_eq!(count(path, code), 1, "{code}");

@@ -286,6 +286,20 @@ impl Inbox {
         self.step(Self::arrive)
     }
 
+    /// The same, as an owned one.
+    pub(crate) fn next_message(&mut self) -> Result<Option<Message>> {
+        match self.next()? {
+            Some(Arrival::InPlace(record)) => self.own(record).map(Some),
+            Some(Arrival::Owned(message)) => Ok(Some(message)),
+            None => Ok(None),
+        }
+    }
+
+    /// The offset in the peer's segment of the next record's header.
+    pub(crate) fn next_header(&self) -> usize {
+        self.queue.next_header()
+    }
+
     /// Whether the next receive gives a message or an error. The only way to be sure of that for a
     /// long message is to receive it, so this holds it until then.
     #[inline]

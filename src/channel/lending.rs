@@ -60,16 +60,27 @@ impl Lending {
                     && this.unreceived_bytes.saturating_add(len) <= limit
         };
         if !fits(self) {
-            let behind = self.serial.wrapping_sub(queue.reported(word::LOANS_RECEIVED)) as usize;
-            let received = self.unreceived.len().checked_sub(behind);
-            let received =
-                received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
-            self.unreceived_bytes -= self.unreceived.drain(..received).sum::<usize>();
+            self.refresh(queue)?;
             if !fits(self) {
                 return Ok(None);
             }
         }
         self.free_slot()
+    }
+
+    /// Forgets the loans that the peer has received by now.
+    pub(super) fn refresh(&mut self, queue: &Producer) -> Result<()> {
+        let behind = self.serial.wrapping_sub(queue.reported(word::LOANS_RECEIVED)) as usize;
+        let received = self.unreceived.len().checked_sub(behind);
+        let received = received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
+        self.unreceived_bytes -= self.unreceived.drain(..received).sum::<usize>();
+        Ok(())
+    }
+
+    /// Whether, as last seen, the loans on their way are within half of their limits.
+    #[inline(always)]
+    pub(super) fn has_margin(&self, limit: usize) -> bool {
+        self.unreceived.len() <= MAX_UNRECEIVED_LOANS / 2 && self.unreceived_bytes <= limit / 2
     }
 
     /// Slots are used in turn, so that one cache line of the peer's returns serves eight loans.

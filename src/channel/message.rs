@@ -62,6 +62,21 @@ impl Message {
         Self { head: tag.into(), storage: Storage::Lent { loan, header: header.map(Box::new) } }
     }
 
+    /// A message in this process's own memory.
+    pub(crate) fn copy_of(
+        tag: u8,
+        header: &[u8],
+        body: &[u8],
+        alignment: Alignment,
+    ) -> crate::Result<Self> {
+        PrivateCopy::of(header, body, alignment).map(|copy| Self::private(tag, copy))
+    }
+
+    pub(crate) fn with_tag(mut self, tag: u8) -> Self {
+        self.head = self.head & !0xff | u64::from(tag);
+        self
+    }
+
     /// The tag that it was sent with, or 0.
     #[inline]
     pub fn tag(&self) -> u8 {

@@ -38,7 +38,7 @@ pub(crate) use inbox::{Arrival, Direct, Inbox};
 pub use message::{Message, MessageRef, Preview};
 pub(crate) use open::open;
 pub use outbox::Limits;
-pub(crate) use outbox::{Outbox, Reserved, Style, Transfer};
+pub(crate) use outbox::{Outbox, Reserved, Stall, Style, Transfer};
 pub use payload::Payload;
 pub(crate) use payload::{Body, Parts};
 pub(crate) use spill::SpillBuffer;

@@ -82,7 +82,7 @@ impl<'a> Parts<'a> {
 
     /// The alignment that a copy of the body is to keep.
     #[inline(always)]
-    pub(super) fn body_alignment(&self) -> Alignment {
+    pub(crate) fn body_alignment(&self) -> Alignment {
         if let Body::Lent(buffer) = self.body { buffer.alignment() } else { self.alignment }
     }
 
@@ -93,6 +93,15 @@ impl<'a> Parts<'a> {
             Body::Lent(buffer) => buffer.check_owner(),
             Body::Inherited => Err(ErrorKind::Forked.into()),
         }
+    }
+
+    pub(crate) fn has_attachments(&self) -> bool {
+        false
+    }
+
+    /// Passes the bytes of header and body to `write`, each run with its offset among them.
+    pub(crate) fn gather(&self, write: impl FnMut(usize, &[u8])) {
+        Gather::default().next(self, self.len(), write);
     }
 
     #[inline]
@@ -147,6 +156,13 @@ mod sealed {
 
     /// A payload that can be given a tag.
     pub trait Untagged: Sealed {}
+}
+
+impl sealed::Sealed for Parts<'_> {
+    #[inline(always)]
+    fn parts(&self) -> Parts<'_> {
+        *self
+    }
 }
 
 impl<T: sealed::Untagged> sealed::Sealed for (u8, T) {

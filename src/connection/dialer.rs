@@ -5,12 +5,13 @@
 //! that doubts the credentials first sends a probe: one byte that is no hello, on which a server of
 //! any release hangs up. It then connects again, and gets the present credentials.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::handshake::{PeerMemory, no_answer};
 use super::{Connection, Handshake, Local};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{self, Credentials, Deadline, Descriptor, Dialed, Socket};
+use crate::sys::{self, Credentials, Deadline, Descriptor, Dialed, Poller, Socket};
 use crate::wait::Waitable;
 use crate::wire::hello::Status;
 
@@ -46,20 +47,20 @@ enum State {
 
 /// The attempts of one call to connect.
 pub(crate) struct Dialer<'a> {
-    name: &'a str,
+    name: Cow<'a, str>,
     if_absent: IfAbsent,
     state: State,
     duplicate: Option<[u64; 2]>,
 }
 
 impl<'a> Dialer<'a> {
-    pub(crate) fn new(name: &'a str, if_absent: IfAbsent) -> Self {
+    pub(crate) fn new(name: impl Into<Cow<'a, str>>, if_absent: IfAbsent) -> Self {
         let state = State::Paused(Deadline::Now, Setback::ServerBusy);
-        Self { name, if_absent, state, duplicate: None }
+        Self { name: name.into(), if_absent, state, duplicate: None }
     }
 
     pub(crate) fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     /// The server that has been sent a hello, and has not answered yet.
@@ -108,6 +109,20 @@ impl<'a> Dialer<'a> {
         Ok(None)
     }
 
+    /// Like [`poll`](Self::poll), for a caller that sleeps on `poller` and not on the dialer.
+    pub(crate) fn poll_in(
+        &mut self,
+        local: &Local,
+        poller: &Poller,
+        token: u64,
+    ) -> Result<Option<Connection>> {
+        // The socket may be replaced, or go to the new connection.
+        self.descriptor().inspect(|socket| poller.remove(socket));
+        let connection = self.poll(local)?;
+        let socket = self.descriptor().filter(|_| connection.is_none());
+        socket.map_or(Ok(()), |socket| poller.add_edge(socket, token)).map(|()| connection)
+    }
+
     fn pause(&mut self, setback: Setback) {
         self.state = State::Paused(Deadline::retry(), setback);
     }
@@ -115,7 +130,7 @@ impl<'a> Dialer<'a> {
     fn dial(&mut self, local: &Local, probed: Option<Credentials>) -> Result<()> {
         // The old socket is closed first, in case descriptors are short.
         self.pause(Setback::ServerBusy);
-        match sys::dial(self.name)? {
+        match sys::dial(&self.name)? {
             Dialed::Busy => {}
             Dialed::Nobody if self.if_absent == IfAbsent::Retry => {
                 self.pause(Setback::NobodyListens)
@@ -136,7 +151,7 @@ impl<'a> Dialer<'a> {
     }
 
     fn nobody_listens(&self, kind: ErrorKind) -> Error {
-        let name = self.name;
+        let name = &self.name;
         let text =
             format_args!("nobody listens on {name:?}; start the server first, or check the name");
         Error::new(kind, text)

@@ -11,7 +11,6 @@ use crate::id::PeerId;
 use crate::rma::Session;
 use crate::sys::Credentials;
 use crate::tuning::CALLERS_AT_ONCE;
-use crate::wait::Waitable;
 use crate::wire::hello::Hello;
 
 impl Endpoint {
@@ -68,13 +67,11 @@ impl Endpoint {
         {
             return Ok(found);
         }
-        // The dialer may replace its socket, or hand it to the new peer.
-        let poller = self.polling.poller();
-        dialer.descriptor().inspect(|socket| poller.remove(socket));
-        if let Some(connection) = dialer.poll(self.connector.local())? {
+        if let Some(connection) =
+            dialer.poll_in(self.connector.local(), self.polling.poller(), WAKE_UP)?
+        {
             return self.add(connection).map(Some);
         }
-        dialer.descriptor().map(|socket| poller.add_edge(socket, WAKE_UP)).transpose()?;
         self.await_server(dialer.awaited_server());
         self.find_or_loop_back(dialer)
     }

@@ -68,6 +68,10 @@ impl Consumer {
         Header(self.segments.peer.load(self.ring.at))
     }
 
+    pub(crate) fn next_header(&self) -> usize {
+        self.ring.at
+    }
+
     #[inline(always)]
     pub(crate) fn has_record(&self) -> bool {
         self.header().0 != 0

@@ -39,12 +39,14 @@ struct Ring {
     cleared: usize,
     /// The consumer's position, as last read.
     tail: u64,
+    /// Bytes that do not count as free, because they are kept for later records.
+    kept: usize,
 }
 
 impl Ring {
     fn new(lane: &Lane, index: usize) -> Self {
         let cursor = Cursor::new(lane, index);
-        Self { cursor, limit: cursor.end, cleared: 0, tail: FIRST_POSITION }
+        Self { cursor, limit: cursor.end, cleared: 0, tail: FIRST_POSITION, kept: 0 }
     }
 
     fn used(&self) -> usize {
@@ -52,7 +54,7 @@ impl Ring {
     }
 
     fn free(&self) -> usize {
-        self.cursor.size() - self.used()
+        (self.cursor.size() - self.used()).saturating_sub(self.kept)
     }
 
     fn set_limit(&mut self) {
@@ -148,6 +150,26 @@ impl Producer {
 
     fn fifo(&self) -> &Ring {
         if self.in_fifo() { &self.ring } else { &self.other }
+    }
+
+    /// Keeps claims out of this many bytes of the FIFO, until a smaller number is set.
+    #[inline(always)]
+    pub(crate) fn keep_free(&mut self, bytes: usize) {
+        let fifo = if self.in_fifo() { &mut self.ring } else { &mut self.other };
+        fifo.kept = bytes;
+        fifo.set_limit();
+    }
+
+    /// The FIFO's free bytes besides those that are kept, as last seen.
+    #[inline(always)]
+    pub(crate) fn fifo_free(&self) -> usize {
+        self.fifo().free()
+    }
+
+    /// The same, as of now.
+    pub(crate) fn refresh_fifo_free(&mut self) -> Result<usize> {
+        let fifo = if self.in_fifo() { &mut self.ring } else { &mut self.other };
+        fifo.refresh(&self.segments, self.words).map(|()| fifo.free())
     }
 
     pub(crate) fn fifo_size(&self) -> usize {

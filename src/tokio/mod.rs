@@ -31,7 +31,10 @@ mod link;
 mod listener;
 mod pool;
 mod receiver;
+pub mod rpc;
 mod sender;
+#[cfg(feature = "tower")]
+mod tower;
 #[cfg(feature = "serde")]
 pub mod typed;
 
@@ -45,7 +48,7 @@ pub use sender::Sender;
 
 /// Gives a type the methods of `$source`, which is the type of its field `$field`.
 macro_rules! forward {
-    ($type:ty => $source:path, $field:ident;
+    ($type:ty => $source:path, $field:tt;
      shared { $($look:ident($($a:ident: $at:ty),*) -> $seen:ty;)* }
      unique { $($name:ident$(<$generic:ident>)?($($b:ident: $bt:ty),*) -> $result:ty;)* }
      waiting { $($wait:ident$(<$other:ident>)?($($c:ident: $ct:ty),*) -> $awaited:ty;)* }) => {

@@ -63,6 +63,7 @@ enum Phase {
 }
 
 /// The idle policy of one source, and what it has learnt.
+#[derive(Clone)]
 pub(crate) struct Backoff {
     /// The most nanoseconds that a wait stays awake, from `Config::spin`.
     limit: u64,
@@ -168,6 +169,11 @@ impl Backoff {
             }
             _ => {}
         }
+    }
+
+    /// Takes over what a copy of this has learnt during a wait.
+    pub(crate) fn learn_from(&mut self, copy: &Self) {
+        (self.budget, self.spinning) = (copy.budget, copy.spinning);
     }
 
     pub(super) fn count_sleep(&mut self) {

@@ -10,7 +10,7 @@ use std::hint::spin_loop;
 use crate::sys::clock;
 use crate::tuning::{FLOOD_MESSAGES, FLOOD_PAUSE, MAX_FLOOD_MESSAGES, USEFUL_BATCH};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct FloodPause {
     /// The count of messages when the reader last caught up.
     received: u64,

@@ -74,6 +74,10 @@ pub(crate) trait Waitable {
         false
     }
 
+    /// Comes before a task's [`arm`](Self::arm), for a source that wakes its tasks by itself.
+    #[cfg_attr(any(not(feature = "tokio"), fastbox_loom), expect(dead_code))]
+    fn set_waker(&mut self, _: &std::task::Waker) {}
+
     /// Adds to the error of a wait that has run out of time what it was waiting for.
     fn explain_timeout(&self, timeout: Error) -> Error {
         timeout

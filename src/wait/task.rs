@@ -128,6 +128,7 @@ impl Registration {
             edge.clear_ready();
             return Poll::Ready(Ok(()));
         }
+        source.set_waker(context.waker());
         match prepare_sleep(source) {
             Deadline::Now => Poll::Ready(Ok(())),
             Deadline::Never => Poll::Pending,

@@ -15,6 +15,7 @@ pub(crate) mod notice;
 mod pins;
 pub(crate) mod record;
 pub(crate) mod request;
+pub(crate) mod rpc;
 pub(crate) mod segment;
 pub(crate) mod shape;
 

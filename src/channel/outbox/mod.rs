@@ -1,7 +1,9 @@
 //! The sending end of a channel.
 
+mod sharing;
 mod transfer;
 
+pub(crate) use sharing::Stall;
 pub(crate) use transfer::{Style, Transfer};
 
 use super::lending::Lending;

@@ -1,0 +1,415 @@
+//! All that the callers of one client share: its sessions, and its calls that are under way.
+//!
+//! It is used under one lock, and nothing here waits.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::session::{Answer, Session};
+use super::shared_words::CallSet;
+use super::sleepers::Sleepers;
+use crate::channel::{Message, Parts, Stall};
+use crate::connection::{Connection, Dialer, IfAbsent, Local};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sys::{Credentials, Deadline, Mapping, Poller, Ready};
+use crate::tuning::{ANSWERS_AT_ONCE, MAX_UNREAD_PART_BYTES, MAX_UNREAD_PARTS};
+use crate::wait::{Backoff, Interval};
+
+/// Tokens in the poll set. A session's sockets have twice its number, plus their index.
+pub(super) const WAKE_UP: u64 = 0;
+const DIALER: u64 = 1;
+
+/// A call, by the number of its session and its number in that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallId {
+    session: u64,
+    call: u64,
+}
+
+/// Why a request could not be sent yet.
+#[derive(Clone, Copy)]
+pub(super) enum Obstacle {
+    Connecting,
+    NoRoom { session: u64, stall: Stall },
+}
+
+/// What has come for a call, and has not been taken by its owner.
+#[derive(Default)]
+struct Slot {
+    parts: VecDeque<Message>,
+    part_bytes: usize,
+    is_paused: bool,
+    last: Option<Result<Option<Message>>>,
+}
+
+impl Slot {
+    fn has_answer(&self) -> bool {
+        self.last.is_some() || !self.parts.is_empty()
+    }
+}
+
+pub(super) struct Calls {
+    /// The session that takes new requests, and its number.
+    current: Option<(u64, Box<Session>)>,
+    /// Sessions whose server takes no more requests, and may still answer some.
+    draining: Vec<(u64, Box<Session>)>,
+    sessions_made: u64,
+    dialer: Option<Dialer<'static>>,
+    slots: BTreeMap<CallId, Slot>,
+    sleepers: Sleepers,
+    /// What waits have learnt. Each wait works on a copy.
+    backoff: Backoff,
+    hang_up_check: Interval,
+    /// Something has come for a call since the user's event loop last armed.
+    has_fresh_answers: bool,
+    last_obstacle: Option<Obstacle>,
+    /// Why no call can be made any more.
+    end: Option<Error>,
+    credentials: Credentials,
+    poller: Arc<Poller>,
+    name: String,
+    local: Local,
+}
+
+impl Calls {
+    pub(super) fn new(
+        name: &str,
+        local: Local,
+        met: Connection,
+        poller: Arc<Poller>,
+    ) -> Result<Self> {
+        let mut calls = Self {
+            current: None,
+            draining: Vec::new(),
+            sessions_made: 0,
+            dialer: None,
+            slots: BTreeMap::new(),
+            sleepers: Sleepers::new(&poller, WAKE_UP)?,
+            backoff: Backoff::new(local.options().spin),
+            hang_up_check: Interval::new(),
+            has_fresh_answers: false,
+            last_obstacle: None,
+            end: None,
+            credentials: met.credentials,
+            poller,
+            name: name.to_owned(),
+            local,
+        };
+        calls.add_session(met).map(|()| calls)
+    }
+
+    pub(super) fn credentials(&self) -> Credentials {
+        self.credentials
+    }
+
+    pub(super) fn sleepers(&mut self) -> &mut Sleepers {
+        &mut self.sleepers
+    }
+
+    pub(super) fn backoff(&mut self) -> &mut Backoff {
+        &mut self.backoff
+    }
+
+    fn sessions(&mut self) -> impl Iterator<Item = &mut (u64, Box<Session>)> {
+        self.current.iter_mut().chain(&mut self.draining)
+    }
+
+    fn session(&mut self, number: u64) -> Option<&mut Session> {
+        self.sessions().find(|(found, _)| *found == number).map(|(_, session)| &mut **session)
+    }
+
+    fn add_session(&mut self, connection: Connection) -> Result<()> {
+        let session = Session::new(connection, &self.local)?;
+        self.sessions_made += 1;
+        for (token, socket) in (2 * self.sessions_made..).zip(session.descriptors()) {
+            self.poller.add_edge(socket, token)?;
+        }
+        self.credentials = session.credentials();
+        self.current = Some((self.sessions_made, Box::new(session)));
+        Ok(())
+    }
+
+    /// The session and the backoff, if no other call is under way. Such a caller needs no slot while
+    /// it keeps the lock.
+    #[inline(always)]
+    pub(super) fn alone(&mut self) -> Option<(&mut Session, &mut Backoff)> {
+        let (_, session) = self.current.as_mut().filter(|_| self.slots.is_empty())?;
+        Some((session, &mut self.backoff))
+    }
+
+    /// Gives the request that was sent last its slot.
+    pub(super) fn register_last(&mut self) -> CallId {
+        let (session, call) = self.current.as_ref().map_or((0, 0), |(n, it)| (*n, it.sent()));
+        self.slots.insert(CallId { session, call }, Slot::default());
+        CallId { session, call }
+    }
+
+    /// Sends a request, and connects again first if the server has gone.
+    pub(super) fn try_send(
+        &mut self,
+        parts: Parts<'_>,
+        deadline: Deadline,
+    ) -> Result<Result<CallId, Obstacle>> {
+        let mut has_connected = false;
+        let obstacle = loop {
+            let Some((number, session)) = &mut self.current else {
+                if !self.poll_dialer()? {
+                    break Obstacle::Connecting;
+                }
+                has_connected = true;
+                continue;
+            };
+            match session.try_send(parts, deadline) {
+                Ok(true) => {
+                    self.last_obstacle = None;
+                    return Ok(Ok(self.register_last()));
+                }
+                Ok(false) => break Obstacle::NoRoom { session: *number, stall: session.stall() },
+                Err(end) if is_end(&end) => {
+                    self.retire_current(&end);
+                    if has_connected {
+                        return Err(end);
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        };
+        Ok(Err(*self.last_obstacle.insert(obstacle)))
+    }
+
+    /// Returns whether there is a session again.
+    fn poll_dialer(&mut self) -> Result<bool> {
+        if let Some(end) = &self.end {
+            return Err(end.clone());
+        }
+        let new = || Dialer::new(self.name.clone(), IfAbsent::Fail);
+        let mut dialer = self.dialer.take().unwrap_or_else(new);
+        let polled = dialer.poll_in(&self.local, &self.poller, DIALER);
+        if let Ok(None) = polled {
+            self.dialer = Some(dialer);
+            return Ok(false);
+        }
+        self.sleepers.wake_senders();
+        polled?.map_or(Ok(false), |connection| self.add_session(connection).map(|()| true))
+    }
+
+    /// Sends no more requests to the present server.
+    fn retire_current(&mut self, end: &Error) {
+        let Some((number, session)) = self.current.take() else { return };
+        // After a death, the last answers are read first, and all other calls fail then.
+        if end.kind() == ErrorKind::Closed {
+            self.fail(number, session.taken() + 1.., || end.clone());
+        }
+        self.draining.push((number, session));
+        self.sleepers.wake_senders();
+    }
+
+    fn fail(&mut self, session: u64, calls: std::ops::RangeFrom<u64>, error: impl Fn() -> Error) {
+        let range = CallId { session, call: calls.start }..=CallId { session, call: u64::MAX };
+        for (&id, slot) in self.slots.range_mut(range).filter(|(_, slot)| slot.last.is_none()) {
+            slot.last = Some(Err(error()));
+            self.has_fresh_answers = true;
+            self.sleepers.wake_caller(id);
+        }
+    }
+
+    /// Fails every call, now and later.
+    #[cfg(all(feature = "tokio", not(fastbox_loom)))]
+    pub(super) fn shut_down(&mut self, end: &Error) {
+        self.end = Some(end.clone());
+        for (number, _) in std::mem::take(&mut self.draining).into_iter().chain(self.current.take())
+        {
+            self.fail(number, 0.., || end.clone().after_sending());
+        }
+        self.sleepers.wake_senders();
+    }
+
+    /// Reads answers and wakes their owners, until there are no more or `wanted` has one. An error
+    /// says that the next answer finds no memory or descriptor.
+    pub(super) fn read_answers(&mut self, wanted: Option<CallId>) -> Result<()> {
+        if self.hang_up_check.is_due() {
+            self.hang_up_check.restart();
+            self.look_for_hang_ups();
+        }
+        if let Some(end) = self.current.as_ref().and_then(|(_, session)| session.refusal()) {
+            self.retire_current(&end);
+        }
+        let current = self.current.as_ref().map(|(number, _)| *number);
+        let draining: Vec<u64> = self.draining.iter().map(|(number, _)| *number).collect();
+        let read =
+            draining.into_iter().chain(current).try_for_each(|it| self.read_from(it, wanted));
+        if self.sessions().fold(false, |any, (_, session)| session.take_stolen_doorbell() | any) {
+            self.sleepers.wake_reader();
+        }
+        read
+    }
+
+    fn read_from(&mut self, number: u64, wanted: Option<CallId>) -> Result<()> {
+        for _ in 0..ANSWERS_AT_ONCE {
+            if wanted.is_some_and(|id| self.has_answer(id)) {
+                break;
+            }
+            let Some(session) = self.session(number) else { break };
+            match session.next() {
+                Ok(Some((call, answer))) => self.deliver(CallId { session: number, call }, answer),
+                Ok(None) => break,
+                Err(error) if !session.has_ended() => return Err(error),
+                Err(end) => {
+                    // A faulty server's count cannot be trusted.
+                    let taken =
+                        if end.kind() == ErrorKind::Corrupt { u64::MAX } else { session.taken() };
+                    self.fail(number, taken.saturating_add(1).., || end.clone());
+                    self.fail(number, 0.., || end.clone().after_sending());
+                    self.remove_session(number);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_session(&mut self, number: u64) {
+        let current = self.current.take_if(|(found, _)| *found == number);
+        for (_, session) in
+            self.draining.extract_if(.., |(found, _)| *found == number).chain(current)
+        {
+            // Lent replies may keep the sockets open.
+            session.descriptors().into_iter().for_each(|socket| self.poller.remove(socket));
+        }
+        self.sleepers.wake_senders();
+    }
+
+    /// An answer to a call that has been cancelled is dropped.
+    fn deliver(&mut self, id: CallId, answer: Answer) {
+        let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.last.is_none()) else { return };
+        self.has_fresh_answers = true;
+        self.sleepers.wake_caller(id);
+        match answer {
+            Answer::Last(last) => slot.last = Some(last),
+            Answer::Part(part) => {
+                slot.part_bytes += part.len();
+                slot.parts.push_back(part);
+                if slot.parts.len() > MAX_UNREAD_PARTS || slot.part_bytes > MAX_UNREAD_PART_BYTES {
+                    slot.is_paused = true;
+                    self.session(id.session).inspect(|it| it.insert(CallSet::Paused, id.call));
+                }
+            }
+        }
+    }
+
+    pub(super) fn has_answer(&self, id: CallId) -> bool {
+        self.slots.get(&id).is_none_or(Slot::has_answer)
+    }
+
+    /// Takes a call's next answer. After its last one, the call is gone.
+    pub(super) fn take_answer(&mut self, id: CallId) -> Option<Answer> {
+        let slot = self.slots.get_mut(&id).filter(|slot| slot.has_answer())?;
+        let Some(part) = slot.parts.pop_front() else {
+            return self.slots.remove(&id)?.last.map(Answer::Last);
+        };
+        slot.part_bytes -= part.len();
+        if slot.parts.len() <= MAX_UNREAD_PARTS / 2
+            && slot.part_bytes <= MAX_UNREAD_PART_BYTES / 2
+            && std::mem::take(&mut slot.is_paused)
+        {
+            self.session(id.session).inspect(|session| session.resume(id.call));
+        }
+        Some(Answer::Part(part))
+    }
+
+    /// Gives a call up. Whatever has come for it, or still comes, is dropped.
+    pub(super) fn cancel(&mut self, id: CallId) {
+        let Some(slot) = self.slots.remove(&id).filter(|slot| slot.last.is_none()) else { return };
+        let Some(session) = self.session(id.session) else { return };
+        session.insert(CallSet::Cancelled, id.call);
+        if slot.is_paused {
+            session.resume(id.call);
+        }
+    }
+
+    /// Returns whether a server has hung up that was not known to.
+    pub(super) fn look_for_hang_ups(&mut self) -> bool {
+        self.sessions().fold(false, |any, (_, session)| session.look_for_hang_up() | any)
+    }
+
+    /// The same, before the first call after a pause.
+    pub(super) fn look_for_restart(&mut self) {
+        if self.slots.is_empty() {
+            self.look_for_hang_ups();
+        }
+    }
+
+    /// The present session's number and its server's segment, and the offset of its next header.
+    pub(super) fn next_header(&self) -> Option<(u64, &Mapping, usize)> {
+        let (number, session) = self.current.as_ref()?;
+        Some((*number, session.server_segment(), session.next_header()))
+    }
+
+    /// Whether a request that has met this obstacle is worth another attempt.
+    pub(super) fn may_send(&mut self, obstacle: Obstacle) -> bool {
+        match (obstacle, &mut self.current) {
+            (Obstacle::NoRoom { session, stall }, Some((number, current)))
+                if session == *number =>
+            {
+                current.may_have_room(stall)
+            }
+            (Obstacle::Connecting, None) => self.dialer.is_none(),
+            _ => true,
+        }
+    }
+
+    /// Asks to be woken when the obstacle may be gone, and returns until when a sleep is safe.
+    pub(super) fn arm_for_sending(&mut self, obstacle: Obstacle) -> Deadline {
+        match (self.may_send(obstacle), obstacle, &mut self.current, &mut self.dialer) {
+            (false, Obstacle::NoRoom { stall, .. }, Some((_, session)), _) => {
+                session.arm_for_room(stall)
+            }
+            // Another caller may have taken the dialer's event before this one began to sleep.
+            (false, Obstacle::Connecting, _, Some(_)) => Deadline::retry(),
+            _ => Deadline::Now,
+        }
+    }
+
+    /// The same for any answer.
+    pub(super) fn arm_for_answers(&mut self) -> Deadline {
+        if self.current.as_ref().is_some_and(|(_, session)| session.refusal().is_some()) {
+            return Deadline::Now;
+        }
+        let sessions = self.sessions();
+        sessions.fold(Deadline::Never, |until, (_, it)| until.or_sooner(|| it.arm_for_answers()))
+    }
+
+    /// The same for all that the user's event loop may be waiting for.
+    pub(super) fn arm_for_event_loop(&mut self) -> Deadline {
+        let is_stuck = self.read_answers(None).is_err();
+        if std::mem::take(&mut self.has_fresh_answers) && self.slots.values().any(Slot::has_answer)
+        {
+            return Deadline::Now;
+        }
+        let until = self.last_obstacle.map_or(Deadline::Never, |it| self.arm_for_sending(it));
+        self.last_obstacle.take_if(|_| until == Deadline::Now);
+        until.or_sooner(|| if is_stuck { Deadline::retry() } else { self.arm_for_answers() })
+    }
+
+    /// Reads the sockets that the poll set has reported.
+    pub(super) fn handle_events(&mut self, events: &mut Vec<Ready>) {
+        for Ready { token, .. } in events.drain(..) {
+            match token {
+                WAKE_UP => self.sleepers.read_wake_ups(),
+                DIALER => {}
+                _ => {
+                    if let Some(session) = self.session(token / 2) {
+                        session.handle_event(token as usize % 2);
+                    }
+                }
+            }
+            // The dialer's token is odd, as those of the sockets for room are.
+            if token % 2 == 1 {
+                self.sleepers.wake_senders();
+            }
+        }
+    }
+}
+
+fn is_end(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Closed | ErrorKind::PeerDied | ErrorKind::Corrupt)
+}

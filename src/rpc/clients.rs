@@ -1,0 +1,143 @@
+//! A server's clients, and whose turn it is.
+//!
+//! Clients that have been busy lately are *polled* in memory. The others are *parked*: they have been
+//! asked to ring, and cost nothing until the poll set reports them. A client that does not read its
+//! replies is parked too, and listed as *stalled*.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Request;
+use super::peer::Peer;
+use crate::error::Result;
+use crate::sys::Poller;
+use crate::tuning::RETRIES_AT_ONCE;
+
+#[derive(Default)]
+pub(super) struct Clients {
+    polled: Vec<(u64, Box<Peer>)>,
+    /// The position in `polled` of the client that was served last, or that has news.
+    turn: usize,
+    parked: BTreeMap<u64, Box<Peer>>,
+    stalled: BTreeSet<u64>,
+    last_retried: u64,
+    last_id: u64,
+}
+
+impl Clients {
+    #[inline(always)]
+    pub(super) fn polled_count(&self) -> usize {
+        self.polled.len()
+    }
+
+    pub(super) fn parked_count(&self) -> usize {
+        self.parked.len()
+    }
+
+    pub(super) fn any_is_stalled(&self) -> bool {
+        !self.stalled.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn any_has_record(&self) -> bool {
+        self.polled.iter().any(|(_, peer)| peer.has_record())
+    }
+
+    /// The tokens of a client's sockets are twice its id, plus their index. No id is zero.
+    pub(super) fn add(&mut self, peer: Peer, poller: &Poller) -> Result<()> {
+        self.last_id += 1;
+        for (token, socket) in (2 * self.last_id..).zip(peer.descriptors()) {
+            poller.add_edge(socket, token)?;
+        }
+        self.polled.push((self.last_id, Box::new(peer)));
+        Ok(())
+    }
+
+    pub(super) fn handle_event(&mut self, token: u64) {
+        self.unpark(token / 2);
+        // One that was parked is the last now.
+        if let Some((_, peer)) = self.polled.iter_mut().rfind(|(id, _)| *id == token / 2) {
+            peer.handle_event(token as usize % 2);
+        }
+    }
+
+    fn unpark(&mut self, id: u64) {
+        self.stalled.remove(&id);
+        self.polled.extend(self.parked.remove_entry(&id));
+    }
+
+    /// Parks those of the clients that `may_park` picks that have no request waiting.
+    pub(super) fn park(&mut self, mut may_park: impl FnMut(&mut Peer) -> bool) {
+        self.parked.extend(self.polled.extract_if(.., |(_, peer)| may_park(peer) && peer.arm()));
+    }
+
+    /// Looks at a few of the stalled clients, in turn, so that any number of them cost little.
+    pub(super) fn retry_stalled(&mut self) {
+        for _ in 0..self.stalled.len().min(RETRIES_AT_ONCE) {
+            let later = self.stalled.range(self.last_retried + 1..).next();
+            let Some(&id) = later.or(self.stalled.first()) else { break };
+            self.last_retried = id;
+            if self.parked.get_mut(&id).is_some_and(|peer| peer.prepare()) {
+                self.unpark(id);
+            }
+        }
+    }
+
+    /// Gets the client that was served last ready for its next request.
+    #[inline(always)]
+    pub(super) fn prepare_last(&mut self) {
+        if let Some((_, peer)) = self.polled.get_mut(self.turn) {
+            peer.prepare();
+        }
+    }
+
+    #[inline(always)]
+    fn pass_turn(&mut self) -> usize {
+        self.turn = if self.turn + 1 < self.polled.len() { self.turn + 1 } else { 0 };
+        self.turn
+    }
+
+    /// Gives the turn to the next client that has a record, and returns whether there is one.
+    #[inline(always)]
+    pub(super) fn turn_to_news(&mut self) -> bool {
+        (0..self.polled.len()).any(|_| {
+            let turn = self.pass_turn();
+            self.polled[turn].1.has_record()
+        })
+    }
+
+    /// The request of the client whose turn it is, if that is a single record with no envelope.
+    #[inline(always)]
+    pub(super) fn next_plain(&mut self) -> Option<Request> {
+        let request = self.polled[self.turn].1.next_plain();
+        if request.is_none() {
+            // It keeps its turn for `next`.
+            self.turn = self.turn.checked_sub(1).unwrap_or(self.polled.len() - 1);
+        }
+        request
+    }
+
+    /// The next request of any polled client. Clients that have left are dropped on the way.
+    pub(super) fn next(&mut self, poller: &Poller) -> Result<Option<Request>> {
+        for _ in 0..self.polled.len() {
+            let turn = self.pass_turn();
+            let peer = &mut self.polled[turn].1;
+            let failure = match peer.prepare().then(|| peer.next()) {
+                Some(Ok(None)) => continue,
+                Some(Ok(request)) => return Ok(request),
+                Some(Err(error)) => Some(error),
+                None => None,
+            };
+            let (id, peer) = self.polled.remove(turn);
+            self.turn = turn.checked_sub(1).unwrap_or(self.polled.len());
+            if peer.has_ended() {
+                // Its requests and loans may keep the sockets open.
+                peer.descriptors().into_iter().for_each(|socket| poller.remove(socket));
+                continue;
+            }
+            self.stalled.insert(id);
+            self.parked.insert(id, peer);
+            failure.map_or(Ok(()), Err)?;
+        }
+        Ok(None)
+    }
+}

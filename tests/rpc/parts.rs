@@ -1,0 +1,93 @@
+//! Replies in several parts.
+
+use fastbox::rpc::Server;
+use fastbox::{Config, ErrorKind};
+
+use crate::common::system::once_asleep;
+use crate::common::{PATIENCE, fails, kind, pattern, role};
+use crate::{connect, pair, sleepy};
+
+#[test]
+fn the_parts_of_many_calls_arrive_in_order() {
+    const PARTS: u64 = 600;
+    let len = |part: u64| [0, 20, 3000, 40_000][part as usize % 4];
+    let server = role("server", |name| {
+        let mut server = Server::bind(name).unwrap();
+        loop {
+            let (request, mut responder) = server.recv().unwrap().into_parts();
+            std::thread::spawn(move || {
+                let part = |number| pattern(u64::from(request.tag()) << 32 | number, len(number));
+                (0..PARTS - 1).for_each(|n| responder.send_part((n as u8, &part(n))).unwrap());
+                if request.tag() % 2 == 0 {
+                    return responder.reply(((PARTS - 1) as u8, &part(PARTS - 1))).unwrap();
+                }
+                responder.send_part(((PARTS - 1) as u8, &part(PARTS - 1))).unwrap();
+                responder.finish().unwrap();
+            });
+        }
+    });
+    let (client, _child, _) = connect(&server, &sleepy());
+    let calls: Vec<_> = (0..4).map(|tag| client.start((tag, "list")).unwrap()).collect();
+    // The later calls are paused until their turn comes.
+    for (call, pending) in (0..).zip(calls) {
+        let check = |(number, part): (u64, fastbox::Result<fastbox::Message>)| {
+            let part = part.unwrap();
+            assert!(
+                part.tag() == number as u8 && *part == *pattern(call << 32 | number, len(number))
+            );
+        };
+        assert_eq!((0..).zip(pending).map(check).count() as u64, PARTS);
+    }
+}
+
+#[test]
+fn a_caller_that_reads_no_parts_holds_up_only_its_own_responder() {
+    let (client, mut server) = pair(&Config::new());
+    let mut slow = client.start("stream").unwrap();
+    let (_, mut responder) = server.recv().unwrap().into_parts();
+    let sent = (0..5000).find(|_| {
+        // Each of these calls reads the parts that have come, too.
+        let other = client.start("other").unwrap();
+        server.recv().unwrap().reply("fine").unwrap();
+        assert_eq!(other.wait().unwrap(), "fine");
+        responder
+            .try_send_part(&[1; 100])
+            .map_err(|it| assert_eq!(it.kind(), ErrorKind::WouldBlock))
+            .is_err()
+    });
+    let sent = sent.expect("the parts are kept without bound");
+    let read_all = || (0..sent).for_each(|_| assert!(slow.try_next_part().unwrap().is_some()));
+    once_asleep(read_all, || responder.send_part_timeout("more", PATIENCE)).unwrap();
+    responder.finish().unwrap();
+    assert_eq!(slow.next_part().unwrap().unwrap(), "more");
+    assert!(slow.next_part().unwrap().is_none() && slow.next_part().unwrap().is_none());
+}
+
+#[test]
+fn either_side_can_break_off() {
+    let (client, mut server) = pair(&Config::new());
+    let pending = client.start("stream").unwrap();
+    let (_, mut responder) = server.recv().unwrap().into_parts();
+    while responder.try_send_part(&[0; 10_000]).is_ok() {}
+    fails(
+        once_asleep(|| drop(pending), || responder.send_part(&[0; 10_000])),
+        ErrorKind::Closed,
+        &["cancelled"],
+    );
+    drop(responder);
+
+    let mut pending = client.start("stream").unwrap();
+    assert_eq!(kind(pending.try_next_part()), ErrorKind::WouldBlock);
+    let (_, mut responder) = server.recv().unwrap().into_parts();
+    responder.send_part("only one").unwrap();
+    drop(responder);
+    assert_eq!(pending.next().unwrap().unwrap(), "only one");
+    assert_eq!(kind(pending.next().unwrap()), ErrorKind::NoReply);
+    assert!(pending.next().is_none());
+
+    let pending = client.start("stream").unwrap();
+    let (_, mut responder) = server.recv().unwrap().into_parts();
+    responder.send_part("first").unwrap();
+    fails(pending.wait(), ErrorKind::InvalidInput, &["in parts", "next_part"]);
+    assert!(responder.is_cancelled());
+}
