@@ -43,7 +43,7 @@ pub enum ErrorKind {
     OutOfBounds,
     /// Descriptors, memory or another resource ran out. The call can work once there is room.
     LimitReached,
-    /// A forced engine or a required kind of page is not available.
+    /// A forced engine or a required kind of page is not available, or the peer is too old for this.
     Unavailable,
     /// A [`Waker`](crate::Waker) ended the wait.
     Woken,

@@ -30,6 +30,7 @@
 //! | accept links under a name | [`Listener`] |
 //! | read and write a link like a socket | [`ByteStream`] |
 //! | send a buffer without a copy | [`Pool`], [`BufMut`], [`Buf`] |
+//! | pass a buffer on, let a peer write it, or attach buffers and descriptors | [`Message::into_buf`], [`Handover`], [`Parcel`] |
 //! | talk to many processes from one thread, or embed a transport | [`Endpoint`] |
 //! | read and write a peer's memory | [`Endpoint::expose`], [`Region`], [`Key`] |
 //! | run a fixed set of ranks, with a barrier and a symmetric heap | [`Group`], [`Sym`] |
@@ -75,6 +76,7 @@
 //! |---|---|
 //! | `tokio` | The module `tokio`: async links, listeners, endpoints and byte streams |
 //! | `serde` | The module `typed`: channels of any serde type |
+//! | `bytes` | `From<Message>` and `From<Buf>` for `bytes::Bytes`, without a copy |
 //! | `tracing` | Events for connections, engines, fallbacks and deaths |
 //!
 //! Under `--cfg fastbox_loom`, the module `model` checks your own protocol with loom.
@@ -116,16 +118,16 @@ mod wait;
 mod wire;
 
 pub use byte_stream::{ByteReader, ByteStream, ByteWriter};
-pub use channel::{Limits, Message, MessageRef, Payload, Preview, Stats};
+pub use channel::{Attachment, Limits, Message, MessageRef, Parcel, Payload, Preview, Stats};
 pub use completion::{Completion, OperationId};
 pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;
-pub use endpoint::{Address, Context, Endpoint, Event, OwnedPayload, Waker};
+pub use endpoint::{Address, Context, Endpoint, Event, OwnedAttachment, OwnedParcel, OwnedPayload, Waker};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Group, Hints, Sym};
 pub use id::PeerId;
 pub use link::{Link, Listener, Receiver, Reservation, Sender};
-pub use memory::{Buf, BufMut, Pool, PoolStats};
+pub use memory::{Buf, BufMut, Handover, Pool, PoolStats};
 pub use memory::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };

@@ -112,6 +112,15 @@ pub(crate) const MAX_COPIED_BUFFER: usize = 56;
 /// early, and long ones cost less for each byte.
 pub(crate) const MIN_FRAGMENT: usize = 8 << 10;
 pub(crate) const MAX_FRAGMENT: usize = 32 << 10;
+/// The most living children that are watched for having inherited borrowed buffers. A fork handler
+/// cannot allocate, so their table has a fixed size. Past it, such buffers are never returned.
+pub(crate) const MAX_READING_CHILDREN: usize = 4096;
+/// The most event loop sources that watch a process's onward loans. The kernel allows only 100 paths
+/// of this depth to one descriptor, so further sources use their timers.
+pub(crate) const MAX_WATCHING_SOURCES: usize = 16;
+/// About this many of the user's descriptors may wait in a receiver's socket. The kernel limits all
+/// that one user has in flight to `RLIMIT_NOFILE`, which is often 1,024.
+pub(crate) const UNRECEIVED_FDS: usize = 64;
 /// A free list keeps this many removed nodes, so that a steady stream of buffers needs no `malloc`.
 pub(crate) const SPARE_NODES: usize = 16;
 

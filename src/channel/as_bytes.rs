@@ -25,3 +25,19 @@ macro_rules! as_bytes {
 }
 
 as_bytes!(Message, MessageRef<'_>, Buf, BufMut);
+
+/// Takes the message's bytes without a copy. They keep its attachments until they are dropped.
+#[cfg(feature = "bytes")]
+impl From<Message> for bytes::Bytes {
+    fn from(message: Message) -> Self {
+        Self::from_owner(message)
+    }
+}
+
+/// Takes the buffer without a copy. It goes back to its pool after the last clone of the result.
+#[cfg(feature = "bytes")]
+impl From<Buf> for bytes::Bytes {
+    fn from(buffer: Buf) -> Self {
+        Self::from_owner(buffer)
+    }
+}

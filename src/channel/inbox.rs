@@ -3,14 +3,14 @@
 use std::mem::MaybeUninit;
 
 use super::borrowing::Borrowing;
-use super::foreign::ForeignMapping;
-use super::private_copy::PrivateCopy;
+use super::unpacking::Unpacking;
 use super::{Message, MessageRef, Preview, Stats};
 use crate::config::Options;
 use crate::connection::PeerSocket;
 use crate::copy::EngineStates;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::RemoteMemory;
+use crate::memory::foreign::ForeignMapping;
+use crate::memory::{PrivateCopy, RemoteMemory};
 use crate::queue::{Consumer, Record};
 use crate::sys::process::Creator;
 use crate::sys::sync::{Ordering, fence};
@@ -55,6 +55,7 @@ pub(crate) struct Inbox {
     /// Nothing is held and the channel has not ended, so the next record is the next message.
     is_direct: bool,
     borrowing: Borrowing,
+    unpacking: Unpacking,
     answers: u64,
     max_message: usize,
     /// The last attempt found no descriptor or memory for its message. No event ends that.
@@ -65,16 +66,18 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     pub(crate) fn new(queue: Consumer, remote: RemoteMemory, options: &Options) -> Self {
+        let socket = PeerSocket::new(queue.segments().socket.clone());
         Self {
+            borrowing: Borrowing::new(queue.segments().clone(), &socket, options),
+            unpacking: Unpacking::default(),
             _segment: ForeignMapping::new(queue.segments().peer.clone()),
             creator: Creator::current(),
             stats: Stats::default(),
-            socket: PeerSocket::new(queue.segments().socket.clone()),
+            socket,
             remote,
             assembly: None,
             held: None,
             is_direct: true,
-            borrowing: Borrowing::new(queue.segments().clone(), options),
             answers: 0,
             max_message: options.max_message,
             is_short_of_resources: false,
@@ -206,6 +209,7 @@ impl Inbox {
         if self.end.is_none() {
             crate::trace::ended("receiving", self.remote.pid(), &end);
             (self.assembly, self.held, self.is_direct) = (None, None, false);
+            self.unpacking = Unpacking::default();
             self.queue.close();
             // Both a pool that waits and a peer that enters a region race with the goodbye.
             fence(Ordering::SeqCst); // SYNC: pool, and SYNC: revoke
@@ -230,16 +234,19 @@ impl Inbox {
 
     /// Sleeps on the socket, and reads it. An error other than a limit ends the channel.
     pub(crate) fn collect(&mut self, until: Deadline) -> Result<()> {
-        self.socket.collect(until).map_err(|error| self.finish_unless_limit(error))
+        let collected = self.socket.collect(until);
+        self.handle_notices(collected)
     }
 
     /// Reads a socket that a poll set has reported, with the same errors.
     pub(crate) fn drain(&mut self) -> Result<()> {
-        self.socket.drain().map_err(|error| self.finish_unless_limit(error))
+        let drained = self.socket.drain();
+        self.handle_notices(drained)
     }
 
-    fn finish_unless_limit(&mut self, error: Error) -> Error {
-        if error.kind() == ErrorKind::LimitReached { error } else { self.finish(error) }
+    fn handle_notices(&mut self, read: Result<()>) -> Result<()> {
+        self.borrowing.forget(&mut self.socket);
+        read.map_err(|it| if it.kind() == ErrorKind::LimitReached { it } else { self.finish(it) })
     }
 
     /// Grants the sender its FIFO or takes it back, if that is what the doorbell was rung for.
@@ -329,11 +336,15 @@ impl Inbox {
                 Head::Loan(terms) => {
                     let payload = (preview.tag, self.queue.payload(record));
                     let message = self.borrowing.receive(&terms, payload, &mut self.socket)?;
-                    self.stats.loans_received += u64::from(message.is_lent());
-                    self.count(preview.len);
-                    self.queue.step(record);
-                    self.queue.report(word::LOANS_RECEIVED, self.borrowing.received());
-                    return Ok(owned(message));
+                    return Ok(owned(self.report_loans(record, message, preview.len)));
+                }
+                Head::Parcel(envelope) => {
+                    let Self { queue, unpacking, borrowing, socket, max_message, .. } = self;
+                    let payload = (preview.tag, queue.payload(record));
+                    let message =
+                        unpacking.advance(&envelope, payload, *max_message, borrowing, socket)?;
+                    borrowing.forget(socket);
+                    return Ok(owned(self.report_loans(record, message, preview.len)));
                 }
                 Head::Start { header_len, alignment } => {
                     let copy = PrivateCopy::new(header_len, preview.len - header_len, alignment)?;
@@ -360,6 +371,16 @@ impl Inbox {
             self.count(len);
             owned(Message::private(tag, copy))
         }))
+    }
+
+    /// Passes the record of a message, and tells the sender that its loans have been received.
+    #[inline]
+    fn report_loans(&mut self, record: Record, message: Message, len: usize) -> Message {
+        self.stats.loans_received += message.loans();
+        self.count(len);
+        self.queue.step(record);
+        self.queue.report(word::LOANS_RECEIVED, self.borrowing.received());
+        message
     }
 
     /// Goes on receiving into `buffer`. With `direct`, a long message is written there as it comes,

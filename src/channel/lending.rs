@@ -4,17 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use crate::error::{Error, Result};
-use crate::memory::{Borrower, Buf, Chunk, Ticket, WeakPool};
+use crate::memory::{Borrower, Buf, SentChunk, Ticket};
 use crate::queue::Producer;
+use crate::wire::loan::Origin;
 use crate::wire::segment::{CHUNK_SLOTS, LOAN_SLOTS, MAX_HELD_COPIES, MAX_UNRECEIVED_LOANS, word};
-
-/// A chunk that the peer has mapped.
-struct SentChunk {
-    serial: u64,
-    chunk: Weak<Chunk>,
-    pool: WeakPool,
-    last_loan: u64,
-}
 
 pub(super) struct Lending {
     borrower: Option<Arc<Borrower>>,
@@ -27,9 +20,10 @@ pub(super) struct Lending {
     next_slot: usize,
     /// The lengths of the latest loans, which the peer is not known to have received.
     unreceived: VecDeque<usize>,
-    unreceived_bytes: usize,
-    /// What the peer has in each of its chunk slots.
-    chunks: Vec<SentChunk>,
+    unreceived_bytes: u128,
+    /// What the peer has in each of its chunk slots, and the count of uses at its last one.
+    chunks: Vec<(SentChunk, u64)>,
+    uses: u64,
 }
 
 impl Lending {
@@ -44,6 +38,7 @@ impl Lending {
             unreceived: VecDeque::new(),
             unreceived_bytes: 0,
             chunks: Vec::new(),
+            uses: 0,
         }
     }
 
@@ -54,18 +49,44 @@ impl Lending {
         len: usize,
         limit: usize,
     ) -> Result<Option<usize>> {
+        if self.has_space(queue, 1, len, limit)? { self.free_slot() } else { Ok(None) }
+    }
+
+    /// Whether a parcel with this many loans, of `len` bytes in all, may be sent now.
+    pub(super) fn admit_parcel(
+        &mut self,
+        queue: &Producer,
+        loans: usize,
+        len: usize,
+        limit: usize,
+    ) -> Result<bool> {
+        // The parcel itself counts as one more that is on its way.
+        if !self.has_space(queue, loans + 1, len, limit)? {
+            return Ok(false);
+        }
+        Ok(loans == 0 || self.nth_free_slot(loans - 1)?.is_some())
+    }
+
+    fn has_space(
+        &mut self,
+        queue: &Producer,
+        count: usize,
+        len: usize,
+        limit: usize,
+    ) -> Result<bool> {
         let fits = |this: &Self| {
             this.unreceived.is_empty()
-                || this.unreceived.len() < MAX_UNRECEIVED_LOANS
-                    && this.unreceived_bytes.saturating_add(len) <= limit
+                || this.unreceived.len() + count <= MAX_UNRECEIVED_LOANS
+                    && this.unreceived_bytes + len as u128 <= limit as u128
         };
         if !fits(self) {
             self.refresh(queue)?;
-            if !fits(self) {
-                return Ok(None);
-            }
         }
-        self.free_slot()
+        Ok(fits(self))
+    }
+
+    pub(super) fn free_slot(&self) -> Result<Option<usize>> {
+        self.nth_free_slot(0)
     }
 
     /// Forgets the loans that the peer has received by now.
@@ -73,30 +94,28 @@ impl Lending {
         let behind = self.serial.wrapping_sub(queue.reported(word::LOANS_RECEIVED)) as usize;
         let received = self.unreceived.len().checked_sub(behind);
         let received = received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
-        self.unreceived_bytes -= self.unreceived.drain(..received).sum::<usize>();
+        self.unreceived_bytes -= self.unreceived.drain(..received).map(|len| len as u128).sum::<u128>();
         Ok(())
     }
 
     /// Whether, as last seen, the loans on their way are within half of their limits.
     #[inline(always)]
     pub(super) fn has_margin(&self, limit: usize) -> bool {
-        self.unreceived.len() <= MAX_UNRECEIVED_LOANS / 2 && self.unreceived_bytes <= limit / 2
+        self.unreceived.len() <= MAX_UNRECEIVED_LOANS / 2 && self.unreceived_bytes <= limit as u128 / 2
     }
 
     /// Slots are used in turn, so that one cache line of the peer's returns serves eight loans.
-    fn free_slot(&mut self) -> Result<Option<usize>> {
-        if self.slots.len() < LOAN_SLOTS {
-            return Ok(Some(self.slots.len()));
-        }
-        let is_free = |&slot: &usize| {
-            self.borrower
-                .as_ref()
-                .is_some_and(|peer| peer.has_returned(Ticket { slot, serial: self.slots[slot] }))
+    fn nth_free_slot(&self, skipped: usize) -> Result<Option<usize>> {
+        let is_free = |&slot: &usize| match (self.slots.get(slot), &self.borrower) {
+            (Some(&serial), Some(peer)) => peer.has_returned(Ticket { slot, serial }),
+            (last_loan, _) => last_loan.is_none(),
         };
-        let mut in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
-        let slot = in_turn.find(is_free);
+        let in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
+        let slot = in_turn.filter(is_free).nth(skipped);
         // Copies that the peer holds take the slots of as many loans that could be on their way.
-        if slot.is_none() && self.unreceived.len() + MAX_HELD_COPIES < MAX_UNRECEIVED_LOANS {
+        if slot.is_none()
+            && self.unreceived.len() + skipped + MAX_HELD_COPIES < MAX_UNRECEIVED_LOANS
+        {
             return Err(Error::corrupt("no return for more loans than it may hold"));
         }
         Ok(slot)
@@ -111,37 +130,40 @@ impl Lending {
     pub(super) fn count_unreceived(&mut self, len: usize) {
         self.serial += 1;
         self.unreceived.push_back(len);
-        self.unreceived_bytes += len;
+        self.unreceived_bytes += len as u128;
     }
 
-    /// The slot in which the peer has this chunk.
-    pub(super) fn slot_of(&self, chunk: &Chunk) -> Option<usize> {
-        self.chunks.iter().position(|known| known.serial == chunk.serial)
+    /// The slot in which the peer has the chunk with this serial. It becomes the last to be replaced.
+    pub(super) fn use_chunk(&mut self, serial: u64) -> Option<usize> {
+        let slot = self.chunks.iter().position(|(chunk, _)| chunk.serial() == serial)?;
+        self.uses += 1;
+        self.chunks[slot].1 = self.uses;
+        Some(slot)
     }
 
     /// Notes that the buffer's chunk has been sent to the peer, and chooses its slot.
     pub(super) fn add_chunk(&mut self, buffer: &Buf) -> usize {
-        let chunk = buffer.chunk();
-        let (pool, serial) = (buffer.pool().downgrade(), chunk.serial);
-        let known = SentChunk { serial, chunk: Arc::downgrade(chunk), pool, last_loan: 0 };
-        let gone = self.chunks.iter().position(|known| known.chunk.strong_count() == 0);
-        let oldest = || (0..self.chunks.len()).min_by_key(|&slot| self.chunks[slot].last_loan);
+        self.uses += 1;
+        let known = (buffer.note_sent(self.borrower()), self.uses);
+        let gone = self.chunks.iter().position(|(chunk, _)| chunk.is_gone());
+        let oldest = || (0..self.chunks.len()).min_by_key(|&slot| self.chunks[slot].1);
         let reused = gone.or_else(|| oldest().filter(|_| self.chunks.len() == CHUNK_SLOTS));
         let slot = reused.unwrap_or(self.chunks.len());
         self.chunks.splice(slot..self.chunks.len().min(slot + 1), [known]);
         slot
     }
 
-    /// Enters a loan, whose record has been committed, in its pool's ledger.
-    pub(super) fn record(&mut self, buffer: &Buf, chunk_slot: usize, slot: usize) {
+    pub(super) fn borrower(&self) -> &Arc<Borrower> {
+        self.borrower.as_ref().expect("nothing is sent after the close")
+    }
+
+    /// Enters a loan in its ledger. Its record has been committed, or is sure to be.
+    pub(super) fn record(&mut self, buffer: &Buf, origin: Origin, slot: usize) {
         self.count_unreceived(buffer.size());
         self.slots.resize(self.slots.len().max(slot + 1), 0);
         self.slots[slot] = self.serial;
         self.next_slot = slot + 1;
-        self.chunks[chunk_slot].last_loan = self.serial;
-        if let Some(borrower) = &self.borrower {
-            buffer.record_loan(borrower, Ticket { slot, serial: self.serial });
-        }
+        buffer.record_loan(self.borrower(), Ticket { slot, serial: self.serial }, origin);
     }
 
     /// Gives up the loans that the peer has not returned, before or after the close.
@@ -154,6 +176,7 @@ impl Lending {
     /// From here on, only pools that are owed something keep the socket and the segments.
     pub(super) fn close(&mut self) {
         let Some(borrower) = self.borrower.take() else { return };
-        self.chunks.drain(..).for_each(|known| known.pool.sweep(&borrower));
+        borrower.close();
+        self.chunks.drain(..).for_each(|(chunk, _)| chunk.sweep(&borrower));
     }
 }

@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::os::fd::OwnedFd;
 
-use super::borrowing::Loan;
-use super::private_copy::PrivateCopy;
 use super::{Body, Parts};
+use crate::error::Result;
+use crate::memory::{Buf, Loan, PrivateCopy};
+use crate::sys::Descriptor;
+use crate::sys::process::Creator;
 use crate::wire::alignment::Alignment;
 use crate::wire::record::INLINE;
 
@@ -23,7 +26,7 @@ use crate::wire::record::INLINE;
 /// may give up, which was too long for the ring. It may drop either, and sending one fails with
 /// [`Forked`](crate::ErrorKind::Forked). It must not touch the bytes: that faults, or reaches
 /// whatever the child has mapped there since. With [`max_held_loans`](crate::Config::max_held_loans)
-/// at 0, a child inherits every message.
+/// at 0, a child inherits every message. It also inherits the result of [`into_buf`](Self::into_buf).
 pub struct Message {
     /// The tag, and above it the length of an inline message.
     head: u64,
@@ -37,6 +40,28 @@ enum Storage {
     Inline([u64; INLINE / 8]),
     Private(PrivateCopy),
     Lent { loan: Loan, header: Option<Box<PrivateCopy>> },
+    Parcel(Box<Unpacked>),
+}
+
+/// A message with attachments. Its methods are not inlined, so that plain messages do not pay for them.
+struct Unpacked {
+    message: Message,
+    /// Each becomes a `Buf` without a copy.
+    buffers: Vec<Message>,
+    descriptors: Vec<Descriptor>,
+    creator: Creator,
+}
+
+impl Unpacked {
+    #[inline(never)]
+    fn as_message_ref(&self) -> MessageRef<'_> {
+        self.message.as_message_ref()
+    }
+
+    #[inline(never)]
+    fn is_inherited(&self) -> bool {
+        self.message.is_inherited()
+    }
 }
 
 impl Message {
@@ -68,13 +93,97 @@ impl Message {
         header: &[u8],
         body: &[u8],
         alignment: Alignment,
-    ) -> crate::Result<Self> {
+    ) -> Result<Self> {
         PrivateCopy::of(header, body, alignment).map(|copy| Self::private(tag, copy))
     }
 
     pub(crate) fn with_tag(mut self, tag: u8) -> Self {
         self.head = self.head & !0xff | u64::from(tag);
         self
+    }
+
+    pub(super) fn with_attachments(self, buffers: Vec<Self>, descriptors: Vec<Descriptor>) -> Self {
+        let (head, creator) = (self.tag().into(), Creator::current());
+        let parcel = Unpacked { message: self, buffers, descriptors, creator };
+        Self { head, storage: Storage::Parcel(Box::new(parcel)) }
+    }
+
+    /// Makes the copy now that [`into_buf`](Self::into_buf) would have to make.
+    pub(super) fn prepare_for_buf(&mut self) -> Result<()> {
+        if let Storage::Lent { loan, .. } = &self.storage
+            && !loan.has_keeper()
+        {
+            self.storage = Storage::Private(PrivateCopy::of(&[], loan.bytes(), loan.alignment())?);
+        }
+        Ok(())
+    }
+
+    /// How many of the sender's own buffers it holds.
+    pub(super) fn loans(&self) -> u64 {
+        match &self.storage {
+            Storage::Parcel(parcel) => {
+                parcel.buffers.iter().chain([&parcel.message]).map(Self::loans).sum()
+            }
+            _ => self.is_lent().into(),
+        }
+    }
+
+    /// Turns the bytes into a buffer that can be sliced, cloned and sent on. The tag, the header and
+    /// the attachments that have not been taken are dropped.
+    ///
+    /// If the message [is lent](Self::is_lent), there is no copy, and sending the buffer lends it
+    /// onward. The next peer can then see the whole pool that it came from. The buffer stays whole
+    /// whichever stages before it are killed, and goes back to its pool after its last holder. Each
+    /// stage passes that return on while it sends, receives or waits in this library.
+    ///
+    /// Any other message becomes a buffer in this process's own memory, which is sent as a copy. A
+    /// buffer is also copied from and to a peer of release 0.1, and once it has been lent onward 8
+    /// times. Either way, a forked child can go on reading it.
+    ///
+    /// ```
+    /// use fastbox::{Link, Pool};
+    ///
+    /// let ((mut camera, mut input), (mut output, mut viewer)) = (Link::pair()?, Link::pair()?);
+    /// camera.send(&Pool::new()?.alloc(1 << 20)?.freeze())?;
+    /// output.send(&input.recv()?.into_buf()?)?;
+    /// assert!(viewer.recv()?.is_lent());
+    /// # Ok::<(), fastbox::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `LimitReached` if there is no memory for a copy, and `Forked` in a child that has not
+    /// inherited the bytes.
+    pub fn into_buf(self) -> Result<Buf> {
+        match self.storage {
+            Storage::Inline(_) => PrivateCopy::of(&[], &self, Alignment::WORD).map(Buf::private),
+            Storage::Private(copy) => Ok(Buf::private(copy)),
+            Storage::Lent { loan, .. } => loan.into_buf(),
+            Storage::Parcel(parcel) => parcel.message.into_buf(),
+        }
+    }
+
+    /// Takes the buffers and handovers that were attached to a [`Parcel`](crate::Parcel), in their
+    /// order. Each is like the result of [`into_buf`](Self::into_buf).
+    ///
+    /// There are none at a second call, and none in a forked child.
+    pub fn take_bufs(&mut self) -> Vec<Buf> {
+        let Storage::Parcel(parcel) = &mut self.storage else { return Vec::new() };
+        let buffers = std::mem::take(&mut parcel.buffers).into_iter().map(Self::into_buf);
+        buffers.filter(|_| !parcel.creator.is_forked()).flatten().collect()
+    }
+
+    /// Takes the descriptors that were attached to a [`Parcel`](crate::Parcel), in their order. They
+    /// are close-on-exec.
+    ///
+    /// There are none at a second call, and none in a forked child.
+    pub fn take_fds(&mut self) -> Vec<OwnedFd> {
+        self.take_descriptors().into_iter().filter_map(Descriptor::into_owned).collect()
+    }
+
+    /// Like [`take_fds`](Self::take_fds), for descriptors that a forked child is not to keep.
+    pub(crate) fn take_descriptors(&mut self) -> Vec<Descriptor> {
+        let Storage::Parcel(parcel) = &mut self.storage else { return Vec::new() };
+        std::mem::take(&mut parcel.descriptors)
     }
 
     /// The tag that it was sent with, or 0.
@@ -91,7 +200,11 @@ impl Message {
 
     /// Whether the bytes are the sender's own buffer, and not a copy.
     pub fn is_lent(&self) -> bool {
-        matches!(&self.storage, Storage::Lent { loan, .. } if !loan.is_copy())
+        match &self.storage {
+            Storage::Lent { loan, .. } => !loan.is_copy(),
+            Storage::Parcel(parcel) => parcel.message.is_lent(),
+            _ => false,
+        }
     }
 
     #[inline]
@@ -99,6 +212,7 @@ impl Message {
         let (header, body, alignment) = match &self.storage {
             Storage::Inline(_) => (&[][..], &**self, Alignment::WORD),
             Storage::Private(copy) => copy.parts(),
+            Storage::Parcel(parcel) => return parcel.as_message_ref(),
             Storage::Lent { loan, header } => {
                 (header.as_ref().map_or(&[][..], |it| it.parts().0), loan.bytes(), loan.alignment())
             }
@@ -108,7 +222,11 @@ impl Message {
 
     #[inline]
     fn is_inherited(&self) -> bool {
-        matches!(&self.storage, Storage::Lent { loan, .. } if loan.is_inherited())
+        match &self.storage {
+            Storage::Lent { loan, .. } => loan.is_inherited(),
+            Storage::Parcel(parcel) => parcel.is_inherited(),
+            _ => false,
+        }
     }
 
     #[inline]
@@ -129,6 +247,7 @@ impl Deref for Message {
             Storage::Inline(words) => &bytemuck::bytes_of(words)[..(self.head >> 8) as usize],
             Storage::Private(copy) => copy.parts().1,
             Storage::Lent { loan, .. } => loan.bytes(),
+            Storage::Parcel(parcel) => parcel.as_message_ref().body,
         }
     }
 }

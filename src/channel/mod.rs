@@ -5,7 +5,9 @@
 //! | up to one fragment | one `DATA` record |
 //! | the same, with an alignment to keep | one `ALIGNED` record |
 //! | longer | `START` and `FRAGMENT`s, which both sides copy at once |
-//! | a pool's buffer | a `LOAN` |
+//! | a pool's buffer, or a borrowed one | a `LOAN` |
+//! | a buffer that the receiver may write | a `HANDOVER` |
+//! | with attachments | one `PARCEL` |
 //! | longer than the FIFO, from a call that must not wait | a `COPY` in a pool, or a `FILE` of its own |
 //! | for a single-copy engine | a `RENDEZVOUS`, and fragments after all if the receiver declines |
 //!
@@ -23,22 +25,24 @@
 
 mod as_bytes;
 mod borrowing;
-mod foreign;
 mod inbox;
 mod lending;
 mod message;
 mod open;
 mod outbox;
+mod parcel;
 mod payload;
-mod private_copy;
 mod spill;
 mod stats;
+mod unpacking;
 
 pub(crate) use inbox::{Arrival, Direct, Inbox};
 pub use message::{Message, MessageRef, Preview};
 pub(crate) use open::open;
 pub use outbox::Limits;
 pub(crate) use outbox::{Outbox, Reserved, Stall, Style, Transfer};
+pub(crate) use parcel::AnyParcel;
+pub use parcel::{Attachment, Parcel};
 pub use payload::Payload;
 pub(crate) use payload::{Body, Parts};
 pub(crate) use spill::SpillBuffer;

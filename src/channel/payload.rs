@@ -2,9 +2,9 @@
 
 use std::io::IoSlice;
 
-use super::{Message, MessageRef};
+use super::{AnyParcel, Message, MessageRef};
 use crate::error::{ErrorKind, Result};
-use crate::memory::Buf;
+use crate::memory::{Buf, Handover};
 use crate::wire::alignment::Alignment;
 
 /// Something that can be sent. It is borrowed, so it is still there if the send fails.
@@ -16,6 +16,8 @@ use crate::wire::alignment::Alignment;
 /// | [`&Message`](Message), [`MessageRef`] | a copy, with its tag, its header and its alignment |
 /// | [`&Buf`](Buf) | the buffer itself, on loan |
 /// | `(header, &Buf)`, with a header from the first row | the buffer, and a copy of the header as [`Message::header`] |
+/// | [`&Handover`](Handover), alone or after a header | the buffer itself, to write |
+/// | [`Parcel`](crate::Parcel) | its payload, with buffers and descriptors attached |
 /// | `(u8, payload)` | the payload, with this [`Message::tag`] in place of 0 |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as a fastbox payload",
@@ -36,6 +38,10 @@ pub enum Body<'a> {
     Bytes(&'a [u8]),
     Pieces(&'a [IoSlice<'a>]),
     Lent(&'a Buf),
+    /// Its bytes may be read only once it has been claimed.
+    Handover(&'a Handover),
+    /// Its length counts as `usize::MAX`, so that no fast path takes it. See [`Parts::contents`].
+    Parcel(&'a dyn AnyParcel),
     /// A message that was lent to the parent of this forked child. Its length counts as
     /// `usize::MAX`, so that no fast path takes it.
     Inherited,
@@ -66,6 +72,11 @@ impl<'a> Parts<'a> {
         Self { header, ..Self::plain(Body::Lent(buffer)) }
     }
 
+    #[inline(always)]
+    pub(crate) fn handover(header: &'a [u8], handover: &'a Handover) -> Self {
+        Self { header, ..Self::plain(Body::Handover(handover)) }
+    }
+
     /// The length of header and body together.
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
@@ -75,7 +86,8 @@ impl<'a> Parts<'a> {
                 pieces.iter().fold(0, |sum: usize, piece| sum.saturating_add(piece.len()))
             }
             Body::Lent(buffer) => buffer.size(),
-            Body::Inherited => usize::MAX,
+            Body::Handover(handover) => handover.buffer().size(),
+            Body::Parcel(_) | Body::Inherited => usize::MAX,
         };
         body.saturating_add(self.header.len())
     }
@@ -83,13 +95,18 @@ impl<'a> Parts<'a> {
     /// The alignment that a copy of the body is to keep.
     #[inline(always)]
     pub(crate) fn body_alignment(&self) -> Alignment {
-        if let Body::Lent(buffer) = self.body { buffer.alignment() } else { self.alignment }
+        match self.body {
+            Body::Lent(buffer) => buffer.alignment(),
+            Body::Handover(handover) => handover.buffer().alignment(),
+            _ => self.alignment,
+        }
     }
 
     #[inline]
     pub(super) fn check_owner(&self) -> Result<()> {
         match self.body {
-            Body::Bytes(_) | Body::Pieces(_) => Ok(()),
+            Body::Bytes(_) | Body::Pieces(_) | Body::Parcel(_) => Ok(()),
+            Body::Handover(handover) => handover.buffer().check_owner(),
             Body::Lent(buffer) => buffer.check_owner(),
             Body::Inherited => Err(ErrorKind::Forked.into()),
         }
@@ -111,7 +128,8 @@ impl<'a> Parts<'a> {
             (_, Body::Bytes(bytes)) => bytes,
             (_, Body::Pieces(pieces)) => &pieces[index - 1],
             (_, Body::Lent(buffer)) => buffer,
-            (_, Body::Inherited) => unreachable!("its send has failed"),
+            (_, Body::Handover(handover)) => handover.buffer(),
+            (_, Body::Parcel(_) | Body::Inherited) => unreachable!("it is too long to be copied"),
         }
     }
 }
@@ -147,7 +165,7 @@ impl Gather {
     }
 }
 
-mod sealed {
+pub(super) mod sealed {
     use super::Parts;
 
     pub trait Sealed {
@@ -201,6 +219,12 @@ payloads! {
     [] (&Vec<u8>, &Buf), |both| Parts::lent(both.0, both.1);
     [] (&str, &Buf), |both| Parts::lent(both.0.as_bytes(), both.1);
     [] (&String, &Buf), |both| Parts::lent(both.0.as_bytes(), both.1);
+    [] &Handover, |handover| Parts::handover(&[], handover);
+    [] (&[u8], &Handover), |both| Parts::handover(both.0, both.1);
+    [const N: usize] (&[u8; N], &Handover), |both| Parts::handover(both.0, both.1);
+    [] (&Vec<u8>, &Handover), |both| Parts::handover(both.0, both.1);
+    [] (&str, &Handover), |both| Parts::handover(both.0.as_bytes(), both.1);
+    [] (&String, &Handover), |both| Parts::handover(both.0.as_bytes(), both.1);
     [] &Message, |message| Message::parts(message);
     [] MessageRef<'_>, |message| message.into_parts();
 }

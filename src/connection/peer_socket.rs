@@ -3,11 +3,11 @@
 //! The kernel hangs up a dead peer's socket, which wakes whoever sleeps on it. Calls that never sleep
 //! look at the socket every few milliseconds instead.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::{Error, Result};
 use crate::sys::{self, Deadline, Descriptor, Received, Socket};
-use crate::wire::notice::{self, Notice};
+use crate::wire::notice::{self, CHUNK_DESCRIPTORS, Notice};
 use crate::wire::segment::LOAN_SLOTS;
 
 const NOTICES_AT_ONCE: usize = 64;
@@ -19,6 +19,10 @@ pub(crate) struct PeerSocket {
     socket: Arc<Socket>,
     /// Descriptors that wait for the record that uses them.
     kept: Vec<(Notice, Vec<Descriptor>)>,
+    /// It is shared from the start, so that no read of the socket can close it under a loan.
+    keeper: Arc<OnceLock<Descriptor>>,
+    /// The serials of chunks that the peer will lend no more of.
+    forgotten: Vec<u64>,
     has_hung_up: bool,
     has_news: bool,
     uses_service_lane: bool,
@@ -29,6 +33,8 @@ impl PeerSocket {
         Self {
             socket,
             kept: Vec::new(),
+            keeper: Arc::default(),
+            forgotten: Vec::new(),
             has_hung_up: false,
             has_news: false,
             uses_service_lane: false,
@@ -122,17 +128,22 @@ impl PeerSocket {
             return Err(Error::corrupt("part of a notice"));
         };
         if notices.len() == NOTICES_AT_ONCE
-            && let Some(Notice::Bell | Notice::Service) =
+            && let Some(Notice::Bell | Notice::Service | Notice::Forget(_)) =
                 Notice::decode(notices[NOTICES_AT_ONCE - 1])
         {
             descriptors.clear();
         }
         for &bytes in notices.iter().rev() {
-            let descriptors = std::mem::take(&mut descriptors);
+            let mut descriptors = std::mem::take(&mut descriptors);
             match (Notice::decode(bytes), descriptors.len()) {
                 (Some(Notice::Bell), 0) => {}
                 (Some(Notice::Service), 0) => self.uses_service_lane = true,
-                (Some(notice @ Notice::Chunk(_)), 1 | 2)
+                (Some(Notice::Forget(serial)), 0) => self.forgotten.push(serial),
+                (Some(Notice::Keeper), 1) if self.keeper.get().is_none() => {
+                    self.keeper.get_or_init(|| descriptors.remove(0));
+                }
+                (Some(notice @ Notice::Chunk(_)), 1..=CHUNK_DESCRIPTORS)
+                | (Some(notice @ Notice::Parcel(_)), 1..)
                 | (Some(notice @ Notice::Region(_)), 1)
                     if self.kept.len() < MOST_KEPT =>
                 {
@@ -150,7 +161,11 @@ impl PeerSocket {
         notice: Notice,
         open: impl FnOnce(&mut Vec<Descriptor>) -> Result<T>,
     ) -> Result<T> {
-        let find = |this: &Self| this.kept.iter().position(|(found, _)| *found == notice);
+        // Parcels have no names, since their notices come in the order of their records.
+        let is_wanted = |found: Notice| {
+            found == notice || matches!((found, notice), (Notice::Parcel(_), Notice::Parcel(_)))
+        };
+        let find = |this: &Self| this.kept.iter().position(|&(found, _)| is_wanted(found));
         let drained = if find(self).is_none() { self.drain() } else { Ok(()) };
         let Some(index) = find(self) else {
             return Err(drained
@@ -169,7 +184,22 @@ impl PeerSocket {
 
     /// Takes the bells of pools whose chunks no record has used yet.
     pub(crate) fn take_bells(&mut self) -> impl Iterator<Item = Descriptor> {
-        self.kept.drain(..).filter_map(|(_, descriptors)| descriptors.into_iter().nth(1))
+        self.kept.drain(..).flat_map(|(notice, descriptors)| {
+            let bells = if let Notice::Parcel(bells) = notice { bells } else { 1 << 1 };
+            (0..64)
+                .zip(descriptors)
+                .filter_map(move |(at, it)| (bells >> at & 1 == 1).then_some(it))
+        })
+    }
+
+    /// Where the keeper that the peer sends is put.
+    pub(crate) fn keeper(&self) -> &Arc<OnceLock<Descriptor>> {
+        &self.keeper
+    }
+
+    /// Takes the serial of a chunk that the peer will lend no more of.
+    pub(crate) fn take_forgotten(&mut self) -> Option<u64> {
+        self.forgotten.pop()
     }
 }
 

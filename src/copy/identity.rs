@@ -7,8 +7,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::{PerProcess, xpmem};
+use super::xpmem;
 use crate::config::Engine;
+use crate::sys::PerProcess;
 
 struct Own {
     secret: u64,

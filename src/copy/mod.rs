@@ -5,12 +5,10 @@ mod choice;
 pub(crate) mod cma;
 pub(crate) mod guard;
 mod identity;
-mod per_process;
 pub(crate) mod xpmem;
 
 pub use choice::EngineChoice;
 pub(crate) use choice::{EngineStates, SINGLE_COPY};
 pub(crate) use identity::{allow_ptrace, own_identity};
-pub(crate) use per_process::PerProcess;
 
 use crate::wire::engine::Cause;

@@ -41,7 +41,7 @@ use std::time::Duration;
 pub use address::Address;
 pub use event::Event;
 pub(crate) use members::Departure;
-pub use owned::OwnedPayload;
+pub use owned::{OwnedAttachment, OwnedParcel, OwnedPayload};
 pub use sending::Context;
 pub(crate) use waiting::Interest;
 pub use waker::Waker;

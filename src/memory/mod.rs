@@ -1,7 +1,9 @@
 //! Memory that peers share or reach.
 
 mod cache;
+pub(crate) mod foreign;
 mod pool;
+mod private_copy;
 mod registered;
 mod remote;
 
@@ -9,8 +11,11 @@ pub use cache::{
     CacheOptions, CacheStats, Mlock, Registrar, Registration, RegistrationCache, Rights,
 };
 pub(crate) use pool::free_list::FreeList;
-pub(crate) use pool::{Borrower, Chunk, Ticket, WeakPool, map_new_file};
-pub use pool::{Buf, BufMut, Pool, PoolStats};
+pub(crate) use pool::{
+    Borrower, Chunk, HandoverClaim, Lender, Loan, SentChunk, Ticket, View, map_new_file,
+};
+pub use pool::{Buf, BufMut, Handover, Pool, PoolStats};
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub(crate) use pool::{waiting::stayed_at_limit, watcher::PoolWatcher};
+pub(crate) use private_copy::PrivateCopy;
 pub(crate) use remote::RemoteMemory;

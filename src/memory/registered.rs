@@ -63,7 +63,7 @@ impl BufMut {
     /// The registration that covers this buffer, if its pool [registers](Pool::new_registered)
     /// with an `R`. A [`resize`](Self::resize) can move the buffer to another.
     pub fn registration<R: Registrar>(&self) -> Option<&Registration<R>> {
-        registration_of(self.chunk())
+        self.as_buf().registration()
     }
 }
 
@@ -71,6 +71,6 @@ impl Buf {
     /// The registration that covers this buffer, if its pool [registers](Pool::new_registered)
     /// with an `R`.
     pub fn registration<R: Registrar>(&self) -> Option<&Registration<R>> {
-        registration_of(self.chunk())
+        registration_of(self.chunk()?)
     }
 }

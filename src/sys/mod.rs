@@ -20,8 +20,11 @@ pub(crate) fn lock<T>(mutex: &sync::Mutex<T>) -> sync::MutexGuard<'_, T> {
 
 pub(crate) use crate::tuning::MODEL;
 
+mod per_process;
 mod types;
+pub(crate) use per_process::PerProcess;
 pub use types::Credentials;
 pub(crate) use types::{
-    Audience, Deadline, Dialed, LocalBuffer, Protection, Ready, Received, Sent, Volatile, nanos,
+    Audience, Deadline, Dialed, FileId, LocalBuffer, Protection, Ready, Received, Sent, Volatile,
+    nanos,
 };

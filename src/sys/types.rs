@@ -180,3 +180,6 @@ impl LocalBuffer {
         }
     }
 }
+
+/// A file's device and inode, which all its descriptors share.
+pub(crate) type FileId = (u64, u64);

@@ -237,6 +237,7 @@ pub(super) fn spin_and_yield(source: &mut impl Waitable, deadline: Deadline) -> 
         && backoff.stay_awake(deadline)
     {
         steps += 1;
+        super::background::poll();
         let is_ready = if backoff.is_spinning() {
             spin(polls_among(queues, POLLS_PER_STEP), || source.is_ready()) || source.has_events()
         } else {

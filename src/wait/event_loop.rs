@@ -5,15 +5,17 @@
 //! gets an epoll instance that watches the socket. It also watches a timer, for the waits that no
 //! event ends.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::background::{self, Sleeper};
 use super::{Waitable, prepare_sleep};
 use crate::error::Result;
 use crate::sys::{Deadline, Descriptor, Poller, Timer};
+use crate::tuning::MAX_WATCHING_SOURCES;
 
 /// The descriptor that stands for a source in an event loop. It is opened at its first use.
 #[derive(Default)]
-pub(crate) struct EventLoopSource(OnceLock<(Poller, Timer)>);
+pub(crate) struct EventLoopSource(OnceLock<(Poller, Timer)>, Mutex<Option<Sleeper>>);
 
 impl EventLoopSource {
     fn open(&self, watched: Option<&Descriptor>) -> Result<&(Poller, Timer)> {
@@ -26,6 +28,20 @@ impl EventLoopSource {
             poller.add_edge(descriptor, 0)?;
         }
         Ok(self.0.get_or_init(|| (poller, timer)))
+    }
+
+    /// Does the background work of the process, and adds its descriptor to `poller`. Returns until
+    /// when that work lets the user sleep.
+    fn watch_background(&self, poller: &Poller) -> Deadline {
+        let Some(work) = background::current() else { return Deadline::Never };
+        let mut sleeper = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        if sleeper.as_ref().and_then(Sleeper::work).is_none() {
+            let is_added = Arc::weak_count(&work) <= MAX_WATCHING_SOURCES
+                && poller.add_edge(work.descriptor(), 0).is_ok();
+            *sleeper = is_added.then(|| Sleeper::new(&work));
+        }
+        work.handle_events()
+            .min(sleeper.as_ref().map_or_else(background::next_look, |_| Deadline::Never))
     }
 
     /// What the user sleeps on for `source`. `None` if no descriptor can be opened now.
@@ -46,7 +62,11 @@ pub(crate) fn arm_event_loop<S: Waitable>(
     match prepare_sleep(source) {
         Deadline::Now => false,
         until => {
-            event_loop(source).open(source.descriptor()).is_ok_and(|(_, timer)| timer.set(until))
+            let event_loop = event_loop(source);
+            let opened = event_loop.open(source.descriptor());
+            opened.is_ok_and(|(poller, timer)| {
+                timer.set(until.min(event_loop.watch_background(poller)))
+            })
         }
     }
 }

@@ -31,8 +31,9 @@ impl Interval {
         is_due
     }
 
-    /// Starts the next period, and returns the time.
+    /// Does the background work of the process, starts the next period, and returns the time.
     pub(crate) fn restart(&mut self) -> u64 {
+        super::background::maintain();
         *self = Self::new();
         self.next - MAINTENANCE_PERIOD
     }

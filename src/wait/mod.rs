@@ -14,6 +14,7 @@
 //! happened before the announcement is seen by that look, and what happens after it rings the
 //! descriptor. Each source argues its own announcement.
 
+pub(crate) mod background;
 mod backoff;
 mod event_loop;
 mod flood;
@@ -30,7 +31,7 @@ pub(crate) use interval::Interval;
 pub(crate) use select::{AsSource, Polled, Source, selectable};
 pub use select::{Selectable, select, select_timeout, try_select};
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
-pub(crate) use task::Registration;
+pub(crate) use task::{BackgroundTasks, Registration};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Deadline, Descriptor};
@@ -56,6 +57,17 @@ pub(crate) trait Waitable {
     /// there. It may return early.
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
         sys::wait_readable(self.descriptor(), until)
+    }
+
+    /// Like [`wait_for_events`](Self::wait_for_events), but `other` ends the sleep too. Returns
+    /// whether only that did, in which case the source is still armed.
+    fn wait_beside(&mut self, other: &Descriptor, until: Deadline) -> Result<bool> {
+        match self.descriptor() {
+            Some(own) if sys::wait_for_either(own, other, until)? => return Ok(true),
+            Some(_) => self.wait_for_events(Deadline::Now)?,
+            None => self.wait_for_events(until.min(background::next_look()))?,
+        }
+        Ok(false)
     }
 
     /// How waits spin before they sleep. With `None` they sleep at once.
@@ -137,6 +149,7 @@ pub(crate) fn block<S: Waitable, T>(
         if let Some(found) = attempt(source)? {
             return Ok(found);
         }
+        background::poll();
         let deadline = *deadline.get_or_insert_with(|| Deadline::after(timeout));
         deadline.check().map_err(|timeout| source.explain_timeout(timeout))?;
         let idled = idle(source, deadline);
@@ -154,7 +167,7 @@ fn idle(source: &mut impl Waitable, deadline: Deadline) -> Result<()> {
         Deadline::Now => Ok(()),
         until => {
             source.backoff().map(Backoff::count_sleep);
-            source.wait_for_events(until.min(deadline))
+            background::sleep(source, until.min(deadline))
         }
     }
 }

@@ -269,6 +269,16 @@ impl Waitable for Selection<'_, '_> {
         Ok(())
     }
 
+    fn wait_beside(&mut self, other: &crate::sys::Descriptor, until: Deadline) -> Result<bool> {
+        let mut list = PollList::default();
+        self.sources.iter().for_each(|it| it.source().add_to(&mut list));
+        list.push(Some(other));
+        list.wait(until)?;
+        let first = (0..=self.sources.len()).find(|&index| list.is_readable(index));
+        self.polled = Some(list);
+        Ok(first == Some(self.sources.len()))
+    }
+
     fn backoff(&mut self) -> Option<&mut Backoff> {
         self.sources.iter_mut().find_map(|it| it.source_mut().backoff())
     }

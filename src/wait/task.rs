@@ -13,18 +13,21 @@
 use std::future::poll_fn;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::pin::{Pin, pin};
+use std::sync::Mutex;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::task::coop;
+use tokio::runtime::{self, Handle};
+use tokio::task::{AbortHandle, coop};
 use tokio::time::Sleep;
 
+use super::background::{self, Sleeper};
 use super::{Backoff, Waitable, prepare_sleep};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::process::Creator;
-use crate::sys::{Deadline, Descriptor, Timer};
+use crate::sys::{Deadline, Descriptor, Timer, lock};
 use crate::tuning::ATTEMPTS_PER_POLL;
 
 /// A source's place in tokio's reactor. It must be dropped before the source is.
@@ -129,7 +132,7 @@ impl Registration {
             return Poll::Ready(Ok(()));
         }
         source.set_waker(context.waker());
-        match prepare_sleep(source) {
+        match prepare_sleep(source).or_sooner(serve_background) {
             Deadline::Now => Poll::Ready(Ok(())),
             Deadline::Never => Poll::Pending,
             until => self.poll_retry(context, until).map(Ok),
@@ -151,6 +154,58 @@ impl Registration {
             RetryTimer::Tokio(sleep) => sleep.as_mut().poll(context),
         }
     }
+}
+
+/// One task in each runtime that does the background work of the process. If every sleeping task
+/// watched that work instead, each event would wake them all. Dropping this ends the tasks.
+#[derive(Default)]
+pub(crate) struct BackgroundTasks(Mutex<Vec<(runtime::Id, AbortHandle, Creator)>>);
+
+impl Drop for BackgroundTasks {
+    fn drop(&mut self) {
+        for (_, task, creator) in self.0.get_mut().into_iter().flat_map(|tasks| tasks.drain(..)) {
+            // In a forked child, the runtime's locks may be held by threads that are gone.
+            if creator.is_forked() { std::mem::forget(task) } else { task.abort() }
+        }
+    }
+}
+
+/// Makes sure that this runtime does the background work. Returns until when a task may sleep.
+fn serve_background() -> Deadline {
+    let Some(work) = background::current() else { return Deadline::Never };
+    let spawn = |runtime: &Handle| -> Result<AbortHandle> {
+        let descriptor = work.descriptor().try_clone()?;
+        // The registration comes first, so that it is dropped first.
+        let (watched, sleeper) = ((register(&descriptor)?, descriptor), Sleeper::new(&work));
+        let task = runtime.spawn(async move {
+            let watched = watched;
+            while let Some(until) = sleeper.work().map(|work| work.handle_events()) {
+                let left = until.remaining().unwrap_or(Duration::MAX);
+                let edge = match until {
+                    Deadline::Never => Ok(watched.0.readable().await),
+                    _ => tokio::time::timeout(left, watched.0.readable()).await,
+                };
+                match edge {
+                    Ok(Ok(mut edge)) => edge.clear_ready(),
+                    Ok(Err(_)) => return,
+                    Err(_) => {}
+                }
+            }
+        });
+        Ok(task.abort_handle())
+    };
+    if let Ok(runtime) = Handle::try_current() {
+        let mut tasks = lock(&work.tasks().0);
+        tasks.retain(|(_, task, _)| !task.is_finished());
+        if tasks.iter().any(|(id, ..)| *id == runtime.id()) {
+            return Deadline::Never;
+        }
+        if let Ok(task) = spawn(&runtime) {
+            tasks.push((runtime.id(), task, Creator::current()));
+            return Deadline::Never;
+        }
+    }
+    work.handle_events().min(background::next_look())
 }
 
 /// A descriptor's number, which tokio asks for again when it takes it out of the reactor.

@@ -16,8 +16,22 @@ impl Capabilities {
     pub(crate) const LONG_RENDEZVOUS: Self = Self([2, 0]);
     /// The segment holds the shapes of the sender's types. Only a side that has some declares it.
     pub(crate) const SHAPES: Self = Self([1 << 8, 0]);
+    /// A borrower's loans last until its keeper hangs up, so it may lend them onward: the notices
+    /// `Keeper` and `Forget`, and the keepers that come with a `Chunk`.
+    pub(crate) const KEEPERS: Self = Self([1 << 2, 0]);
+    /// The record `HANDOVER`.
+    pub(crate) const HANDOVERS: Self = Self([1 << 3, 0]);
+    /// The record `PARCEL` and the notice `Parcel`.
+    pub(crate) const PARCELS: Self = Self([1 << 4, 0]);
     /// All that this build understands.
-    pub(crate) const OURS: Self = Self([Self::COPIES.0[0] | Self::LONG_RENDEZVOUS.0[0], 0]);
+    pub(crate) const OURS: Self = Self([
+        Self::COPIES.0[0]
+            | Self::LONG_RENDEZVOUS.0[0]
+            | Self::KEEPERS.0[0]
+            | Self::HANDOVERS.0[0]
+            | Self::PARCELS.0[0],
+        0,
+    ]);
 
     #[inline]
     pub(crate) fn contains(self, other: Self) -> bool {

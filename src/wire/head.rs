@@ -3,6 +3,7 @@
 use super::alignment::Alignment;
 use super::capabilities::Capabilities;
 use super::loan::{Origin, Terms};
+use super::parcel::Envelope;
 use super::record::kind;
 use super::split_words;
 use crate::config::Engine;
@@ -33,6 +34,7 @@ pub(crate) enum Head {
         alignment: Alignment,
     },
     Rendezvous(Offer),
+    Parcel(Envelope),
 }
 
 /// Bytes that the sender keeps in its own memory, for the receiver to pull.
@@ -74,6 +76,8 @@ impl Head {
             kind::LOAN => loan(Origin::Buffer),
             kind::COPY => loan(Origin::Copy),
             kind::FILE => loan(Origin::File),
+            kind::HANDOVER => loan(Origin::Handover),
+            kind::PARCEL => Envelope::decode(payload).map(|it| (Self::Parcel(it), it.len)),
             kind::START => {
                 let ([header_len, body_len], rest) = split_words(payload).ok_or_else(nonsense)?;
                 let alignment = match split_words(rest) {

@@ -1,4 +1,4 @@
-//! The payload of a `LOAN`, `COPY` or `FILE` record, which says where a message lies in a memory
+//! The payload of a `LOAN`, `HANDOVER`, `COPY` or `FILE` record, which says where a message lies in a memory
 //! file of the sender's.
 //!
 //! | word | holds |
@@ -31,6 +31,22 @@ pub(crate) enum Origin {
     Copy = kind::COPY,
     /// A copy in a file of its own, which is freed when the receiver unmaps it.
     File = kind::FILE,
+    /// The user's buffer, which only the receiver reaches from now on.
+    Handover = kind::HANDOVER,
+}
+
+impl Origin {
+    pub(crate) fn of_kind(kind: u8) -> Option<Self> {
+        [Self::Buffer, Self::Copy, Self::File, Self::Handover]
+            .into_iter()
+            .find(|&it| it as u8 == kind)
+    }
+
+    /// Whether the library made the bytes, and not the sender's user.
+    #[inline]
+    pub(crate) fn is_copy(self) -> bool {
+        matches!(self, Self::Copy | Self::File)
+    }
 }
 
 /// The words of a loan. Decoding checks the slots, but cannot check the range against its chunk.

@@ -11,6 +11,7 @@ pub(crate) mod hello;
 pub(crate) mod key;
 pub(crate) mod loan;
 pub(crate) mod notice;
+pub(crate) mod parcel;
 #[cfg(all(test, not(fastbox_loom)))]
 mod pins;
 pub(crate) mod record;

@@ -49,6 +49,10 @@ pub(crate) mod kind {
     pub(crate) const COPY: u8 = 10;
     /// Like `COPY`, in a file that holds nothing else. It has no slots, and is never returned.
     pub(crate) const FILE: u8 = 11;
+    /// Like `LOAN`, of a buffer that the sender no longer reads, so that the receiver may write it.
+    pub(crate) const HANDOVER: u8 = 12;
+    /// A message with buffers and descriptors attached.
+    pub(crate) const PARCEL: u8 = 13;
     /// This plus the exponent of an alignment: a whole message that is to have that alignment.
     pub(crate) const ALIGNED: u8 = 32;
 }

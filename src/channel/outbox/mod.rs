@@ -1,6 +1,7 @@
 //! The sending end of a channel.
 
 mod sharing;
+mod packing;
 mod transfer;
 
 pub(crate) use sharing::Stall;
@@ -89,6 +90,7 @@ impl Outbox {
     pub(crate) fn send_at_once(&mut self, parts: Parts<'_>) -> Option<Result<()>> {
         let len = parts.len();
         if !parts.header.is_empty()
+            || matches!(parts.body, Body::Handover(_))
             || matches!(parts.body, Body::Lent(buffer) if len > MAX_COPIED_BUFFER || buffer.check_owner().is_err())
         {
             return None;

@@ -1,18 +1,20 @@
 //! One message on its way out: the choice of its path, and its steps along it.
 
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use super::Outbox;
 use crate::channel::payload::Gather;
 use crate::channel::spill::{MessageFile, SpillBuffer};
-use crate::channel::{Body, Parts, foreign};
+use crate::channel::{Body, Parts};
 use crate::config::Engine;
-use crate::error::Result;
-use crate::memory::Buf;
+use crate::error::{ErrorKind, Result};
+use crate::memory::{Buf, HandoverClaim, foreign};
 use crate::queue::Fit;
-use crate::sys::{Descriptor, Sent};
+use crate::sys::{Descriptor, Sent, Socket};
 use crate::tuning::{MAX_COPIED_BUFFER, MAX_FRAGMENT, MIN_FRAGMENT};
+use crate::wire::alignment::Alignment;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::head::{self, Offer, answer};
 use crate::wire::loan::{LOAN_LEN, Origin, Terms};
@@ -43,11 +45,13 @@ pub(crate) struct Transfer {
     style: Style,
     stage: Stage,
     gather: Gather,
+    /// If the transfer is dropped before it is done, its handovers go back to their owners.
+    claims: Vec<HandoverClaim>,
 }
 
 impl Transfer {
     pub(crate) fn new(style: Style) -> Self {
-        Self { style, stage: Stage::Fresh, gather: Gather::default() }
+        Self { style, stage: Stage::Fresh, gather: Gather::default(), claims: Vec::new() }
     }
 
     /// For a call that waits this long at most.
@@ -69,6 +73,27 @@ impl Outbox {
     /// Takes the transfer as far as it can go now, and returns whether it is done. Every call for
     /// one transfer has the same parts.
     pub(crate) fn advance(&mut self, parts: &Parts<'_>, transfer: &mut Transfer) -> Result<bool> {
+        if !matches!(parts.body, Body::Handover(_) | Body::Parcel(_)) {
+            return self.advance_plain(parts, transfer);
+        }
+        self.creator.check()?;
+        let contents = parts.contents();
+        if transfer.claims.is_empty() {
+            transfer.claims = contents.claim_handovers()?;
+        }
+        let is_done = if contents.attachments.is_empty() {
+            self.advance_plain(&contents.parts, transfer)?
+        } else {
+            let done = self.step(|this| Ok(this.send_parcel(&contents)?.then_some(())))?;
+            done.map(|()| self.count(contents.parts.len())).is_some()
+        };
+        if is_done {
+            transfer.claims.drain(..).for_each(HandoverClaim::keep);
+        }
+        Ok(is_done)
+    }
+
+    fn advance_plain(&mut self, parts: &Parts<'_>, transfer: &mut Transfer) -> Result<bool> {
         let len = parts.len();
         let done = self.step(|this| {
             let is_done = match transfer.stage {
@@ -84,12 +109,10 @@ impl Outbox {
     fn begin(&mut self, parts: &Parts<'_>, len: usize, transfer: &mut Transfer) -> Result<bool> {
         parts.check_owner()?;
         self.check_length(len)?;
-        if let Body::Lent(buffer) = parts.body
-            && (buffer.size() > MAX_COPIED_BUFFER || !parts.header.is_empty())
-            && buffer.offset() % 8 == 0
+        if let Some((buffer, origin, _)) = self.lendable(parts)
             && self.is_one_record(LOAN_LEN + parts.header.len())
         {
-            return self.lend(buffer, parts.tag, parts.header, 0);
+            return self.lend(buffer, origin, parts, 0);
         }
         if parts.header.is_empty() && len <= self.whole && self.is_one_record(len) {
             let Some(span) = self.queue.claim(len)? else { return Ok(false) };
@@ -119,6 +142,26 @@ impl Outbox {
             Fit::Later => Ok(false),
             Fit::Never => self.copy_and_lend(parts, len),
         }
+    }
+
+    /// The buffer to lend, the kind of loan and the serial of its chunk, unless the body is copied.
+    #[inline]
+    pub(super) fn lendable<'a>(&self, parts: &Parts<'a>) -> Option<(&'a Buf, Origin, u64)> {
+        let (buffer, origin) = match parts.body {
+            Body::Lent(buffer) => (buffer, Origin::Buffer),
+            Body::Handover(handover) if self.capabilities.contains(Capabilities::HANDOVERS) => {
+                (handover.buffer(), Origin::Handover)
+            }
+            _ => return None,
+        };
+        let origin = match buffer.chunk() {
+            _ if buffer.size() <= MAX_COPIED_BUFFER && parts.header.is_empty() => return None,
+            Some(chunk) if self.spill.owns(chunk) => Origin::Copy,
+            // A peer of the first release would not hold the keepers of earlier borrowers.
+            None if !self.capabilities.contains(Capabilities::KEEPERS) => return None,
+            _ => origin,
+        };
+        Some((buffer, origin, buffer.chunk_serial()?))
     }
 
     /// Whether the peer may pull these bytes. One of the first release would read a third
@@ -246,7 +289,8 @@ impl Outbox {
         });
         match copy {
             SpillBuffer::Pooled(copy) => {
-                self.lend(&copy.freeze().slice(body), parts.tag, &[], header.len())
+                let parts = Parts { header: &[], ..*parts };
+                self.lend(&copy.freeze().slice(body), Origin::Copy, &parts, header.len())
             }
             SpillBuffer::File(file) => self.give(&file, parts, body),
         }
@@ -255,16 +299,7 @@ impl Outbox {
     /// Sends a message that has a file of its own, for which the peer is not too far behind.
     fn give(&mut self, file: &MessageFile, parts: &Parts<'_>, body: Range<usize>) -> Result<bool> {
         let Some(span) = self.queue.claim(LOAN_LEN)? else { return Ok(false) };
-        let terms = Terms {
-            origin: Origin::File,
-            alignment: parts.body_alignment(),
-            chunk_serial: self.lending.file_serial(),
-            chunk_slot: 0,
-            slot: 0,
-            offset: body.start,
-            len: body.len(),
-            header_len: parts.header.len(),
-        };
+        let terms = self.file_terms(body, parts.body_alignment(), parts.header.len());
         if !self.pass(Notice::Chunk(terms.chunk_serial), &[file.descriptor()])? {
             return Ok(false);
         }
@@ -274,9 +309,29 @@ impl Outbox {
         self.queue.commit(span, kind, parts.tag).map(|()| true)
     }
 
+    pub(super) fn file_terms(
+        &self,
+        body: Range<usize>,
+        alignment: Alignment,
+        header_len: usize,
+    ) -> Terms {
+        let (origin, chunk_serial) = (Origin::File, self.lending.file_serial());
+        let (offset, len) = (body.start, body.len());
+        Terms { origin, alignment, chunk_serial, chunk_slot: 0, slot: 0, offset, len, header_len }
+    }
+
     /// Sends descriptors ahead of the record that needs them. Returns whether the socket took them.
     fn pass(&mut self, notice: Notice, descriptors: &[&Descriptor]) -> Result<bool> {
-        let sent = self.queue.segments().socket.send(&notice.encode(), descriptors)?;
+        self.pass_with(notice, descriptors, &[])
+    }
+
+    pub(super) fn pass_with(
+        &mut self,
+        notice: Notice,
+        descriptors: &[&Descriptor],
+        users: &[BorrowedFd<'_>],
+    ) -> Result<bool> {
+        let sent = self.queue.segments().socket.send_with(&notice.encode(), descriptors, users)?;
         self.must_retry = sent == Sent::Later;
         if sent == Sent::HungUp {
             self.hang_up();
@@ -284,34 +339,62 @@ impl Outbox {
         Ok(sent == Sent::Done)
     }
 
-    /// Lends a buffer with a `header`, or with one of `header_len` bytes that lies before it.
-    fn lend(&mut self, buffer: &Buf, tag: u8, header: &[u8], header_len: usize) -> Result<bool> {
-        let (chunk, offset, len) = (buffer.chunk(), buffer.offset(), buffer.size());
+    /// Gives the peer its keeper, if it has none. Returns whether a chunk may follow now.
+    pub(super) fn pass_keeper(&mut self) -> Result<bool> {
+        if self.lending.borrower().has_keeper()
+            || !self.capabilities.contains(Capabilities::KEEPERS)
+        {
+            return Ok(true);
+        }
+        let (own, peers) = match Socket::pair() {
+            // The loan works without one, but the peer has to copy it to lend it onward.
+            Err(error) if error.kind() == ErrorKind::LimitReached => return Ok(true),
+            pair => pair?,
+        };
+        let is_sent = self.pass(Notice::Keeper, &[peers.descriptor()])?;
+        if is_sent {
+            self.lending.borrower().set_keeper(own);
+        }
+        Ok(is_sent)
+    }
+
+    /// Lends a buffer with the tag and the header of `parts`, or with a header of `header_len` bytes
+    /// that lies before it.
+    fn lend(
+        &mut self,
+        buffer: &Buf,
+        origin: Origin,
+        parts: &Parts<'_>,
+        header_len: usize,
+    ) -> Result<bool> {
+        let (offset, len) = (buffer.offset(), buffer.size());
+        let chunk_serial = buffer.chunk_serial().expect("only such a buffer is lent");
         let Some(slot) = self.lending.admit(&self.queue, len, self.max_lent_bytes)? else {
             return Ok(false);
         };
-        let Some(span) = self.queue.claim(LOAN_LEN + header.len())? else { return Ok(false) };
-        // The descriptor goes out only now, when the record is sure to follow.
-        let chunk_slot = match self.lending.slot_of(chunk) {
+        let Some(span) = self.queue.claim(LOAN_LEN + parts.header.len())? else { return Ok(false) };
+        // The descriptors go out only now, when the record is sure to follow.
+        let chunk_slot = match self.lending.use_chunk(chunk_serial) {
             Some(chunk_slot) => chunk_slot,
-            None if self.pass(Notice::Chunk(chunk.serial), &buffer.descriptors())? => {
+            None if (origin.is_copy() || self.pass_keeper()?)
+                && self.pass(Notice::Chunk(chunk_serial), &buffer.descriptors()?)? =>
+            {
                 self.lending.add_chunk(buffer)
             }
             None => return Ok(false),
         };
-        let origin = if self.spill.owns(chunk) { Origin::Copy } else { Origin::Buffer };
-        let (alignment, chunk_serial) = (buffer.alignment(), chunk.serial);
+        let alignment = buffer.alignment();
         let terms =
             Terms { origin, alignment, chunk_serial, chunk_slot, slot, offset, len, header_len };
         let (kind, words) = terms.encode(self.capabilities);
         self.queue.write(span, 0, bytemuck::cast_slice(&words));
-        self.queue.write(span, LOAN_LEN, header);
-        // `buffer` keeps the memory until the pool's ledger does. The ledger also ends a loan whose
+        self.queue.write(span, LOAN_LEN, parts.header);
+        // `buffer` keeps the memory until the ledger does. The ledger also ends a loan whose
         // receiver has closed, so the loan is entered there even if the commit fails.
-        let committed = self.queue.commit(span, kind, tag);
-        self.lending.record(buffer, chunk_slot, slot);
+        let committed = self.queue.commit(span, kind, parts.tag);
+        self.lending.record(buffer, origin, slot);
         buffer.prepare_next();
-        self.stats.loans_sent += u64::from(committed.is_ok() && origin == Origin::Buffer);
+        self.stats.loans_sent += u64::from(committed.is_ok() && !origin.is_copy());
         committed.map(|()| true)
     }
 }

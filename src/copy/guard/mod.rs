@@ -23,8 +23,9 @@ use std::{mem, ptr};
 use libc::{SIG_DFL, SIG_IGN, SIGBUS, siginfo_t};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
-use super::{Cause, PerProcess};
+use super::Cause;
 use crate::sys::LocalBuffer;
+use crate::sys::PerProcess;
 
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Registrar, Rights};
-use crate::copy::PerProcess;
+use crate::sys::PerProcess;
 
 /// Registers memory by locking it into RAM, within `RLIMIT_MEMLOCK`.
 ///

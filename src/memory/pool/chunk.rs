@@ -3,8 +3,9 @@
 use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::export::Export;
 use crate::config::HugePages;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Mapping, SharedFile, huge_page_sizes, page_size};
@@ -14,8 +15,7 @@ pub(crate) type ChunkHook =
     Arc<dyn Fn(*mut u8, usize) -> Result<Box<dyn Any + Send + Sync>> + Send + Sync>;
 
 pub(crate) struct Chunk {
-    /// No other chunk of this process has it.
-    pub(crate) serial: u64,
+    pub(super) export: Arc<Export>,
     pub(crate) registration: Option<Box<dyn Any + Send + Sync>>,
     pub(crate) file: SharedFile,
     pub(crate) mapping: Mapping,
@@ -90,12 +90,10 @@ pub(crate) fn map_new_file(
 
 impl Chunk {
     pub(super) fn new(len: usize, pages: HugePages, registrar: Option<&ChunkHook>) -> Result<Self> {
-        // It only has to be unique, so Relaxed is enough.
-        static SERIALS: AtomicU64 = AtomicU64::new(1);
         let (file, mapping, is_huge) = map_new_file(c"fastbox-pool", len, pages)?;
         let register = |registrar: &ChunkHook| registrar(mapping.at(0, 0), mapping.len());
         Ok(Self {
-            serial: SERIALS.fetch_add(1, Ordering::Relaxed),
+            export: Export::new(),
             registration: registrar.map(register).transpose()?,
             file,
             mapping,

@@ -3,22 +3,25 @@
 //! Each loan on a connection has a serial and a slot. The borrower returns it, from any thread, by
 //! storing the serial in that slot of its own segment (`SYNC: return`). Serials only grow, so the
 //! lender can reuse the slot without telling any pool. A loan also ends if the borrower closes
-//! without having received it, or hangs up: it keeps its socket for as long as it holds a loan.
+//! without having received it, or if its keeper hangs up. That is a socket which the borrower, and
+//! all to whom it lends onward, hold while they can read a loan. For a borrower of the first release
+//! it is the connection's own socket.
 //!
 //! A pool that waits for memory counts itself in its segment, fences and sweeps. A borrower returns,
 //! fences and reads that count (`SYNC: pool`), and rings the pool's own bell. A loan is entered in a ledger
 //! only after its commit, and may be over by then, so entering one rings that bell too.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use super::{Block, Pool, WeakPool};
 use crate::queue::Segments;
 use crate::sys::process::Creator;
 use crate::sys::sync::{self, Mutex, Ordering, fence};
-use crate::sys::{Socket, lock};
+use crate::sys::{Sent, Socket, lock};
 use crate::tuning::LOANS_PER_SWEEP;
+use crate::wire::notice::Notice;
 use crate::wire::segment::{self, CLOSED, word};
 
 /// Names one loan on a connection.
@@ -33,6 +36,10 @@ pub(crate) struct Borrower {
     /// No other borrower of this process has it.
     id: u64,
     segments: Segments,
+    /// This side's end of the keeper.
+    keeper: OnceLock<Arc<Socket>>,
+    /// Nothing more is lent to it. It only lets a ledger go sooner, so Relaxed is enough.
+    is_closed: AtomicBool,
     /// The pools that have lent to it, or `None` once it is abandoned. No other lock is taken while
     /// this one is held.
     lenders: std::sync::Mutex<Option<Vec<WeakPool>>>,
@@ -47,6 +54,8 @@ impl Borrower {
         Arc::new(Self {
             id: IDS.fetch_add(1, Ordering::Relaxed),
             segments,
+            keeper: OnceLock::new(),
+            is_closed: false.into(),
             lenders: std::sync::Mutex::new(Some(Vec::new())),
             waiting_pools: Mutex::new(0),
             creator: Creator::current(),
@@ -69,9 +78,39 @@ impl Borrower {
         }
     }
 
-    /// Its hang-up ends all loans, and rings no doorbell.
-    pub(super) fn socket(&self) -> &Arc<Socket> {
-        &self.segments.socket
+    #[inline]
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The socket whose hang-up ends all its loans, and rings no doorbell.
+    pub(super) fn keeper(&self) -> &Arc<Socket> {
+        self.keeper.get().unwrap_or(&self.segments.socket)
+    }
+
+    pub(crate) fn has_keeper(&self) -> bool {
+        self.keeper.get().is_some()
+    }
+
+    /// Takes this side's end of a socket pair whose other end the peer has been sent.
+    pub(crate) fn set_keeper(&self, keeper: Socket) {
+        self.keeper.get_or_init(|| Arc::new(keeper));
+    }
+
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
+    }
+
+    /// Tells it to let go of a chunk. Returns false if that has to be tried again.
+    pub(super) fn send_forget(&self, serial: u64) -> bool {
+        // After a close it lets go of all chunks, once it has drained the channel.
+        self.is_closed()
+            || (self.segments.socket.send(&Notice::Forget(serial).encode(), &[]))
+                .is_ok_and(|sent| sent != Sent::Later)
     }
 
     /// Notes that `pool` lends to it. Returns false if it has been abandoned.
@@ -106,8 +145,8 @@ impl Borrower {
     }
 }
 
-/// The loans of one pool to one borrower.
-struct Ledger {
+/// The loans of one pool, or of the relay, to one borrower.
+pub(super) struct Ledger {
     borrower: Arc<Borrower>,
     loans: Vec<(Ticket, sync::Arc<Block>)>,
     /// A waiter has looked at it since its last loan.
@@ -115,8 +154,28 @@ struct Ledger {
 }
 
 impl Ledger {
+    pub(super) fn new(borrower: Arc<Borrower>) -> Self {
+        Self { borrower, loans: Vec::new(), is_watched: true }
+    }
+
+    pub(super) fn borrower(&self) -> &Arc<Borrower> {
+        &self.borrower
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.loans.len()
+    }
+
+    pub(super) fn add(&mut self, ticket: Ticket, block: sync::Arc<Block>) {
+        self.loans.push((ticket, block));
+    }
+
+    pub(super) fn find(&self, holds: impl Fn(&Block) -> bool) -> Option<sync::Arc<Block>> {
+        self.loans.iter().map(|(_, block)| block).find(|block| holds(block)).cloned()
+    }
+
     /// Ends the loans that the borrower's segment shows to be over.
-    fn sweep(&mut self) {
+    pub(super) fn sweep(&mut self) {
         let last = self.borrower.last_serial();
         self.loans
             .retain(|&(ticket, _)| ticket.serial <= last && !self.borrower.has_returned(ticket));
@@ -124,9 +183,9 @@ impl Ledger {
 
     /// Also ends those of a borrower that is gone, which takes a system call to learn. Returns
     /// whether any are left.
-    fn sweep_thoroughly(&mut self) -> bool {
+    pub(super) fn sweep_thoroughly(&mut self) -> bool {
         self.sweep();
-        if !self.loans.is_empty() && self.borrower.segments.socket.has_hung_up() {
+        if !self.loans.is_empty() && self.borrower.keeper().has_hung_up() {
             self.loans.clear();
         }
         !self.loans.is_empty()
@@ -181,6 +240,16 @@ impl Ledgers {
 }
 
 impl WeakPool {
+    /// A block that is on loan and satisfies `holds`, with the pool.
+    pub(super) fn find_lent(
+        &self,
+        holds: impl Fn(&Block) -> bool,
+    ) -> Option<(sync::Arc<Block>, Pool)> {
+        let pool = Pool(self.0.upgrade()?);
+        let block = lock(&pool.0.ledgers).by_borrower.values().find_map(|it| it.find(&holds))?;
+        Some((block, pool))
+    }
+
     /// Lets go of the borrower's socket and segments, if it holds no loan of this pool.
     pub(crate) fn sweep(&self, borrower: &Borrower) {
         let Some(pool) = self.0.upgrade() else { return };
@@ -204,14 +273,13 @@ impl Pool {
                     ledgers
                         .retain(|it| Arc::strong_count(&it.borrower) > 1 || it.sweep_thoroughly());
                 }
-                let ledger = Ledger { borrower: to.clone(), loans: Vec::new(), is_watched: true };
-                ledgers.by_borrower.entry(to.id).or_insert(ledger)
+                ledgers.by_borrower.entry(to.id).or_insert(Ledger::new(to.clone()))
             }
         };
         if ledger.loans.len() >= LOANS_PER_SWEEP {
             ledger.sweep();
         }
-        ledger.loans.push((ticket, block));
+        ledger.add(ticket, block);
         // A sleeper has to watch a new borrower too. And a known one may have rung for this loan
         // before the sleeper could find it here.
         if std::mem::take(&mut ledger.is_watched) {

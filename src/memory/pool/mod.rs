@@ -1,9 +1,14 @@
 //! Buffers in shared memory, which peers read where they were written.
 
+mod block;
 mod buffer;
 mod chunk;
+mod export;
 pub(super) mod free_list;
+mod handover;
 mod ledger;
+mod loan;
+mod relay;
 mod residency;
 mod space;
 pub(super) mod waiting;
@@ -12,12 +17,15 @@ pub(super) mod watcher;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use buffer::{Buf, BufMut};
 pub(crate) use chunk::{Chunk, ChunkHook, map_new_file};
+pub(crate) use export::SentChunk;
+pub use handover::Handover;
+pub(crate) use handover::HandoverClaim;
 pub(crate) use ledger::{Borrower, Ticket};
+pub(crate) use loan::{Lender, Loan, View};
 
 use crate::config::{Config, HugePages, Options};
 use crate::error::{Error, ErrorKind, Result};
@@ -26,6 +34,7 @@ use crate::sys::process::Creator;
 use crate::sys::sync::{Condvar, Mutex};
 use crate::sys::{SharedFile, Socket, lock, page_size};
 use crate::wire::LINE;
+use block::{Allocation, Block, Memory};
 use ledger::Ledgers;
 use space::{Extent, Requirement, Space};
 use waiting::Waiters;
@@ -78,32 +87,6 @@ impl Store {
         let result = change(&mut space);
         space.wake(|| self.bell.as_ref().is_none_or(|(_, bell)| ring_doorbell(bell)));
         result
-    }
-}
-
-/// An extent that is free again when this is dropped.
-struct Block {
-    extent: Extent,
-    store: Arc<Store>,
-    /// A borrower may read it for ever. Read only by `drop`, which the `Arc` orders, so Relaxed is
-    /// enough.
-    is_abandoned: AtomicBool,
-}
-
-impl Block {
-    fn abandon(&self) {
-        self.is_abandoned.store(true, Ordering::Relaxed);
-        self.extent.chunk.abandon();
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        if self.store.creator.is_forked() {
-            return;
-        }
-        let end = if *self.is_abandoned.get_mut() { Space::abandon } else { Space::free };
-        self.store.change(|space| end(space, &mut self.extent));
     }
 }
 
@@ -226,13 +209,14 @@ impl Pool {
         timeout: Duration,
     ) -> Result<BufMut> {
         let size = self.size_for(len)?;
-        let request = Requirement { size, align, cost: size - replaced };
+        let request = Requirement { size, align, cost: size.saturating_sub(replaced) };
         let extent = match self.0.find(request)? {
             Some(extent) => extent,
             None => self.0.wait_for(request, timeout)?,
         };
-        let block = Block { extent, store: self.0.store.clone(), is_abandoned: false.into() };
-        Ok(BufMut::new(block, self.clone(), len, align))
+        let range = extent.range.start..extent.range.start + len;
+        let memory = Memory::Pooled(Allocation::new(extent, self.0.store.clone()));
+        Ok(BufMut::new(Buf::new(Block::new(memory), Some(self.clone()), range, align)))
     }
 
     /// Gives all memory that no buffer uses back to the system.
@@ -258,6 +242,7 @@ impl Pool {
 }
 
 /// A handle that does not keep its pool.
+#[derive(Clone)]
 pub(crate) struct WeakPool(std::sync::Weak<Shared>);
 
 // A registrar that panics leaves the pool without the chunk that it was asked about.

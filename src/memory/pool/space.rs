@@ -246,7 +246,7 @@ impl Space {
     }
 
     fn index_of(&self, chunk: &Chunk) -> usize {
-        self.entries.partition_point(|entry| entry.chunk.serial < chunk.serial)
+        self.entries.partition_point(|entry| entry.chunk.export.serial() < chunk.export.serial())
     }
 
     /// Frees the end of an extent, from `start` on.

@@ -149,7 +149,7 @@ impl Announcement {
 
     /// The borrowers' sockets. One that hangs up ends its loans, and rings no bell.
     pub(super) fn sockets(&self) -> impl Iterator<Item = &Arc<Socket>> {
-        self.borrowers.iter().map(|borrower| borrower.socket())
+        self.borrowers.iter().map(|borrower| borrower.keeper())
     }
 }
 

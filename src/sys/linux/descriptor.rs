@@ -14,15 +14,15 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::mem::{self, ManuallyDrop};
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 
 use super::interruption::{NoCancel, NoSignals};
-use super::process;
 use super::stdio::{self, Placeholders};
+use super::{inheritance, process};
 
 /// A number that no descriptor can have, so that every system call on it fails with `EBADF`.
 const NEVER_OPEN: RawFd = RawFd::MAX;
@@ -144,6 +144,27 @@ impl Descriptor {
         descriptor.map_or(unsafe { BorrowedFd::borrow_raw(NEVER_OPEN) }, Self::as_fd)
     }
 
+    pub(crate) fn file_id(&self) -> Option<crate::sys::FileId> {
+        nix::sys::stat::fstat(self).ok().map(|status| (status.st_dev as _, status.st_ino as _))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn try_clone(&self) -> crate::error::Result<Self> {
+        let copy = Self::open(|| self.as_fd().try_clone_to_owned());
+        copy.map_err(|cause| crate::error::Error::os("copy a descriptor", cause))
+    }
+
+    /// Gives it to the user, whose forked children then keep it. `None` in a forked child, where the
+    /// number no longer names the file.
+    pub(crate) fn into_owned(mut self) -> Option<OwnedFd> {
+        if self.state.get() != FdState::ORIGINAL {
+            return None;
+        }
+        ForkLock::without_placeholders().table.listed.remove(&self.fd);
+        // SAFETY: the descriptor is open, and `self` no longer has its number.
+        Some(unsafe { OwnedFd::from_raw_fd(mem::replace(&mut self.fd, NEVER_OPEN)) })
+    }
+
     /// False in a forked child that has closed the number, and may have used it again.
     fn owns_its_number(&self) -> bool {
         match self.state.get() {
@@ -169,7 +190,7 @@ impl Drop for Descriptor {
         if listed.get(&self.fd).is_some_and(|state| Arc::ptr_eq(state, &self.state)) {
             listed.remove(&self.fd);
         }
-        if self.owns_its_number() {
+        if self.fd != NEVER_OPEN && self.owns_its_number() {
             // SAFETY: the descriptor is the library's, and is not used again.
             unsafe { libc::close(self.fd) };
         }
@@ -209,7 +230,9 @@ extern "C" fn before() {
     let is_held = ACROSS_FORK.with_borrow(Option::is_some);
     drop(no_signals);
     if !is_held {
-        ACROSS_FORK.set(Some(ManuallyDrop::new(ForkLock::without_placeholders())));
+        let mut lock = ForkLock::without_placeholders();
+        inheritance::before_fork(|| lock.table.placeholders.occupy());
+        ACROSS_FORK.set(Some(ManuallyDrop::new(lock)));
     }
 }
 
@@ -220,13 +243,21 @@ fn lock_across_fork() -> Option<ForkLock> {
 }
 
 extern "C" fn in_parent() {
-    drop(lock_across_fork());
+    if let Some(_lock) = lock_across_fork() {
+        inheritance::after_fork_in_parent();
+    }
 }
 
 extern "C" fn in_child() {
     process::count_fork();
     let Some(mut lock) = lock_across_fork() else { return };
     lock.table.spawning = 0;
+    // The child keeps these sockets themselves, and knows them by their inodes as it does stand-ins.
+    inheritance::after_fork_in_child(|fd| {
+        if let (Some(state), Some(inode)) = (lock.table.listed.get(&fd), socket_inode(fd)) {
+            state.set(inode);
+        }
+    });
     let mut inherited = (lock.table.listed.iter())
         .filter(|&(&fd, state)| fd != HANDED_OVER.get() && state.get() == FdState::ORIGINAL);
     let Some((&first, first_state)) = inherited.next() else { return };

@@ -281,6 +281,11 @@ impl Mapping {
         cpu::Line(self.base.addr().get() + offset)
     }
 
+    /// For advice about forks. Over a whole mapping it needs no memory, and so cannot fail.
+    pub(super) fn advise(&self, advice: Advice) {
+        let _ = self.owner.map.advise(advice);
+    }
+
     /// Gives the whole pages within the range back to the system. Their contents may be lost.
     ///
     /// # Safety

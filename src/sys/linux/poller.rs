@@ -39,12 +39,17 @@ impl Poller {
         self.control(libc::EPOLL_CTL_ADD, descriptor, events, token)
     }
 
+    /// Reports once that a socket has hung up.
+    pub(super) fn add_hang_up(&self, socket: impl AsFd) -> Result<()> {
+        self.control(libc::EPOLL_CTL_ADD, socket, libc::EPOLLRDHUP | libc::EPOLLET, 0)
+    }
+
     pub(crate) fn remove(&self, descriptor: &Descriptor) {
         // It fails only for a descriptor that is not in the set, which is the goal.
         let _ = self.control(libc::EPOLL_CTL_DEL, descriptor, 0, 0);
     }
 
-    fn control(&self, op: i32, descriptor: &Descriptor, events: i32, token: u64) -> Result<()> {
+    fn control(&self, op: i32, descriptor: impl AsFd, events: i32, token: u64) -> Result<()> {
         let mut event = libc::epoll_event { events: events as u32, u64: token };
         let (set, fd) = (self.0.as_fd().as_raw_fd(), descriptor.as_fd().as_raw_fd());
         // SAFETY: the kernel only reads `event`.
@@ -130,4 +135,16 @@ pub(super) fn poll(watched: &mut [libc::pollfd], deadline: Deadline) -> Result<(
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(cause) => Err(Error::os("wait for the peer", cause)),
     }
+}
+
+/// Sleeps until one of the two is readable. It may wake early. Returns whether only the second is.
+pub(crate) fn wait_for_either(
+    first: &Descriptor,
+    second: &Descriptor,
+    deadline: Deadline,
+) -> Result<bool> {
+    let watch = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let mut watched = [first, second].map(|descriptor| watch(descriptor.as_fd().as_raw_fd()));
+    poll(&mut watched, deadline)?;
+    Ok(watched[0].revents == 0 && watched[1].revents != 0)
 }

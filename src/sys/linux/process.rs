@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 pub(crate) use std::thread::yield_now;
 use std::{fs, io};
@@ -57,4 +58,18 @@ pub(crate) fn above_stdio<T>(open: impl FnOnce() -> T) -> T {
 /// Reads a file of the kernel's, in `/proc` or `/sys`. Bytes that are not UTF-8 are replaced.
 pub(crate) fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     above_stdio(|| fs::read(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// A variable of which each process has its own. A forked child's starts from the default.
+pub(crate) struct Local<T>(crate::sys::PerProcess<Mutex<T>>);
+
+impl<T: Default + Send> Local<T> {
+    pub(crate) const fn new() -> Self {
+        Self(crate::sys::PerProcess::new())
+    }
+
+    /// `change` runs under a lock, and must not reach this variable again.
+    pub(crate) fn with<R>(&'static self, change: impl FnOnce(&mut T) -> R) -> R {
+        change(&mut crate::sys::lock(self.0.get()))
+    }
 }

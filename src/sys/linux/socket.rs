@@ -1,7 +1,7 @@
 //! A Unix stream socket that never blocks, never raises `SIGPIPE` and never drops a descriptor.
 
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -15,12 +15,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, Received, Sent};
 use crate::tuning::DESCRIPTOR_PEEKS;
 
-/// More descriptors than any message of the protocol carries.
-const MAX_DESCRIPTORS: usize = 8;
+/// The most descriptors that the kernel passes in one write.
+const MAX_DESCRIPTORS: usize = 253;
 const SEND_FLAGS: MsgFlags = MsgFlags::MSG_DONTWAIT.union(MsgFlags::MSG_NOSIGNAL);
 
 /// Room for the control messages of one call, aligned as the kernel needs.
-type Control = [u64; 16];
+type Control = [u64; 2 + MAX_DESCRIPTORS.div_ceil(2)];
 
 #[derive(Debug)]
 pub(crate) struct Socket(Descriptor);
@@ -93,10 +93,21 @@ impl Socket {
 
     /// Writes a few bytes, which the kernel takes whole or not at all.
     pub(crate) fn send(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> Result<Sent> {
+        self.send_with(bytes, descriptors, &[])
+    }
+
+    /// The same, with descriptors of the user's after the library's.
+    pub(crate) fn send_with(
+        &self,
+        bytes: &[u8],
+        descriptors: &[&Descriptor],
+        users: &[BorrowedFd<'_>],
+    ) -> Result<Sent> {
         let _no_cancel = NoCancel::begin();
-        let written = match descriptors {
+        let all = descriptors.iter().map(|own| own.as_fd()).chain(users.iter().copied());
+        let written = match all.collect::<Vec<_>>().as_slice() {
             [] => socket::send(self.raw(), bytes, SEND_FLAGS),
-            _ => self.send_with_rights(bytes, descriptors),
+            all => self.send_with_rights(bytes, all),
         };
         match written {
             Ok(_) => Ok(Sent::Done),
@@ -107,9 +118,9 @@ impl Socket {
     }
 
     // By hand, because nix builds the header in a `Vec<u8>`, which not every allocator aligns.
-    fn send_with_rights(&self, bytes: &[u8], descriptors: &[&Descriptor]) -> nix::Result<usize> {
+    fn send_with_rights(&self, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> nix::Result<usize> {
         assert!(descriptors.len() <= MAX_DESCRIPTORS);
-        let (mut piece, mut control) = (iovec(bytes.as_ptr(), bytes.len()), Control::default());
+        let (mut piece, mut control) = (iovec(bytes.as_ptr(), bytes.len()), [0; _]);
         let mut message = message_header(&mut piece, &mut control);
         let len = (descriptors.len() * size_of::<RawFd>()) as u32;
         // SAFETY: `control` has room for a header and that many descriptors. The kernel only reads
@@ -121,7 +132,7 @@ impl Socket {
             (*part).cmsg_len = libc::CMSG_LEN(len) as _;
             let fds = libc::CMSG_DATA(part).cast::<RawFd>();
             for (index, descriptor) in descriptors.iter().enumerate() {
-                fds.add(index).write(descriptor.as_fd().as_raw_fd());
+                fds.add(index).write(descriptor.as_raw_fd());
             }
             libc::sendmsg(self.raw(), &message, SEND_FLAGS.bits())
         };
@@ -152,7 +163,7 @@ impl Socket {
     /// `None` if the kernel withheld a descriptor for which there seems to be room.
     // By hand, because nix hides the descriptors of a truncated message, which would leak them.
     fn peek(&self, bytes: &mut [u8]) -> Result<Option<Received>> {
-        let (mut piece, mut control) = (iovec(bytes.as_mut_ptr(), bytes.len()), Control::default());
+        let (mut piece, mut control) = (iovec(bytes.as_mut_ptr(), bytes.len()), [0; _]);
         let mut message = message_header(&mut piece, &mut control);
         let mut lock = ForkLock::take();
         let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
@@ -165,9 +176,6 @@ impl Socket {
         };
         // SAFETY: the kernel has just filled `message`, and nothing else owns its descriptors.
         let fds = unsafe { take_descriptors(&message) };
-        if fds.len() > MAX_DESCRIPTORS {
-            return Err(Error::corrupt("too many descriptors"));
-        }
         if message.msg_flags & libc::MSG_CTRUNC != 0 {
             // A descriptor is missing. Those that came are still open, so if one more can be opened
             // now, the descriptor limit was not the cause.

@@ -28,6 +28,16 @@ impl Descriptor {
         (self.0.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
+    /// The model does not tell which descriptors name the same file.
+    pub(crate) fn file_id(&self) -> Option<crate::sys::FileId> {
+        None
+    }
+
+    /// No descriptor of the model is one of the real system's.
+    pub(crate) fn into_owned(self) -> Option<std::os::fd::OwnedFd> {
+        None
+    }
+
     pub(crate) fn source(&self) -> Source {
         self.0.clone().source()
     }
@@ -64,4 +74,33 @@ impl Source {
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
+}
+
+/// The model has no `fork`, so nothing is inherited.
+pub(crate) struct Inheritable;
+
+pub(crate) enum Forks {}
+
+impl Inheritable {
+    pub(crate) fn new(_: &super::Mapping, _keepers: &[&Descriptor]) -> Self {
+        Self
+    }
+
+    pub(crate) fn acquire(&self) -> u64 {
+        0
+    }
+
+    pub(crate) fn release(&self) {}
+}
+
+impl Forks {
+    pub(crate) fn since(_epoch: u64) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn may_be_reading(&self) -> bool {
+        match *self {}
+    }
+
+    pub(crate) fn watch(&self, _: &super::Poller) {}
 }

@@ -217,7 +217,7 @@ pub(super) fn advance_by(nanoseconds: u64) {
     with(|execution| execution.advance_to(execution.now.saturating_add(nanoseconds)));
 }
 
-fn current_thread() -> usize {
+pub(super) fn current_thread() -> usize {
     THREAD.with(|thread| thread.get()).expect("start the threads of a model with model::spawn")
 }
 

@@ -25,10 +25,12 @@ mod stack;
 pub(crate) mod sync;
 mod thread;
 
-pub(crate) use descriptor::{Descriptor, Source};
+pub(crate) use descriptor::{Descriptor, Forks, Inheritable, Source};
 pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
 pub(crate) use memory::{Mapping, SharedFile, page_size};
-pub(crate) use poller::{PollList, Poller, Sealed, Timer, wait_for as wait_readable};
+pub(crate) use poller::{
+    PollList, Poller, Sealed, Timer, wait_for as wait_readable, wait_for_either,
+};
 pub(crate) use region::copy_opaque;
 pub(crate) use socket::Socket;
 
@@ -99,6 +101,7 @@ pub(crate) mod clock {
 
 pub(crate) mod process {
     use super::execution;
+    pub(crate) use super::thread::Local;
 
     /// The model has no `fork`. A killed process counts as a forked child, because a child
     /// drops its handles without telling any peer.

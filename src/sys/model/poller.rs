@@ -84,6 +84,19 @@ pub(crate) fn wait_for(descriptor: Option<&Descriptor>, deadline: Deadline) -> R
     Ok(())
 }
 
+/// Sleeps until one of the two is readable. Returns whether only the second is.
+pub(crate) fn wait_for_either(
+    first: &Descriptor,
+    second: &Descriptor,
+    deadline: Deadline,
+) -> Result<bool> {
+    let both = Poller::new()?;
+    both.add(first, 0)?;
+    both.add(second, 0)?;
+    wait_for(Some(both.descriptor()), deadline)?;
+    Ok(!first.source().state().is_ready() && second.source().state().is_ready())
+}
+
 pub(crate) struct Poller {
     set: Arc<PollSet>,
     descriptor: Descriptor,

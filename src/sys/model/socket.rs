@@ -184,6 +184,20 @@ impl Socket {
         Ok(self.side().write(bytes, descriptors))
     }
 
+    pub(crate) fn send_with(
+        &self,
+        bytes: &[u8],
+        descriptors: &[&Descriptor],
+        users: &[std::os::fd::BorrowedFd<'_>],
+    ) -> Result<Sent> {
+        if !users.is_empty() {
+            return Err(Error::invalid(
+                "the model cannot pass real descriptors; attach only buffers",
+            ));
+        }
+        self.send(bytes, descriptors)
+    }
+
     pub(crate) fn receive(&self, bytes: &mut [u8]) -> Result<Received> {
         if execution::is_unwinding() {
             return Ok(Received::HungUp);

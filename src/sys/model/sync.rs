@@ -100,6 +100,16 @@ impl<T> Arc<T> {
     }
 }
 
+impl<T> Arc<T> {
+    pub(crate) fn get_mut(this: &mut Self) -> Option<&mut T> {
+        let (value, order) = sync::Arc::get_mut(&mut this.0)?;
+        if !execution::is_unwinding() {
+            order.fetch_add(0, Ordering::Acquire);
+        }
+        Some(value)
+    }
+}
+
 impl<T> Clone for Arc<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

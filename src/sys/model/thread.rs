@@ -1,7 +1,9 @@
 //! The threads of a model, which stand for processes, and their death.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::fmt;
+use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
@@ -67,7 +69,11 @@ impl Thread {
         let flag = has_ended.clone();
         let run = move || {
             execution::begin_thread(index);
-            if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(body)) {
+            let process = move || {
+                let _locals = DropsLocals(index);
+                body();
+            };
+            if let Err(cause) = panic::catch_unwind(AssertUnwindSafe(process)) {
                 if !cause.is::<Killed>() {
                     panic::resume_unwind(cause);
                 }
@@ -82,5 +88,46 @@ impl Thread {
         let has_ended = self.has_ended;
         execution::sleep("a process to end", Deadline::Never, move || has_ended.get());
         self.handle.join().expect("a panic ends the whole model");
+    }
+}
+
+/// A variable of which each process has its own.
+pub(crate) struct Local<T>(PhantomData<fn() -> T>);
+
+/// The values of all such variables, each with the number of its thread.
+#[derive(Default)]
+struct Locals(Vec<(usize, Rc<dyn Any>)>);
+
+impl<T: Default + 'static> Local<T> {
+    pub(crate) const fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    pub(crate) fn with<R>(&'static self, change: impl FnOnce(&mut T) -> R) -> R {
+        if execution::is_unwinding() {
+            return change(&mut T::default());
+        }
+        let thread = execution::current_thread();
+        let value = execution::with_state(|Locals(all)| {
+            let mut own = all.iter().filter(|(owner, _)| *owner == thread);
+            own.find_map(|(_, value)| value.clone().downcast().ok()).unwrap_or_else(|| {
+                let value = Rc::new(RefCell::new(T::default()));
+                all.push((thread, value.clone()));
+                value
+            })
+        });
+        change(&mut value.borrow_mut())
+    }
+}
+
+/// Drops the variables of a process that is killed, while it unwinds.
+struct DropsLocals(usize);
+
+impl Drop for DropsLocals {
+    fn drop(&mut self) {
+        if execution::is_unwinding() {
+            let own = |(owner, _): &mut (usize, _)| *owner == self.0;
+            drop(execution::with_state(|Locals(all)| all.extract_if(.., own).collect::<Vec<_>>()));
+        }
     }
 }

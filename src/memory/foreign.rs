@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::copy::PerProcess;
+use crate::sys::PerProcess;
 use crate::sys::process::Creator;
 use crate::sys::{MODEL, Mapping};
 
@@ -18,13 +18,13 @@ fn ranges() -> MutexGuard<'static, BTreeMap<usize, usize>> {
 }
 
 /// A mapping of a peer's memory, which is listed for as long as this lives.
-pub(super) struct ForeignMapping {
+pub(crate) struct ForeignMapping {
     mapping: Mapping,
     creator: Creator,
 }
 
 impl ForeignMapping {
-    pub(super) fn new(mapping: Mapping) -> Self {
+    pub(crate) fn new(mapping: Mapping) -> Self {
         if !MODEL {
             let start = mapping.at(0, 0).addr();
             ranges().insert(start, start + mapping.len());
@@ -51,7 +51,7 @@ impl Drop for ForeignMapping {
 }
 
 /// Whether the bytes lie in a peer's memory.
-pub(super) fn contains(bytes: &[u8]) -> bool {
+pub(crate) fn contains(bytes: &[u8]) -> bool {
     let address = bytes.as_ptr().addr();
     !MODEL && ranges().range(..=address).next_back().is_some_and(|(_, &end)| address < end)
 }

@@ -7,7 +7,7 @@ use crate::sys::cpu;
 use crate::wire::alignment::Alignment;
 
 /// A message that is filled piece by piece, its header first.
-pub(super) struct PrivateCopy {
+pub(crate) struct PrivateCopy {
     /// A gap that aligns the body, the header, padding to a multiple of 8, and the body.
     bytes: Vec<u8>,
     gap: u32,
@@ -18,7 +18,7 @@ pub(super) struct PrivateCopy {
 
 impl PrivateCopy {
     /// An empty one. The two lengths add up to at most `isize::MAX`.
-    pub(super) fn new(header_len: usize, body_len: usize, alignment: Alignment) -> Result<Self> {
+    pub(crate) fn new(header_len: usize, body_len: usize, alignment: Alignment) -> Result<Self> {
         let (mut bytes, mask) = (Vec::<u8>::new(), alignment.bytes() - 1);
         let padded = header_len.next_multiple_of(8);
         bytes.try_reserve_exact(mask + padded + body_len).map_err(|_| no_memory(body_len))?;
@@ -27,7 +27,7 @@ impl PrivateCopy {
         Ok(Self { bytes, gap: gap as u32, alignment, header_len, missing: header_len + body_len })
     }
 
-    pub(super) fn of(header: &[u8], body: &[u8], alignment: Alignment) -> Result<Self> {
+    pub(crate) fn of(header: &[u8], body: &[u8], alignment: Alignment) -> Result<Self> {
         let mut copy = Self::new(header.len(), body.len(), alignment)?;
         copy.push(header);
         copy.push(body);
@@ -35,13 +35,13 @@ impl PrivateCopy {
     }
 
     /// How many bytes have not been written yet.
-    pub(super) fn missing(&self) -> usize {
+    pub(crate) fn missing(&self) -> usize {
         self.missing
     }
 
     /// Appends at most the bytes that are missing.
     #[inline]
-    pub(super) fn push(&mut self, mut bytes: &[u8]) {
+    pub(crate) fn push(&mut self, mut bytes: &[u8]) {
         let (gap, header_end) = (self.gap as usize, self.gap as usize + self.header_len);
         if self.bytes.len() < header_end {
             let header;
@@ -61,13 +61,13 @@ impl PrivateCopy {
     }
 
     /// Where the rest goes, once the header is whole.
-    pub(super) fn unfilled(&mut self) -> &mut [MaybeUninit<u8>] {
+    pub(crate) fn unfilled(&mut self) -> &mut [MaybeUninit<u8>] {
         &mut self.bytes.spare_capacity_mut()[..self.missing]
     }
 
     /// # Safety
     /// The first `len` bytes of [`unfilled`](Self::unfilled) have been written.
-    pub(super) unsafe fn assume_written(&mut self, len: usize) {
+    pub(crate) unsafe fn assume_written(&mut self, len: usize) {
         self.missing -= len;
         // SAFETY: the caller's contract.
         unsafe { self.bytes.set_len(self.bytes.len() + len) };
@@ -75,10 +75,22 @@ impl PrivateCopy {
 
     /// The header, the body and its alignment, once nothing is missing.
     #[inline]
-    pub(super) fn parts(&self) -> (&[u8], &[u8], Alignment) {
+    pub(crate) fn parts(&self) -> (&[u8], &[u8], Alignment) {
         let (header, body) =
             self.bytes[self.gap as usize..].split_at(self.header_len.next_multiple_of(8));
         (&header[..self.header_len], body, self.alignment)
+    }
+
+    pub(super) fn body_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.gap as usize + self.header_len.next_multiple_of(8)..]
+    }
+
+    /// A copy of `body` that is lengthened to `len` with zeros.
+    pub(super) fn padded(body: &[u8], len: usize, alignment: Alignment) -> Result<Self> {
+        let mut copy = Self::new(0, len, alignment)?;
+        copy.push(body);
+        copy.bytes.resize(copy.bytes.len() + std::mem::take(&mut copy.missing), 0);
+        Ok(copy)
     }
 }
 

@@ -1,0 +1,141 @@
+//! Work of the whole process that every wait does besides its own.
+//!
+//! A process that lends a borrowed buffer onward has to pass its return on, or the buffer's owner
+//! may wait for ever. No thread is there for that. So each wait polls the work while it is awake,
+//! and watches the work's descriptor while it sleeps. Whoever is woken does all that is due, so no
+//! wake-up has to be passed from one sleeper to another.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::Waitable;
+use crate::error::Result;
+use crate::sys::process::Local;
+use crate::sys::{self, Deadline, Descriptor, MODEL};
+use crate::tuning::MAINTENANCE_PERIOD;
+
+pub(crate) trait Background: Any + Send + Sync {
+    /// Does what can be seen in memory, with no system call as a rule.
+    fn poll(&self);
+
+    /// Also does what the descriptor has reported. Returns until when a sleeper may then sleep.
+    fn handle_events(&self) -> Deadline;
+
+    /// While there is a sleeper, this becomes readable when there is more to do.
+    fn descriptor(&self) -> &Descriptor;
+
+    fn count_sleepers(&self, change: isize);
+
+    /// Drops all that is left to do, as the death of the process would. Only the model needs it.
+    fn discard(&self);
+
+    /// The tasks that do this work in tokio's runtimes.
+    #[cfg(all(feature = "tokio", not(fastbox_loom)))]
+    fn tasks(&self) -> &super::BackgroundTasks;
+}
+
+#[derive(Default)]
+struct Slot(Option<Weak<dyn Background>>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if MODEL && std::thread::panicking() {
+            self.0.iter().filter_map(Weak::upgrade).for_each(|work| work.discard());
+        }
+    }
+}
+
+static SLOT: Local<Slot> = Local::new();
+/// How many [`Started`] there are. It only spares waits a lock, so Relaxed is enough.
+static STARTED: AtomicUsize = AtomicUsize::new(0);
+
+/// The work of this process, which `make` makes if there is none. It lasts as long as its handles.
+pub(crate) fn share<W: Background>(make: impl FnOnce() -> Result<W>) -> Result<Arc<W>> {
+    SLOT.with(|Slot(slot)| {
+        let known =
+            slot.as_ref().and_then(Weak::upgrade).map(|it| it as Arc<dyn Any + Send + Sync>);
+        if let Some(Ok(work)) = known.map(Arc::downcast) {
+            return Ok(work);
+        }
+        let work = Arc::new(make()?);
+        *slot = Some(Arc::<W>::downgrade(&work));
+        Ok(work)
+    })
+}
+
+pub(super) fn current() -> Option<Arc<dyn Background>> {
+    SLOT.with(|Slot(slot)| slot.as_ref()?.upgrade())
+}
+
+/// Says that the work has had something to do. Until then only sleeps watch it, and nobody polls it.
+pub(crate) struct Started(());
+
+impl Started {
+    pub(crate) fn new() -> Self {
+        STARTED.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        STARTED.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[inline]
+fn started() -> Option<Arc<dyn Background>> {
+    if MODEL || STARTED.load(Ordering::Relaxed) > 0 { current() } else { None }
+}
+
+/// For each step of a wait that is awake.
+#[inline]
+pub(crate) fn poll() {
+    if let Some(work) = started() {
+        work.poll();
+    }
+}
+
+/// For the periodic maintenance of calls that never sleep.
+pub(super) fn maintain() {
+    if let Some(work) = started() {
+        work.handle_events();
+    }
+}
+
+/// When a sleep that cannot watch the work's descriptor has to end.
+pub(super) fn next_look() -> Deadline {
+    Deadline::within(started().map(|_| Duration::from_nanos(MAINTENANCE_PERIOD)))
+}
+
+/// Counts as a sleeper for as long as it lives.
+pub(super) struct Sleeper(Weak<dyn Background>, sys::process::Creator);
+
+impl Sleeper {
+    pub(super) fn new(work: &Arc<dyn Background>) -> Self {
+        work.count_sleepers(1);
+        Self(Arc::downgrade(work), sys::process::Creator::current())
+    }
+
+    pub(super) fn work(&self) -> Option<Arc<dyn Background>> {
+        self.0.upgrade().filter(|_| !self.1.is_forked())
+    }
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        self.work().inspect(|work| work.count_sleepers(-1));
+    }
+}
+
+/// Sleeps on a source that is armed, and does the work of this process meanwhile.
+pub(super) fn sleep(source: &mut impl Waitable, until: Deadline) -> Result<()> {
+    let Some(work) = current() else { return source.wait_for_events(until) };
+    let _sleeper = Sleeper::new(&work);
+    while source.wait_beside(work.descriptor(), until.min(work.handle_events()))?
+        && !until.has_passed()
+    {}
+    Ok(())
+}
