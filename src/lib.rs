@@ -122,7 +122,9 @@ pub use channel::{Attachment, Limits, Message, MessageRef, Parcel, Payload, Prev
 pub use completion::{Completion, OperationId};
 pub use config::{Config, Engine, HugePages, Setting};
 pub use copy::EngineChoice;
-pub use endpoint::{Address, Context, Endpoint, Event, OwnedAttachment, OwnedParcel, OwnedPayload, Waker};
+pub use endpoint::{
+    Address, Context, Endpoint, Event, OwnedAttachment, OwnedParcel, OwnedPayload, Waker,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use group::{Group, Hints, Sym};
 pub use id::PeerId;

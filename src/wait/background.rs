@@ -6,7 +6,7 @@
 //! wake-up has to be passed from one sleeper to another.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -48,6 +48,8 @@ impl Drop for Slot {
 }
 
 static SLOT: Local<Slot> = Local::new();
+/// Whether there has ever been work. A thread that has received the loan behind it has seen this.
+static IS_USED: AtomicBool = AtomicBool::new(false);
 /// How many [`Started`] there are. It only spares waits a lock, so Relaxed is enough.
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 
@@ -60,13 +62,14 @@ pub(crate) fn share<W: Background>(make: impl FnOnce() -> Result<W>) -> Result<A
             return Ok(work);
         }
         let work = Arc::new(make()?);
+        IS_USED.store(true, Ordering::Relaxed);
         *slot = Some(Arc::<W>::downgrade(&work));
         Ok(work)
     })
 }
 
 pub(super) fn current() -> Option<Arc<dyn Background>> {
-    SLOT.with(|Slot(slot)| slot.as_ref()?.upgrade())
+    IS_USED.load(Ordering::Relaxed).then(|| SLOT.with(|Slot(slot)| slot.as_ref()?.upgrade()))?
 }
 
 /// Says that the work has had something to do. Until then only sleeps watch it, and nobody polls it.

@@ -93,7 +93,7 @@ impl Chunk {
         let (file, mapping, is_huge) = map_new_file(c"fastbox-pool", len, pages)?;
         let register = |registrar: &ChunkHook| registrar(mapping.at(0, 0), mapping.len());
         Ok(Self {
-            export: Export::new(),
+            export: Export::of_chunk(),
             registration: registrar.map(register).transpose()?,
             file,
             mapping,

@@ -34,13 +34,23 @@ pub(super) struct Export {
 }
 
 impl Export {
-    pub(super) fn new() -> Arc<Self> {
-        // It only has to be unique, so Relaxed is enough.
+    pub(super) fn of_chunk() -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
-        Arc::new(Self { serial: SERIALS.fetch_add(1, Ordering::Relaxed), file: OnceLock::new() })
+        Self::next(&SERIALS)
     }
 
-    /// No other export of this process has it, and a later one has a higher one.
+    /// Its serial is above those of all chunks, and below those of `FILE` records.
+    pub(super) fn of_view() -> Arc<Self> {
+        static SERIALS: AtomicU64 = AtomicU64::new(1 << 62);
+        Self::next(&SERIALS)
+    }
+
+    fn next(serials: &AtomicU64) -> Arc<Self> {
+        // It only has to be unique, so Relaxed is enough.
+        Arc::new(Self { serial: serials.fetch_add(1, Ordering::Relaxed), file: OnceLock::new() })
+    }
+
+    /// No other export of this process has it, and a later chunk has a higher one.
     #[inline]
     pub(super) fn serial(&self) -> u64 {
         self.serial

@@ -155,7 +155,7 @@ impl View {
             file: file.filter(|_| can_lend),
             upstream,
             earlier: id.and_then(|id| Some((id, export::owner_of(id)?))),
-            export: Export::new(),
+            export: Export::of_view(),
             recipients: Mutex::default(),
             lender: lender.clone(),
         }))
