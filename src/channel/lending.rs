@@ -94,14 +94,16 @@ impl Lending {
         let behind = self.serial.wrapping_sub(queue.reported(word::LOANS_RECEIVED)) as usize;
         let received = self.unreceived.len().checked_sub(behind);
         let received = received.ok_or_else(|| Error::corrupt("an impossible count of loans"))?;
-        self.unreceived_bytes -= self.unreceived.drain(..received).map(|len| len as u128).sum::<u128>();
+        self.unreceived_bytes -=
+            self.unreceived.drain(..received).map(|len| len as u128).sum::<u128>();
         Ok(())
     }
 
     /// Whether, as last seen, the loans on their way are within half of their limits.
     #[inline(always)]
     pub(super) fn has_margin(&self, limit: usize) -> bool {
-        self.unreceived.len() <= MAX_UNRECEIVED_LOANS / 2 && self.unreceived_bytes <= limit as u128 / 2
+        self.unreceived.len() <= MAX_UNRECEIVED_LOANS / 2
+            && self.unreceived_bytes <= limit as u128 / 2
     }
 
     /// Slots are used in turn, so that one cache line of the peer's returns serves eight loans.

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use super::payload::sealed::{Sealed, Untagged};
 use super::{Body, Parts, Payload};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::{Buf, Handover, HandoverClaim};
 
 /// A payload that travels with buffers and descriptors, as one message. Send it by value.
@@ -86,7 +86,7 @@ impl<'a> From<BorrowedFd<'a>> for Attachment<'a> {
 }
 
 /// A parcel, whatever the type of its payload and whoever owns its attachments.
-pub trait AnyParcel {
+pub trait AnyParcel: Sync {
     fn payload(&self) -> Parts<'_>;
 
     /// Appends its attachments to `all`.
@@ -122,6 +122,30 @@ pub(crate) struct Contents<'a> {
 impl<'a> Parts<'a> {
     pub(crate) fn parcel(parcel: &'a dyn AnyParcel) -> Self {
         Self { tag: parcel.payload().tag, ..Self::plain(Body::Parcel(parcel)) }
+    }
+
+    #[inline]
+    pub(crate) fn has_attachments(&self) -> bool {
+        matches!(self.body, Body::Parcel(_)) && !self.contents().attachments.is_empty()
+    }
+
+    /// Lets `copy` send a payload that is no parcel and no handover, where neither can travel. A
+    /// handover counts as sent if `copy` succeeds.
+    pub(crate) fn send_copy<T>(self, copy: impl FnOnce(&Parts<'_>) -> Result<T>) -> Result<T> {
+        let contents = self.contents();
+        if !contents.attachments.is_empty() {
+            return Err(Error::invalid(
+                "attachments travel only on links, endpoints and calls; send each buffer as a \
+                 message of its own",
+            ));
+        }
+        let claims = contents.claim_handovers()?;
+        let mut parts = contents.parts;
+        if let Body::Handover(handover) = parts.body {
+            (parts.alignment, parts.body) =
+                (parts.body_alignment(), Body::Bytes(handover.buffer()));
+        }
+        copy(&parts).inspect(|_| claims.into_iter().for_each(HandoverClaim::keep))
     }
 
     /// Takes a parcel apart, and any parcel within it.

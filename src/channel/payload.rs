@@ -112,10 +112,6 @@ impl<'a> Parts<'a> {
         }
     }
 
-    pub(crate) fn has_attachments(&self) -> bool {
-        false
-    }
-
     /// Passes the bytes of header and body to `write`, each run with its offset among them.
     pub(crate) fn gather(&self, write: impl FnMut(usize, &[u8])) {
         Gather::default().next(self, self.len(), write);
@@ -168,7 +164,7 @@ impl Gather {
 pub(super) mod sealed {
     use super::Parts;
 
-    pub trait Sealed {
+    pub trait Sealed: Sync {
         fn parts(&self) -> Parts<'_>;
     }
 

@@ -213,7 +213,7 @@ impl Sending {
                     return Ok(());
                 }
                 Ok(false) if parts.has_attachments() => Err(too_many_descriptors()),
-                Ok(false) => self.overflow.write(parts, socket),
+                Ok(false) => parts.send_copy(|parts| self.overflow.write(parts, socket)),
                 Err(error) => Err(error),
             };
         match extent {

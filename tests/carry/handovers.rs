@@ -112,7 +112,8 @@ fn a_buffer_that_others_can_read_does_not_become_writable() {
 #[test]
 fn any_writable_buffer_can_be_resized() {
     let ((mut sender, mut receiver), pool) = (Link::pair().unwrap(), pool_of_one());
-    let mut slice = frozen(&pool, &pattern(1, 4000)).slice(1000..2000).try_into_mut().unwrap();
+    let slice = frozen(&pool, &pattern(1, 4000)).slice(1000..2000);
+    let mut slice = slice.try_into_mut().unwrap();
     for len in [3000, 20_000, 500] {
         slice.resize(len).unwrap();
         assert!(slice.len() == len && slice[..500] == pattern(1, 4000)[1000..1500]);

@@ -167,7 +167,8 @@ fn buffers_of_more_pools_than_a_peer_keeps_mapped_arrive() {
         let (mut link, child) = lender.link("");
         let before = holdings();
         (0..1000).for_each(|number| assert!(*link.recv().unwrap() == *pattern(number, 100)));
-        assert!(holdings().0 == before.0 && holdings().1 < before.1 + POOLS);
+        // Each mapped chunk keeps its descriptor, so that it can be lent onward.
+        assert!(holdings().0 <= before.0 + 64 + 2 && holdings().1 <= before.1 + 64);
         child.succeeds();
     });
 }

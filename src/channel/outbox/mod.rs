@@ -1,7 +1,7 @@
 //! The sending end of a channel.
 
-mod sharing;
 mod packing;
+mod sharing;
 mod transfer;
 
 pub(crate) use sharing::Stall;

@@ -22,6 +22,7 @@ impl Outbox {
 
     /// Fails for a payload that no amount of room would let through.
     pub(crate) fn check(&mut self, parts: &Parts<'_>) -> Result<()> {
+        let parts = parts.contents().parts;
         parts.check_owner()?;
         self.step(|this| this.check_length(parts.len()).map(Some)).map(drop)
     }
