@@ -7,6 +7,7 @@ use postcard::ser_flavors::Flavor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::channel::{Message, Payload};
 use crate::error::{Error, ErrorKind, Result};
 use crate::link::Receiver;
 use crate::tuning::MAX_INLINE_VALUE;
@@ -30,6 +31,11 @@ impl Encoded {
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
         self.inline.get(..self.len).unwrap_or(&self.heap)
+    }
+
+    #[inline]
+    pub(crate) fn payload(&self) -> impl Payload + Send {
+        self.bytes()
     }
 }
 
@@ -74,6 +80,10 @@ fn does_not_encode<T: ?Sized>(cause: postcard::Error) -> Error {
 #[inline]
 pub(crate) fn receive<T: DeserializeOwned>(half: &mut Receiver, timeout: Duration) -> Result<T> {
     half.recv_with_timeout(timeout, |message| decode(&message))?
+}
+
+pub(crate) fn decode_message<T: DeserializeOwned>(message: Message) -> Result<T> {
+    decode(&message)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

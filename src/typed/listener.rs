@@ -63,7 +63,7 @@ impl<S, R> From<crate::Listener> for Listener<S, R> {
     }
 }
 
-super::pollable_as!([S, R] Listener<S, R>, listener);
+super::pollable_as!({S, R} Listener<S, R>, listener);
 crate::wait::selectable!({S, R} Listener<S, R>, listener);
 
 impl<S, R> fmt::Debug for Listener<S, R> {

@@ -33,6 +33,7 @@ pub(crate) mod codec;
 mod link;
 mod listener;
 mod receiver;
+pub mod rpc;
 mod sender;
 pub(crate) mod shape;
 
@@ -51,7 +52,7 @@ pub fn channel<T>() -> Result<(Sender<T>, Receiver<T>)> {
 
 /// Gives a typed form the descriptor of the plain one, which is its field `$field`.
 macro_rules! pollable_as {
-    ([$($generics:tt)*] $type:ty, $field:ident) => {
+    ({$($generics:tt)*} $type:ty, $field:ident) => {
         impl<$($generics)*> std::os::fd::AsFd for $type {
             /// For `poll` or `epoll`: wait until it is readable, but only after `arm` said so.
             fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {

@@ -67,7 +67,7 @@ impl<T> From<crate::Receiver> for Receiver<T> {
     }
 }
 
-super::pollable_as!([T] Receiver<T>, half);
+super::pollable_as!({T} Receiver<T>, half);
 crate::wait::selectable!({T} Receiver<T>, half);
 
 impl<T> fmt::Debug for Receiver<T> {

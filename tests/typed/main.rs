@@ -7,6 +7,7 @@ mod async_links;
 #[path = "../common/mod.rs"]
 mod common;
 mod links;
+mod rpc;
 mod shapes;
 
 /// Runs a future on a runtime of one thread. A test's roles come before this.

@@ -21,6 +21,7 @@
 mod link;
 mod listener;
 mod receiver;
+pub mod rpc;
 mod sender;
 
 pub use link::Link;
