@@ -43,7 +43,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`connect`](Self::connect). It never waits for the address to appear.
     pub fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
-        self.dial((Dialer::new(&address.to_string(), IfAbsent::Fail), self.timeout()))
+        self.dial((Dialer::new(address.to_string(), IfAbsent::Fail), self.timeout()))
     }
 
     /// The dialer for a name and its time, which is that of the options unless one is given.
