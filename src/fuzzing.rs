@@ -10,7 +10,7 @@ use crate::queue::Producer;
 use crate::sys::sync::Ordering;
 use crate::sys::{Mapping, SharedFile};
 use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, SLOTS, checksum, entry};
-use crate::{Config, Key, Result};
+use crate::{Config, Key, Result, rpc};
 
 fn local(is_endpoint: bool, config: &Config) -> Result<(Local, Mapping)> {
     let (options, file) = (config.resolve()?, SharedFile::create(c"rogue", DIRECTORY_LEN, None)?);
@@ -57,10 +57,29 @@ impl Rogue {
         answer: impl FnOnce(),
     ) -> Result<Self> {
         let (local, directory) = local(is_endpoint, config)?;
+        Self::dial(name, &local, directory, answer)
+    }
+
+    /// The same, to an rpc server.
+    pub fn call_server(name: &str, config: &Config, answer: impl FnOnce()) -> Result<Self> {
+        Self::dial(name, &rpc::local(config)?, local(false, config)?.1, answer)
+    }
+
+    /// An rpc client, and the rogue as its server.
+    pub fn serve(name: &str, config: &Config) -> Result<(rpc::Client, Self)> {
+        let [client, server] = Connection::pair(&rpc::local(config)?)?;
+        let rogue = Self::new(server, local(false, config)?.1)?;
+        Ok((rpc::Client::new(name, rpc::local(config)?, client)?, rogue))
+    }
+
+    fn dial(name: &str, local: &Local, directory: Mapping, answer: impl FnOnce()) -> Result<Self> {
         let mut dialer = Dialer::new(name, IfAbsent::Fail);
-        assert!(dialer.poll(&local)?.is_none(), "the other side has answered by itself");
+        assert!(dialer.poll(local)?.is_none(), "the other side has answered by itself");
         answer();
-        let connection = dialer.poll(&local)?.expect("the other side has answered");
+        Self::new(dialer.poll(local)?.expect("the other side has answered"), directory)
+    }
+
+    fn new(connection: Connection, directory: Mapping) -> Result<Self> {
         let layout = &connection.own_layout;
         let lanes = [&layout.messages, &layout.service]
             .map(|lane| Producer::new(connection.outgoing.clone(), lane));

@@ -33,7 +33,7 @@ fn the_library_passes_on_every_path() {
     at_least(&summary["kills"], 20);
     at_least(&summary["messages"], 100_000);
     at_least(&summary["stops"], 1);
-    for path in ["fastbox", "fifo", "fragments", "loans", "puts", "gets", "atomics"] {
+    for path in ["fastbox", "fifo", "fragments", "loans", "puts", "gets", "atomics", "calls"] {
         at_least(&summary["paths"]["plain"][path], 1);
     }
     for engine in ["cma", "xpmem"].into_iter().filter_map(|engine| summary["paths"].get(engine)) {
@@ -71,6 +71,11 @@ fn reordered_messages_are_caught() {
 #[test]
 fn a_doubled_message_is_caught() {
     catches("doubled", "doubled", "came again");
+}
+
+#[test]
+fn a_reply_to_the_wrong_call_is_caught() {
+    catches("wrong-reply", "torn", "the reply");
 }
 
 #[test]

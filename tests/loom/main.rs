@@ -5,6 +5,7 @@
 //! records of up to 256, and a receiver holds two loans.
 #![cfg(fastbox_loom)]
 
+mod calls;
 mod checker;
 mod closing;
 mod endpoints;
@@ -16,6 +17,7 @@ mod polling;
 mod regions;
 mod rendezvous;
 mod rings;
+mod select;
 mod sleeping;
 mod support;
 mod tasks;

@@ -8,6 +8,7 @@ mod common;
 
 mod calls;
 mod endings;
+mod examples;
 mod parts;
 mod stalls;
 mod tasks;

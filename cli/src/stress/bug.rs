@@ -21,6 +21,8 @@ pub enum Bug {
     Reordered,
     /// A message is sent twice
     Doubled,
+    /// Two calls get each other's replies
+    WrongReply,
     /// A receiver is never woken
     Hang,
     /// Each link leaves a descriptor behind

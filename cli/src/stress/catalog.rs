@@ -13,11 +13,12 @@ pub enum Path {
     Puts,
     Gets,
     Atomics,
+    Calls,
 }
 
 impl Path {
     /// Every path with its name in the summary.
-    pub const ALL: [(Self, &str); 8] = [
+    pub const ALL: [(Self, &str); 9] = [
         (Self::Fastbox, "fastbox"),
         (Self::Fifo, "fifo"),
         (Self::Fragments, "fragments"),
@@ -26,6 +27,7 @@ impl Path {
         (Self::Puts, "puts"),
         (Self::Gets, "gets"),
         (Self::Atomics, "atomics"),
+        (Self::Calls, "calls"),
     ];
 }
 
@@ -38,10 +40,19 @@ pub enum Thread {
     Acceptor,
     /// It owns the worker's endpoint.
     Endpoint,
+    /// It makes calls to other workers.
+    Client,
+    /// It answers their calls.
+    Server,
 }
 
 impl Thread {
     /// Every thread with its name in the report of a hang.
-    pub const ALL: [(Self, &str); 3] =
-        [(Self::Caller, "caller"), (Self::Acceptor, "acceptor"), (Self::Endpoint, "endpoint")];
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Caller, "caller"),
+        (Self::Acceptor, "acceptor"),
+        (Self::Endpoint, "endpoint"),
+        (Self::Client, "client"),
+        (Self::Server, "server"),
+    ];
 }

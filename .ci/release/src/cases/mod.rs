@@ -1,5 +1,6 @@
 //! The cases, by the part of the library that they use.
 
+mod calls;
 mod copies;
 mod endpoints;
 mod groups;
@@ -19,6 +20,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         regions::CASES,
         groups::CASES,
         typed::CASES,
+        calls::CASES,
     ]
     .into_iter()
     .flatten()

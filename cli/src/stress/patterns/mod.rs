@@ -11,6 +11,7 @@
 //! 3. Add it to [`bind_all`].
 //! 4. Add a `Bug` in `bug.rs` for each new check, and a test in `cli/tests/stress.rs` that injects it.
 
+mod calls;
 mod endpoints;
 mod links;
 
@@ -26,5 +27,6 @@ pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Dr
     Ok(vec![
         Box::new(links::Links::bind(worker, rng)?),
         Box::new(endpoints::Endpoints::bind(worker, rng)?),
+        Box::new(calls::Calls::bind(worker, rng)?),
     ])
 }
