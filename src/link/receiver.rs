@@ -210,14 +210,31 @@ impl Receiver {
         timeout: Duration,
         read: impl FnOnce(MessageRef<'_>) -> R,
     ) -> Result<R> {
+        self.recv_in_place_or_owned(
+            timeout,
+            read,
+            |read, message| read(message),
+            |read, message| read(message.as_message_ref()),
+        )
+    }
+
+    /// Gives `context` and the next message to `in_place` if that lies in the ring, else to `owned`.
+    #[inline(always)]
+    pub(crate) fn recv_in_place_or_owned<C, R>(
+        &mut self,
+        timeout: Duration,
+        context: C,
+        in_place: impl FnOnce(C, MessageRef<'_>) -> R,
+        owned: impl FnOnce(C, Message) -> R,
+    ) -> Result<R> {
         let record = match self.whole(timeout) {
             Some(record) => record,
             None => match self.poll(timeout, Inbox::next)? {
                 Arrival::InPlace(record) => record,
-                Arrival::Owned(message) => return Ok(read(message.as_message_ref())),
+                Arrival::Owned(message) => return Ok(owned(context, message)),
             },
         };
-        Ok(self.inbox.read(record, read))
+        Ok(self.inbox.read(record, |message| in_place(context, message)))
     }
 
     /// Waits until the next message has begun to arrive, and leaves it there.

@@ -32,7 +32,7 @@ impl SharedSender {
         let (mut slot, mut deadline) = (self.lock(), None);
         let (mut sender, deadline) = loop {
             if let Some(sender) = &mut *slot
-                && (timeout.is_zero() || parts.len() <= MAX_TRIED_MESSAGE)
+                && (timeout.is_zero() || parts.contents().parts.len() <= MAX_TRIED_MESSAGE)
             {
                 // An error that lasts comes again from the send that waits.
                 let sent = sender.send_within(parts, Duration::ZERO);

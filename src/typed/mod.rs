@@ -27,9 +27,18 @@
 //! count, nor does the grouping of fields into structs, tuples and newtypes. Fields and variants may
 //! be renamed, but not reordered. A part that cannot be traced passes, and so does a peer that does
 //! not check.
+//!
+//! # Buffers and descriptors as fields
+//!
+//! On a link or in a call, a value may hold any number of [`Buf`](crate::Buf)s and up to 128 [`Fd`]s.
+//! They travel as the attachments of a [`Parcel`](crate::Parcel), so a buffer is lent and not copied,
+//! and the receiver can lend it onward. Where they cannot travel, as in JSON, encoding fails and says
+//! so. Towards a peer of release 0.1 the send fails with `Unavailable`.
 #![allow(clippy::missing_errors_doc, reason = "they are those of the plain calls")]
 
+pub(crate) mod attachments;
 pub(crate) mod codec;
+mod fd;
 mod link;
 mod listener;
 mod receiver;
@@ -37,6 +46,7 @@ pub mod rpc;
 mod sender;
 pub(crate) mod shape;
 
+pub use fd::Fd;
 pub use link::Link;
 pub use listener::Listener;
 pub use receiver::Receiver;

@@ -9,7 +9,6 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::codec::Encoded;
-use crate::channel::Parts;
 use crate::error::Result;
 use crate::link::SharedSender;
 
@@ -35,7 +34,7 @@ impl<T: Serialize> Sender<T> {
 
     /// Sends a value, or fails with `TimedOut` and sends nothing.
     pub fn send_timeout(&self, value: &T, timeout: Duration) -> Result<()> {
-        self.half.send(Parts::of(&Encoded::new(value)?.bytes()), timeout)
+        self.half.send(Encoded::with_attachments(value)?.payload(), timeout)
     }
 }
 

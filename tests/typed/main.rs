@@ -4,6 +4,7 @@
 #[path = "../common/allocations.rs"]
 mod allocations;
 mod async_links;
+mod attachments;
 #[path = "../common/mod.rs"]
 mod common;
 mod links;

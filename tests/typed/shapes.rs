@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use fastbox::Buf;
 use fastbox::ErrorKind::{TypeMismatch, WouldBlock};
-use fastbox::typed::{Link, Listener};
+use fastbox::typed::{Fd, Link, Listener};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
@@ -286,4 +287,12 @@ fn what_cannot_be_traced_passes() {
     same::<(Url, u8, u8), (String, i8)>();
     same::<(u8, Vec<IgnoredAny>), (u8, Vec<String>)>();
     differ::<(Vec<IgnoredAny>, u8), (Vec<String>, i8)>(&[".1`"]);
+}
+
+#[test]
+fn attachments_have_shapes_of_their_own() {
+    same::<(Buf, Fd, u8), (Buf, (Fd, u8))>();
+    differ::<Buf, Fd>(&["has Buf and the peer has Fd"]);
+    differ::<Buf, Vec<u8>>(&["has Buf and the peer has Vec<u8>"]);
+    differ::<(Buf, Fd, u8), (Buf, Fd, i8)>(&[".2`"]);
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_sink::Sink;
 use serde::Serialize;
 
+use crate::endpoint::OwnedParcel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::tokio as plain;
 use crate::typed::codec::Encoded;
@@ -31,12 +32,12 @@ impl<T: Serialize> Sender<T> {
 
     /// Sends a value, or fails with `WouldBlock` and sends nothing.
     pub fn try_send(&mut self, value: &T) -> Result<()> {
-        self.half.try_send(Encoded::new(value)?.bytes())
+        self.half.try_send(Encoded::with_attachments(value)?.payload())
     }
 
     /// Sends a value, or fails with `TimedOut` and sends nothing.
     pub async fn send_timeout(&mut self, value: &T, timeout: Duration) -> Result<()> {
-        self.half.send_timeout(Encoded::new(value)?.bytes(), timeout).await
+        self.half.send_timeout(Encoded::with_attachments(value)?.payload(), timeout).await
     }
 }
 
@@ -50,7 +51,7 @@ impl<T> Sender<T> {
         self.half
     }
 
-    fn sink(self: Pin<&mut Self>) -> Pin<&mut impl Sink<Vec<u8>, Error = Error>> {
+    fn sink(self: Pin<&mut Self>) -> Pin<&mut impl Sink<OwnedParcel, Error = Error>> {
         Pin::new(&mut self.get_mut().half)
     }
 }
@@ -63,11 +64,11 @@ impl<T: Serialize> Sink<T> for Sender<T> {
     }
 
     fn start_send(mut self: Pin<&mut Self>, value: T) -> Result<()> {
-        let encoded = Encoded::new(&value)?;
+        let encoded = Encoded::with_attachments(&value)?;
         // Only a value that must be kept is worth an allocation.
-        match self.half.try_send(encoded.bytes()) {
+        match self.half.try_send(encoded.payload()) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                self.sink().start_send(encoded.bytes().to_vec())
+                self.sink().start_send(encoded.into_owned())
             }
             sent => sent,
         }

@@ -150,7 +150,7 @@ impl<A: Serialize> Responder<A> {
     /// Sends the reply, or the last part of one. This never waits. If the value does not encode, the
     /// caller gets `NoReply`.
     pub fn reply(self, reply: &A) -> Result<()> {
-        self.responder.reply(Encoded::new(reply)?.payload())
+        self.responder.reply(Encoded::with_attachments(reply)?.payload())
     }
 
     /// Sends one part of a reply, and waits if the caller is behind with the earlier ones.
@@ -160,12 +160,12 @@ impl<A: Serialize> Responder<A> {
 
     /// Like [`send_part`](Self::send_part), but it does not wait.
     pub fn try_send_part(&mut self, part: &A) -> Result<()> {
-        self.responder.try_send_part(Encoded::new(part)?.payload())
+        self.responder.try_send_part(Encoded::with_attachments(part)?.payload())
     }
 
     /// Like [`send_part`](Self::send_part), but it waits no longer than `timeout`.
     pub fn send_part_timeout(&mut self, part: &A, timeout: Duration) -> Result<()> {
-        self.responder.send_part_timeout(Encoded::new(part)?.payload(), timeout)
+        self.responder.send_part_timeout(Encoded::with_attachments(part)?.payload(), timeout)
     }
 }
 

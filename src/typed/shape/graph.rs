@@ -9,13 +9,13 @@ pub(super) type Labels = &'static [&'static str];
 
 /// One part of a node.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub(super) node: usize,
     pub(super) index: usize,
 }
 
 /// Where the traced type itself lies.
-pub(super) const ROOT: Place = Place { node: 0, index: 0 };
+pub(super) const ROOT: Position = Position { node: 0, index: 0 };
 
 /// What makes two nodes the same one. This is how a type that contains itself is recognised.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,7 +25,7 @@ pub(super) enum Identity {
     /// The name of serde's visitor, the first label, and the number of parts that it announces.
     Visitor(&'static str, Option<&'static str>, usize),
     /// The fields of a variant, or the entry of a map.
-    Within(Place),
+    Within(Position),
 }
 
 /// A node as it is announced, before any of its parts has been seen.
@@ -57,7 +57,7 @@ struct Slot {
 struct Draft {
     outline: Outline,
     /// Where the node was first seen.
-    parent: Place,
+    parent: Position,
     slots: Vec<Slot>,
     /// The number of parts. Serde counts aliases too, so this may be less than was announced.
     len: usize,
@@ -90,45 +90,46 @@ impl Graph {
         while discoveries.replace(self.discoveries) != Some(self.discoveries) {
             for node in 0..self.drafts.len() {
                 for index in 0..self.drafts[node].slots.len() {
-                    let place = Place { node, index };
-                    if self.is_unseen(place) && self.steps <= MAX_SHAPE_STEPS {
-                        deserialize(self, &self.route(place));
+                    let position = Position { node, index };
+                    if self.is_unseen(position) && self.steps <= MAX_SHAPE_STEPS {
+                        deserialize(self, &self.route(position));
                     }
                 }
             }
         }
     }
 
-    fn route(&self, place: Place) -> Vec<usize> {
-        let upwards = std::iter::successors(Some(place), |it| Some(self.drafts[it.node].parent));
+    fn route(&self, position: Position) -> Vec<usize> {
+        let upwards = std::iter::successors(Some(position), |it| Some(self.drafts[it.node].parent));
         let mut route: Vec<_> = upwards.take_while(|&it| it != ROOT).map(|it| it.index).collect();
         route.reverse();
         route
     }
 
-    pub(super) fn is_unseen(&self, place: Place) -> bool {
-        let draft = &self.drafts[place.node];
-        place.index < draft.len && draft.slots.get(place.index).is_none_or(|it| it.node.is_none())
+    pub(super) fn is_unseen(&self, position: Position) -> bool {
+        let draft = &self.drafts[position.node];
+        position.index < draft.len
+            && draft.slots.get(position.index).is_none_or(|it| it.node.is_none())
     }
 
-    /// Notes what lies at a place, and returns its node. `None` once tracing has gone on too long.
-    pub(super) fn record(&mut self, place: Place, outline: Outline) -> Option<usize> {
+    /// Notes what lies at a position, and returns its node. `None` once tracing has gone on too long.
+    pub(super) fn record(&mut self, position: Position, outline: Outline) -> Option<usize> {
         self.steps += 1;
-        let node = self.find_or_add(outline, place);
-        let noted = match self.slot(place).node {
+        let node = self.find_or_add(outline, position);
+        let noted = match self.slot(position).node {
             // The type is not the same each time, or two types have one name.
-            Some(earlier) if earlier != node => self.find_or_add(Outline::UNKNOWN, place),
+            Some(earlier) if earlier != node => self.find_or_add(Outline::UNKNOWN, position),
             Some(_) => node,
             None => {
                 self.discoveries += 1;
                 node
             }
         };
-        self.slot(place).node = Some(noted);
+        self.slot(position).node = Some(noted);
         (self.steps <= MAX_SHAPE_STEPS).then_some(node)
     }
 
-    fn find_or_add(&mut self, outline: Outline, parent: Place) -> usize {
+    fn find_or_add(&mut self, outline: Outline, parent: Position) -> usize {
         let next = self.drafts.len();
         let node = *self.known.entry(outline.identity).or_insert(next);
         if node == next {
@@ -137,19 +138,19 @@ impl Graph {
         node
     }
 
-    fn add(&mut self, outline: Outline, parent: Place) {
+    fn add(&mut self, outline: Outline, parent: Position) {
         // A tuple may announce any length, so its slots are made as they are reached.
         let slots = vec![Slot::default(); outline.labels.len().max(outline.len.min(1))];
         let (len, finite_variant, refusing_field) = (outline.len, None, None);
         self.drafts.push(Draft { outline, parent, slots, len, finite_variant, refusing_field });
     }
 
-    fn slot(&mut self, place: Place) -> &mut Slot {
-        let slots = &mut self.drafts[place.node].slots;
-        if slots.len() <= place.index {
-            slots.resize(place.index + 1, Slot::default());
+    fn slot(&mut self, position: Position) -> &mut Slot {
+        let slots = &mut self.drafts[position.node].slots;
+        if slots.len() <= position.index {
+            slots.resize(position.index + 1, Slot::default());
         }
-        &mut slots[place.index]
+        &mut slots[position.index]
     }
 
     /// The variant to take where any will do. Until one is known to end, they take turns.
@@ -160,16 +161,16 @@ impl Graph {
         Some(index)
     }
 
-    pub(super) fn handle_whole_variant(&mut self, place: Place) {
-        let finite = &mut self.drafts[place.node].finite_variant;
+    pub(super) fn handle_whole_variant(&mut self, position: Position) {
+        let finite = &mut self.drafts[position.node].finite_variant;
         self.discoveries += usize::from(finite.is_none());
-        finite.get_or_insert(place.index);
+        finite.get_or_insert(position.index);
     }
 
     /// An enum has no such variant. It has none behind it either, unless its numbers have gaps.
-    pub(super) fn handle_missing_variant(&mut self, place: Place) {
-        let draft = &mut self.drafts[place.node];
-        if place.index > 0 && place.index + 1 == draft.len {
+    pub(super) fn handle_missing_variant(&mut self, position: Position) {
+        let draft = &mut self.drafts[position.node];
+        if position.index > 0 && position.index + 1 == draft.len {
             draft.len -= 1;
             self.discoveries += 1;
         }
@@ -180,15 +181,15 @@ impl Graph {
         (draft.len, draft.refusing_field) = (len, None);
     }
 
-    pub(super) fn handle_refusal(&mut self, place: Place) {
-        let refusing = &mut self.drafts[place.node].refusing_field;
+    pub(super) fn handle_refusal(&mut self, position: Position) {
+        let refusing = &mut self.drafts[position.node].refusing_field;
         self.discoveries += usize::from(refusing.is_none());
-        *refusing = Some(place.index);
+        *refusing = Some(position.index);
     }
 
     /// Whether an earlier field of the same product keeps this one from being reached in turn.
-    pub(super) fn is_behind_refusal(&self, place: Place) -> bool {
-        self.drafts[place.node].refusing_field.is_some_and(|field| field < place.index)
+    pub(super) fn is_behind_refusal(&self, position: Position) -> bool {
+        self.drafts[position.node].refusing_field.is_some_and(|field| field < position.index)
     }
 
     pub(super) fn into_shape(mut self) -> Option<Shape> {
@@ -196,8 +197,8 @@ impl Graph {
             // One unknown field stands for all of a tuple that was not reached.
             let Draft { slots, len, .. } = &self.drafts[node];
             for index in 0..(slots.len() + 1).min(*len) {
-                if self.is_unseen(Place { node, index }) {
-                    self.record(Place { node, index }, Outline::UNKNOWN);
+                if self.is_unseen(Position { node, index }) {
+                    self.record(Position { node, index }, Outline::UNKNOWN);
                 }
             }
         }

@@ -13,12 +13,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::de::DeserializeOwned;
 
+use super::attachments::{Mode, in_scope};
 use crate::config::Config;
 use crate::wire::shape::{Kind, Shape, encode_pair};
 use graph::Graph;
-
-/// The name of a newtype that stands for an attachment begins with this.
-pub(super) const ATTACHMENT_PREFIX: &str = "$fastbox::";
 
 /// Options with which a handshake checks the peer's types against these: `S` sent, `R` received.
 pub(crate) fn checked<S: DeserializeOwned, R: DeserializeOwned>(config: &Config) -> Config {
@@ -28,7 +26,8 @@ pub(crate) fn checked<S: DeserializeOwned, R: DeserializeOwned>(config: &Config)
 pub(crate) fn trace<T: DeserializeOwned>() -> Shape {
     let mut graph = Graph::new(type_name::<T>());
     // A `Deserialize` may panic on a value that its program never makes.
-    let explored = catch_unwind(AssertUnwindSafe(|| graph.explore(tracer::deserialize::<T>)));
+    let explore = AssertUnwindSafe(|| graph.explore(tracer::deserialize::<T>));
+    let (explored, _) = in_scope(Mode::Tracing, None, || catch_unwind(explore));
     explored.ok().and_then(|()| graph.into_shape()).unwrap_or_else(Shape::unknown)
 }
 

@@ -4,19 +4,20 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 
+use serde::de::value::SeqDeserializer;
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, IntoDeserializer, MapAccess,
     SeqAccess, VariantAccess, Visitor,
 };
 
-use super::ATTACHMENT_PREFIX;
-use super::graph::{Graph, Identity, Labels, Outline, Place, ROOT};
+use super::graph::{Graph, Identity, Labels, Outline, Position, ROOT};
 use crate::tuning::MAX_SHAPE_DEPTH;
+use crate::typed::attachments;
 use crate::wire::shape::Kind;
 
 pub(super) fn deserialize<T: DeserializeOwned>(graph: &mut Graph, route: &[usize]) {
     // What was seen before a failure still counts.
-    let _ = Tracer { graph, place: ROOT, route, depth: 0 }.value(PhantomData::<T>);
+    let _ = Tracer { graph, position: ROOT, route, depth: 0 }.value(PhantomData::<T>);
 }
 
 /// The value could not be finished. Why does not matter.
@@ -39,17 +40,17 @@ impl de::Error for Unfinished {
     }
 }
 
-/// Makes the value at one place.
+/// Makes the value at one position.
 struct Tracer<'a> {
     graph: &'a mut Graph,
-    place: Place,
+    position: Position,
     /// The parts to take from here. Where it is empty, the smallest value will do.
     route: &'a [usize],
     depth: usize,
 }
 
 /// Makes the parts of one node.
-struct Parts<'a> {
+struct NodeTracer<'a> {
     graph: &'a mut Graph,
     node: usize,
     route: &'a [usize],
@@ -64,24 +65,24 @@ fn outline<'de, V: Visitor<'de>>(kind: Kind, labels: Labels, len: usize) -> Outl
 }
 
 /// The outline of fields that have no type of their own.
-fn fields_within(place: Place, labels: Labels, len: usize) -> Outline {
-    Outline { identity: Identity::Within(place), kind: Kind::Product, name: "", labels, len }
+fn fields_within(position: Position, labels: Labels, len: usize) -> Outline {
+    Outline { identity: Identity::Within(position), kind: Kind::Product, name: "", labels, len }
 }
 
 impl<'a> Tracer<'a> {
     fn value<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
         let value = seed.deserialize(Tracer { graph: &mut *self.graph, ..self })?;
         // A value that was made without a call takes no bytes.
-        if self.graph.is_unseen(self.place) {
+        if self.graph.is_unseen(self.position) {
             self.enter(Outline::UNIT)?;
         }
         Ok(value)
     }
 
-    fn enter(self, outline: Outline) -> Result<Parts<'a>> {
-        let Self { graph, place, route, depth } = self;
-        let node = (depth < MAX_SHAPE_DEPTH).then(|| graph.record(place, outline)).flatten();
-        Ok(Parts { graph, node: node.ok_or(Unfinished)?, route, depth, left: 0..outline.len })
+    fn enter(self, outline: Outline) -> Result<NodeTracer<'a>> {
+        let Self { graph, position, route, depth } = self;
+        let node = (depth < MAX_SHAPE_DEPTH).then(|| graph.record(position, outline)).flatten();
+        Ok(NodeTracer { graph, node: node.ok_or(Unfinished)?, route, depth, left: 0..outline.len })
     }
 
     fn scalar(self, name: &'static str) -> Result<()> {
@@ -92,7 +93,7 @@ impl<'a> Tracer<'a> {
         let mut parts = self.enter(outline)?;
         if let Some(&index) = parts.route.first()
             && !outline.labels.is_empty()
-            && parts.graph.is_behind_refusal(parts.place(index))
+            && parts.graph.is_behind_refusal(parts.position(index))
         {
             // A struct can also be read as a map, which may begin with any field.
             parts.left = index..index + 1;
@@ -104,14 +105,14 @@ impl<'a> Tracer<'a> {
     }
 }
 
-impl Parts<'_> {
-    fn place(&self, index: usize) -> Place {
-        Place { node: self.node, index }
+impl NodeTracer<'_> {
+    fn position(&self, index: usize) -> Position {
+        Position { node: self.node, index }
     }
 
     fn tracer(&mut self, index: usize) -> Tracer<'_> {
         let route = self.route.strip_prefix(&[index]).unwrap_or(&[]);
-        Tracer { place: self.place(index), graph: self.graph, route, depth: self.depth + 1 }
+        Tracer { position: self.position(index), graph: self.graph, route, depth: self.depth + 1 }
     }
 }
 
@@ -191,9 +192,9 @@ impl<'de> Deserializer<'de> for Tracer<'_> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value> {
-        if let Some(attachment) = name.strip_prefix(ATTACHMENT_PREFIX) {
+        if let Some(attachment) = name.strip_prefix(attachments::PREFIX) {
             self.scalar(attachment)?;
-            return visitor.visit_unit();
+            return visitor.visit_newtype_struct(SeqDeserializer::new([0_u32; 2].into_iter()));
         }
         visitor.visit_newtype_struct(self.enter(outline::<V>(Kind::Product, &[], 1))?.tracer(0))
     }
@@ -206,8 +207,8 @@ impl<'de> Deserializer<'de> for Tracer<'_> {
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let mut parts = self.enter(outline::<V>(Kind::Sequence, &[], 1))?;
-        let (entries, place) = (parts.route.len().min(1), parts.place(0));
-        let mut entry = parts.tracer(0).enter(fields_within(place, &["key", "value"], 2))?;
+        let (entries, position) = (parts.route.len().min(1), parts.position(0));
+        let mut entry = parts.tracer(0).enter(fields_within(position, &["key", "value"], 2))?;
         entry.left.end = entries;
         visitor.visit_map(entry)
     }
@@ -242,28 +243,28 @@ impl<'de> Deserializer<'de> for Tracer<'_> {
     ) -> Result<V::Value> {
         let mut parts = self.enter(outline::<V>(Kind::Choice, variants, variants.len()))?;
         let index = parts.route.first().copied().or_else(|| parts.graph.any_variant(parts.node));
-        let place = parts.place(index.ok_or(Unfinished)?);
-        let value = visitor.visit_enum(parts.tracer(place.index))?;
-        parts.graph.handle_whole_variant(place);
+        let position = parts.position(index.ok_or(Unfinished)?);
+        let value = visitor.visit_enum(parts.tracer(position.index))?;
+        parts.graph.handle_whole_variant(position);
         Ok(value)
     }
 }
 
-impl<'de> SeqAccess<'de> for Parts<'_> {
+impl<'de> SeqAccess<'de> for NodeTracer<'_> {
     type Error = Unfinished;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(index) = self.left.next() else { return Ok(None) };
         let value = self.tracer(index).value(seed);
         if value.is_err() && self.route.first() != Some(&index) {
-            self.graph.handle_refusal(self.place(index));
+            self.graph.handle_refusal(self.position(index));
         }
         value.map(Some)
     }
 }
 
 /// The entry of a map, if it has one.
-impl<'de> MapAccess<'de> for Parts<'_> {
+impl<'de> MapAccess<'de> for NodeTracer<'_> {
     type Error = Unfinished;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
@@ -276,7 +277,7 @@ impl<'de> MapAccess<'de> for Parts<'_> {
 }
 
 /// A struct as a map that has only one of its fields.
-struct OneField<'a>(Parts<'a>);
+struct OneField<'a>(NodeTracer<'a>);
 
 impl<'de> MapAccess<'de> for OneField<'_> {
     type Error = Unfinished;
@@ -296,8 +297,8 @@ impl<'de> EnumAccess<'de> for Tracer<'_> {
     type Variant = Self;
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
-        let variant = seed.deserialize((self.place.index as u32).into_deserializer());
-        Ok((variant.inspect_err(|_| self.graph.handle_missing_variant(self.place))?, self))
+        let variant = seed.deserialize((self.position.index as u32).into_deserializer());
+        Ok((variant.inspect_err(|_| self.graph.handle_missing_variant(self.position))?, self))
     }
 }
 
@@ -313,12 +314,12 @@ impl<'de> VariantAccess<'de> for Tracer<'_> {
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
-        let outline = fields_within(self.place, &[], len);
+        let outline = fields_within(self.position, &[], len);
         self.product(outline, visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(self, fields: Labels, visitor: V) -> Result<V::Value> {
-        let outline = fields_within(self.place, fields, fields.len());
+        let outline = fields_within(self.position, fields, fields.len());
         self.product(outline, visitor)
     }
 }

@@ -11,6 +11,7 @@ pub const CASES: &[Case] = &[
     Case { name: "typed::values", roles: &[Exits(ask), Exits(answer)] },
     Case { name: "typed::checking_client", roles: &[Exits(ask), unreleased!(connect_checked)] },
     Case { name: "typed::checking_server", roles: &[unreleased!(bind_checked), Exits(ask)] },
+    Case { name: "typed::attachments", roles: &[unreleased!(attach), Exits(receive_none)] },
 ];
 
 const LENS: [usize; 5] = [0, 254, 255, 300, 100_000];
@@ -44,4 +45,19 @@ fn connect_checked(context: &Context) -> Result {
 #[cfg(feature = "unreleased")]
 fn bind_checked(context: &Context) -> Result {
     measure(fastbox::typed::Listener::bind_checked_with(&context.name, &config())?.accept()?)
+}
+
+/// The release receives no parcels, so a value with a buffer in it fails, and one without arrives.
+#[cfg(feature = "unreleased")]
+fn attach(context: &Context) -> Result {
+    let link = Link::<Option<fastbox::Buf>, ()>::from(link(context, &config())?);
+    let buffer = pattern_buffer(&fastbox::Pool::new()?, 0, 5000)?;
+    assert_fails(link.send(&Some(buffer)), fastbox::ErrorKind::Unavailable);
+    Ok(link.send(&None)?)
+}
+
+fn receive_none(context: &Context) -> Result {
+    let values = Link::<(), Option<u8>>::from(link(context, &config())?).split().1;
+    assert_eq!(values.collect::<fastbox::Result<Vec<_>>>()?, [None]);
+    Ok(())
 }

@@ -50,7 +50,11 @@ impl<Q: Serialize, A: DeserializeOwned> Client<Q, A> {
 
     /// Like [`call`](Self::call), but it gives up after `timeout`. The server learns the deadline.
     pub async fn call_timeout(&self, request: &Q, timeout: Duration) -> Result<A> {
-        decode_reply(self.client.call_timeout(Encoded::new(request)?.payload(), timeout).await?)
+        decode_reply(
+            self.client
+                .call_timeout(Encoded::with_attachments(request)?.payload(), timeout)
+                .await?,
+        )
     }
 
     /// Sends a request, and returns without waiting for its reply. It waits only for room.
@@ -60,12 +64,15 @@ impl<Q: Serialize, A: DeserializeOwned> Client<Q, A> {
 
     /// Like [`start`](Self::start), but it fails with `WouldBlock` if there is no room.
     pub fn try_start(&self, request: &Q) -> Result<Pending<A>> {
-        self.client.try_start(Encoded::new(request)?.payload()).map(Pending::new)
+        self.client.try_start(Encoded::with_attachments(request)?.payload()).map(Pending::new)
     }
 
     /// See [the plain call](plain::Client::start_timeout).
     pub async fn start_timeout(&self, request: &Q, timeout: Duration) -> Result<Pending<A>> {
-        self.client.start_timeout(Encoded::new(request)?.payload(), timeout).await.map(Pending::new)
+        self.client
+            .start_timeout(Encoded::with_attachments(request)?.payload(), timeout)
+            .await
+            .map(Pending::new)
     }
 }
 
