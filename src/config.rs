@@ -125,6 +125,14 @@ options! {
         /// The length from which a send that may wait for its receiver uses XPMEM or CMA, where one
         /// works. By default that depends on the call; see the manual's page on engines.
         pub fn single_copy_from(mut self, bytes: usize) => Option<usize> = optional_size();
+
+        /// How many of its last messages a topic's publisher keeps for subscribers that come later.
+        /// The default is 0, and the most 65,536.
+        pub fn history(mut self, messages: usize) => usize = size(0, 0..=MAX_HISTORY);
+
+        /// Whether the members of topics may share one thread, which answers newcomers. That is the
+        /// default. Without it, a member answers only during its own calls.
+        pub fn background_thread(mut self, allow: bool) => bool = on_by_default();
     }
 
     from_code {
@@ -212,6 +220,8 @@ impl Config {
 
 const ANY: RangeInclusive<usize> = 0..=usize::MAX;
 const ALLOCATABLE: RangeInclusive<usize> = 0..=isize::MAX as usize;
+/// A log grows with its history, to 96 MiB for this many messages.
+const MAX_HISTORY: usize = 1 << 16;
 /// The sizes of ring that the protocol allows.
 pub(crate) const RING_SIZES: RangeInclusive<usize> = 512..=1 << 30;
 /// The most loans that a side may hold. A segment has slots for so many, so the protocol fixes it.

@@ -251,3 +251,32 @@ pub(crate) const MAX_POLLED_CLIENTS: usize = 128;
 /// How long a server, or a responder with a part to send, sleeps for a client that is behind. They
 /// share that client's socket, so one may have taken the other's doorbell.
 pub(crate) const SHARED_SOCKET_RECHECK: std::time::Duration = std::time::Duration::from_millis(20);
+
+/// A log is given up for overwriting in this many steps a lap. Each costs its publisher a lock and
+/// every lossy subscriber a cache miss, while a step's worth of the log goes unused.
+pub(crate) const CHECKPOINTS_PER_LAP: u64 = 16;
+/// The smallest log, in which a subscriber that has caught up always leaves room for a record.
+pub(crate) const MIN_LOG_SIZE: usize = 1024;
+/// A log grows until each message of its history can have a record this long. Longer messages cost a
+/// buffer each.
+pub(crate) const MIN_HISTORY_RECORD: usize = 256;
+/// How long a new publisher waits for its subscribers' answers. It is well over
+/// `MAINTENANCE_PERIOD`, so one that has not answered does so before it next finds nothing to receive.
+pub(crate) const PUBLISHER_PATIENCE: u64 = 40_000_000;
+/// The same for a new subscriber. It is longer, so that the history is there at once on a busy machine.
+pub(crate) const SUBSCRIBER_PATIENCE: u64 = 100_000_000;
+/// How often a member of a topic tries again to reach a peer that has stopped. Nobody waits for that.
+pub(crate) const TOPIC_RETRY: u64 = 100_000_000;
+/// How often a publisher looks for buffers to give back, while subscribers still need some.
+pub(crate) const TOPIC_RECLAIM: u64 = 250_000_000;
+/// The most publishers that leave their logs with a lossy subscriber that does not accept them. Each
+/// has two descriptors in flight, of the 1,024 that a user is often allowed.
+pub(crate) const LOSSY_BACKLOG: u8 = 64;
+/// The most chunks that a publisher sends to a lossy subscriber that does not read them, for the same
+/// reason.
+pub(crate) const MAX_UNREAD_CHUNKS: u64 = if MODEL { 1 } else { 4 };
+/// The most logs that a subscriber keeps. It is more than a topic has publishers, and the rest are
+/// those of publishers that have gone.
+pub(crate) const MAX_FEEDS: usize = 192;
+/// A subscriber remembers so many publishers, to know a second connection to one of them.
+pub(crate) const REMEMBERED_PUBLISHERS: usize = 256;

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::{Body, Parts};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::memory::{Buf, Loan, PrivateCopy};
 use crate::sys::Descriptor;
 use crate::sys::process::Creator;
@@ -40,6 +41,7 @@ enum Storage {
     Inline([u64; INLINE / 8]),
     Private(PrivateCopy),
     Lent { loan: Loan, header: Option<Box<PrivateCopy>> },
+    Pinned { bytes: Box<dyn PinnedBytes>, header: Option<Box<PrivateCopy>> },
     Parcel(Box<Unpacked>),
 }
 
@@ -64,10 +66,20 @@ impl Unpacked {
     }
 }
 
+/// Bytes of a topic's publisher, which do not change until this is dropped.
+pub(crate) trait PinnedBytes: Send + Sync + UnwindSafe + RefUnwindSafe {
+    fn bytes(&self) -> &[u8];
+    fn alignment(&self) -> Alignment;
+    /// Whether the publisher has copied them from what its user sent.
+    fn is_copy(&self) -> bool;
+    /// Whether this is a forked child, in which they are not mapped.
+    fn is_inherited(&self) -> bool;
+}
+
 impl Message {
     /// `words` hold the `len` bytes, of which there are at most `INLINE`.
     #[inline(always)]
-    pub(super) fn inline(tag: u8, len: usize, words: [u64; INLINE / 8]) -> Self {
+    pub(crate) fn inline(tag: u8, len: usize, words: [u64; INLINE / 8]) -> Self {
         Self { head: (len as u64) << 8 | u64::from(tag), storage: Storage::Inline(words) }
     }
 
@@ -79,7 +91,7 @@ impl Message {
         Self { head, storage }
     }
 
-    pub(super) fn private(tag: u8, copy: PrivateCopy) -> Self {
+    pub(crate) fn private(tag: u8, copy: PrivateCopy) -> Self {
         Self { head: tag.into(), storage: Storage::Private(copy) }
     }
 
@@ -137,8 +149,8 @@ impl Message {
     /// stage passes that return on while it sends, receives or waits in this library.
     ///
     /// Any other message becomes a buffer in this process's own memory, which is sent as a copy. A
-    /// buffer is also copied from and to a peer of release 0.1, and once it has been lent onward 8
-    /// times. Either way, a forked child can go on reading it.
+    /// buffer is also copied from and to a topic or a peer of release 0.1, and once it has been lent
+    /// onward 8 times. Either way, a forked child can go on reading it.
     ///
     /// ```
     /// use fastbox::{Link, Pool};
@@ -159,6 +171,10 @@ impl Message {
             Storage::Private(copy) => Ok(Buf::private(copy)),
             Storage::Lent { loan, .. } => loan.into_buf(),
             Storage::Parcel(parcel) => parcel.message.into_buf(),
+            Storage::Pinned { bytes, .. } if bytes.is_inherited() => Err(ErrorKind::Forked.into()),
+            Storage::Pinned { bytes, .. } => {
+                PrivateCopy::of(&[], bytes.bytes(), bytes.alignment()).map(Buf::private)
+            }
         }
     }
 
@@ -186,6 +202,14 @@ impl Message {
         std::mem::take(&mut parcel.descriptors)
     }
 
+    pub(crate) fn pinned(
+        tag: u8,
+        bytes: Box<dyn PinnedBytes>,
+        header: Option<PrivateCopy>,
+    ) -> Self {
+        Self { head: tag.into(), storage: Storage::Pinned { bytes, header: header.map(Box::new) } }
+    }
+
     /// The tag that it was sent with, or 0.
     #[inline]
     pub fn tag(&self) -> u8 {
@@ -203,6 +227,7 @@ impl Message {
         match &self.storage {
             Storage::Lent { loan, .. } => !loan.is_copy(),
             Storage::Parcel(parcel) => parcel.message.is_lent(),
+            Storage::Pinned { bytes, .. } => !bytes.is_copy(),
             _ => false,
         }
     }
@@ -216,6 +241,11 @@ impl Message {
             Storage::Lent { loan, header } => {
                 (header.as_ref().map_or(&[][..], |it| it.parts().0), loan.bytes(), loan.alignment())
             }
+            Storage::Pinned { bytes, header } => (
+                header.as_ref().map_or(&[][..], |it| it.parts().0),
+                bytes.bytes(),
+                bytes.alignment(),
+            ),
         };
         MessageRef { tag: self.tag(), alignment, header, body }
     }
@@ -225,6 +255,7 @@ impl Message {
         match &self.storage {
             Storage::Lent { loan, .. } => loan.is_inherited(),
             Storage::Parcel(parcel) => parcel.is_inherited(),
+            Storage::Pinned { bytes, .. } => bytes.is_inherited(),
             _ => false,
         }
     }
@@ -248,6 +279,7 @@ impl Deref for Message {
             Storage::Private(copy) => copy.parts().1,
             Storage::Lent { loan, .. } => loan.bytes(),
             Storage::Parcel(parcel) => parcel.as_message_ref().body,
+            Storage::Pinned { bytes, .. } => bytes.bytes(),
         }
     }
 }
@@ -267,7 +299,7 @@ pub struct MessageRef<'a> {
 
 impl<'a> MessageRef<'a> {
     #[inline(always)]
-    pub(super) fn new(tag: u8, body: &'a [u8]) -> Self {
+    pub(crate) fn new(tag: u8, body: &'a [u8]) -> Self {
         Self { tag, alignment: Alignment::WORD, header: &[], body }
     }
 

@@ -37,6 +37,7 @@ mod stats;
 mod unpacking;
 
 pub(crate) use inbox::{Arrival, Direct, Inbox};
+pub(crate) use message::PinnedBytes;
 pub use message::{Message, MessageRef, Preview};
 pub(crate) use open::open;
 pub use outbox::Limits;

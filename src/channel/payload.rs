@@ -103,7 +103,7 @@ impl<'a> Parts<'a> {
     }
 
     #[inline]
-    pub(super) fn check_owner(&self) -> Result<()> {
+    pub(crate) fn check_owner(&self) -> Result<()> {
         match self.body {
             Body::Bytes(_) | Body::Pieces(_) | Body::Parcel(_) => Ok(()),
             Body::Handover(handover) => handover.buffer().check_owner(),

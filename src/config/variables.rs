@@ -122,6 +122,17 @@ impl<'a> Sources<'a> {
         self.pick(option, (set, default), form, parse_duration, show_duration)
     }
 
+    pub(super) fn on_by_default(&mut self, option: &str, set: Option<bool>) -> Result<bool> {
+        let parse = |text: &str| match text {
+            "on" | "true" | "1" => Some(true),
+            "off" | "false" | "0" => Some(false),
+            _ => None,
+        };
+        self.pick(option, (set, true), "on or off", parse, |&on| {
+            if on { "on" } else { "off" }.into()
+        })
+    }
+
     pub(super) fn engine(&mut self, option: &str, set: Option<Engine>) -> Result<Option<Engine>> {
         let choices = [None, Some(Engine::Xpmem), Some(Engine::Cma), Some(Engine::Plain)];
         let parse = |text: &str| choices.into_iter().find(|choice| or_auto(choice) == text);

@@ -37,6 +37,11 @@ impl Caller {
         self.socket.credentials()
     }
 
+    /// For a pattern that answers in its own way.
+    pub(crate) fn into_parts(self) -> (Arc<Socket>, PeerHello) {
+        (self.socket, self.peer)
+    }
+
     /// Tells an endpoint that it is connected to this one already.
     pub(crate) fn refuse_as_duplicate(self, local: &Local) {
         local.refuse(&self.socket, Status::Duplicate);
@@ -93,6 +98,11 @@ impl Acceptor {
         self.listening.push(socket);
         trace!(DEBUG, "listening", name = name);
         Ok(())
+    }
+
+    /// Has the kernel turn callers away as busy while about so many wait to be accepted.
+    pub(crate) fn limit_backlog(&mut self, callers: u8) {
+        self.listening.iter_mut().for_each(|socket| socket.limit_backlog(callers));
     }
 
     /// Whether the last call left work undone. An edge-triggered loop gets no new event for that.

@@ -22,9 +22,9 @@ pub(crate) struct Local {
 }
 
 /// A hello that has arrived, and the descriptors that came with it.
-pub(super) struct PeerHello {
-    pub(super) hello: Hello,
-    pub(super) descriptors: Vec<Descriptor>,
+pub(crate) struct PeerHello {
+    pub(crate) hello: Hello,
+    pub(crate) descriptors: Vec<Descriptor>,
 }
 
 impl Local {
@@ -87,7 +87,7 @@ impl Local {
         self.directory.as_ref().map(|file| file.descriptor())
     }
 
-    pub(super) fn check_user(&self, peer: Credentials) -> Result<Credentials> {
+    pub(crate) fn check_user(&self, peer: Credentials) -> Result<Credentials> {
         let text = match peer.uid {
             uid if self.options.users.allow(uid) => return Ok(peer),
             NO_USER => "the kernel does not say which user the peer is: older releases of gVisor \
@@ -102,14 +102,14 @@ impl Local {
         Err(Error::new(ErrorKind::PermissionDenied, text))
     }
 
-    pub(super) fn refuse(&self, socket: &Socket, status: Status) {
+    pub(crate) fn refuse(&self, socket: &Socket, status: Status) {
         // If this cannot be sent, the peer still sees the hang-up that follows.
         let _ = socket.send(&Hello { status, ..self.hello }.encode(), &[]);
     }
 
     /// Reads the peer's hello, if it has come. A refusal is an error, unless it says that two
     /// endpoints are connected already.
-    pub(super) fn read_hello(&self, socket: &Socket) -> Result<Option<PeerHello>> {
+    pub(crate) fn read_hello(&self, socket: &Socket) -> Result<Option<PeerHello>> {
         let mut bytes = [0; hello::LEN];
         let (hello, descriptors) = match socket.receive(&mut bytes)? {
             Received::Bytes(len, descriptors) => (Hello::decode(&bytes[..len])?, descriptors),
@@ -123,6 +123,10 @@ impl Local {
         self.check_match(&hello)?;
         match (hello.status, descriptors.len(), hello.role) {
             (Status::Accepted, 2, _) | (Status::Duplicate, _, Role::Endpoint) => {
+                Ok(Some(PeerHello { hello, descriptors }))
+            }
+            // A subscriber has no memory of its own to share.
+            (Status::Accepted, 0, _) if hello.pattern == Pattern::Topic => {
                 Ok(Some(PeerHello { hello, descriptors }))
             }
             (Status::UserNotAllowed, ..) => Err(Error::new(

@@ -25,7 +25,7 @@ mod spawn;
 pub(crate) use acceptor::{Acceptor, Caller};
 pub(crate) use dialer::{Dialer, IfAbsent};
 pub(crate) use handshake::Handshake;
-pub(crate) use local::Local;
+pub(crate) use local::{Local, PeerHello};
 pub(crate) use peer_socket::PeerSocket;
 #[cfg(not(fastbox_loom))]
 pub(crate) use spawn::{ChildHandshake, ParentHandshake};

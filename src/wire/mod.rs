@@ -19,6 +19,7 @@ pub(crate) mod request;
 pub(crate) mod rpc;
 pub(crate) mod segment;
 pub(crate) mod shape;
+pub(crate) mod topic;
 
 /// The cache line that layouts are built on, whatever the processor's own is.
 pub(crate) const LINE: usize = 64;

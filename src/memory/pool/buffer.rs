@@ -226,6 +226,11 @@ impl Buf {
         }
     }
 
+    /// Its pool, if that is of this process and the buffer has not come back from a peer.
+    pub(crate) fn own_pool(&self) -> Option<&Pool> {
+        self.pool.as_ref().filter(|_| matches!(self.block.memory, Memory::Pooled(_)))
+    }
+
     /// The name of the file that it is lent from, or `None` if it has to be copied.
     #[inline]
     pub(crate) fn chunk_serial(&self) -> Option<u64> {

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, PoisonError};
 
+use super::holders::SubscriberBlock;
 use super::{Block, Pool, WeakPool};
 use crate::queue::Segments;
 use crate::sys::process::Creator;
@@ -40,6 +41,8 @@ pub(crate) struct Borrower {
     keeper: OnceLock<Arc<Socket>>,
     /// Nothing more is lent to it. It only lets a ledger go sooner, so Relaxed is enough.
     is_closed: AtomicBool,
+    /// A subscriber of a topic has this in place of a segment. A ticket's serial is a message's number.
+    block: Option<SubscriberBlock>,
     /// The pools that have lent to it, or `None` once it is abandoned. No other lock is taken while
     /// this one is held.
     lenders: std::sync::Mutex<Option<Vec<WeakPool>>>,
@@ -49,6 +52,15 @@ pub(crate) struct Borrower {
 
 impl Borrower {
     pub(crate) fn new(segments: Segments) -> Arc<Self> {
+        Self::with(segments, None)
+    }
+
+    pub(crate) fn for_subscriber(block: SubscriberBlock, socket: Arc<Socket>) -> Arc<Self> {
+        let (own, peer) = (block.log().clone(), block.log().clone());
+        Self::with(Segments { own, peer, socket }, Some(block))
+    }
+
+    fn with(segments: Segments, block: Option<SubscriberBlock>) -> Arc<Self> {
         // It only has to be unique, so Relaxed is enough.
         static IDS: AtomicU64 = AtomicU64::new(1);
         Arc::new(Self {
@@ -56,6 +68,7 @@ impl Borrower {
             segments,
             keeper: OnceLock::new(),
             is_closed: false.into(),
+            block,
             lenders: std::sync::Mutex::new(Some(Vec::new())),
             waiting_pools: Mutex::new(0),
             creator: Creator::current(),
@@ -140,7 +153,9 @@ impl Borrower {
     pub(super) fn count_waiting_pool(&self, change: i64) {
         let mut count = lock(&self.waiting_pools);
         *count = count.wrapping_add_signed(change);
-        self.segments.own.store(segment::POOL_WAITERS, *count, Ordering::Relaxed);
+        let in_block = |it: &SubscriberBlock| it.offset(crate::wire::topic::block::POOL_WAITERS);
+        let word = self.block.as_ref().map_or(segment::POOL_WAITERS, in_block);
+        self.segments.own.store(word, *count, Ordering::Relaxed);
         fence(Ordering::SeqCst); // SYNC: pool
     }
 }
@@ -176,6 +191,9 @@ impl Ledger {
 
     /// Ends the loans that the borrower's segment shows to be over.
     pub(super) fn sweep(&mut self) {
+        if let Some(block) = &self.borrower.block {
+            return self.loans.retain(|(ticket, _)| !block.is_done_with(ticket.serial));
+        }
         let last = self.borrower.last_serial();
         self.loans
             .retain(|&(ticket, _)| ticket.serial <= last && !self.borrower.has_returned(ticket));

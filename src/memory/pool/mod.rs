@@ -6,6 +6,7 @@ mod chunk;
 mod export;
 pub(super) mod free_list;
 mod handover;
+pub(super) mod holders;
 mod ledger;
 mod loan;
 mod relay;
@@ -63,6 +64,8 @@ pub struct Pool(Arc<Shared>);
 /// Locks are taken in this order: `waiters`, `ledgers`, the store's `space`.
 struct Shared {
     ledgers: Mutex<Ledgers>,
+    holders: holders::Holders,
+    this: WeakPool,
     store: Arc<Store>,
     waiters: Mutex<Waiters>,
     leader_woke: Condvar,
@@ -120,7 +123,9 @@ impl Pool {
         let bell = options.pool_limit.map(|_| Socket::pair()).transpose()?;
         let store =
             Store { space: Mutex::new(Space::new(limit)), bell, creator: Creator::current() };
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new_cyclic(|this| Shared {
+            holders: holders::Holders::default(),
+            this: WeakPool(this.clone()),
             ledgers: Mutex::new(Ledgers::default()),
             store: Arc::new(store),
             waiters: Mutex::new(Waiters::default()),
@@ -222,6 +227,7 @@ impl Pool {
     /// Gives all memory that no buffer uses back to the system.
     pub fn trim(&self) {
         if !self.0.store.creator.is_forked() {
+            self.0.holders.release_unneeded();
             lock(&self.0.ledgers).sweep_thoroughly();
             lock(&self.0.store.space).trim();
         }
@@ -232,6 +238,7 @@ impl Pool {
         if self.0.store.creator.is_forked() {
             return PoolStats::default();
         }
+        self.0.holders.release_unneeded();
         let loans = lock(&self.0.ledgers).sweep_thoroughly();
         PoolStats { loans, ..lock(&self.0.store.space).stats() }
     }
@@ -255,11 +262,13 @@ impl Shared {
         if let found @ Some(_) = space().cut(request) {
             return Ok(found);
         }
+        self.holders.release_unneeded();
         lock(&self.ledgers).sweep();
         if let found @ Some(_) = space().start_lap().cut(request) {
             return Ok(found);
         }
         lock(&self.ledgers).sweep_thoroughly();
+        self.press_holders(request.cost);
         let mut space = space();
         let found = space.start_lap().cut(request);
         if found.is_some() || !space.allows(request.cost) {

@@ -73,6 +73,7 @@ impl Shared {
     /// Follows an announcement. Returns until when a wait for `cost` bytes may sleep.
     pub(super) fn look_again(&self, cost: usize) -> Deadline {
         lock(&self.ledgers).sweep();
+        self.press_holders(cost);
         if lock(&self.store.space).allows(cost) { Deadline::Now } else { Deadline::Never }
     }
 }

@@ -53,13 +53,31 @@ fn new_socket() -> Result<Descriptor> {
 
 /// Connects to `name` without blocking.
 pub(crate) fn dial(name: &str) -> Result<Dialed> {
-    let (address, descriptor) = (address(name)?, new_socket()?);
-    let _no_cancel = NoCancel::begin();
-    match socket::connect(descriptor.as_fd().as_raw_fd(), &address) {
-        Ok(()) => Ok(Dialed::Connected(Socket::new(descriptor))),
-        Err(Errno::EAGAIN | Errno::EINTR) => Ok(Dialed::Busy),
-        Err(Errno::ECONNREFUSED | Errno::ENOENT) => Ok(Dialed::Nobody),
-        Err(Errno::EACCES) if is_path(name) => Err(Error::new(
+    NameScan::default().dial(name)
+}
+
+/// Connects to many names, most of which nobody listens on. A socket that was not connected is used
+/// again, which costs a third as much as a new one.
+#[derive(Default)]
+pub(crate) struct NameScan(Option<Descriptor>);
+
+impl NameScan {
+    pub(crate) fn dial(&mut self, name: &str) -> Result<Dialed> {
+        let (address, descriptor) = (address(name)?, self.0.take().map_or_else(new_socket, Ok)?);
+        let _no_cancel = NoCancel::begin();
+        let Err(cause) = socket::connect(descriptor.as_fd().as_raw_fd(), &address) else {
+            return Ok(Dialed::Connected(Socket::new(descriptor)));
+        };
+        self.0 = Some(descriptor);
+        not_connected(name, cause)
+    }
+}
+
+fn not_connected(name: &str, cause: Errno) -> Result<Dialed> {
+    match cause {
+        Errno::EAGAIN | Errno::EINTR => Ok(Dialed::Busy),
+        Errno::ECONNREFUSED | Errno::ENOENT => Ok(Dialed::Nobody),
+        Errno::EACCES if is_path(name) => Err(Error::new(
             ErrorKind::PermissionDenied,
             format_args!(
                 "the permissions of {name:?} or of its folders shut out user {}; have the server \
@@ -68,7 +86,7 @@ pub(crate) fn dial(name: &str) -> Result<Dialed> {
                 process::user()
             ),
         )),
-        Err(cause) => Err(Error::os(format_args!("connect to {name:?}"), cause)),
+        cause => Err(Error::os(format_args!("connect to {name:?}"), cause)),
     }
 }
 
@@ -102,6 +120,7 @@ pub(crate) struct ListeningSocket {
     /// The user and group at the last `listen`. The kernel reports these to clients as the
     /// server's.
     listens_as: (Uid, Gid),
+    backlog: Backlog,
 }
 
 impl ListeningSocket {
@@ -128,7 +147,7 @@ impl ListeningSocket {
         let file = is_path(name).then(|| SocketFile::new(name, audience)).transpose()?;
         let listens_as = effective_ids();
         socket::listen(&descriptor, Backlog::MAXALLOWABLE).map_err(failed)?;
-        Ok(Self { _file: file, descriptor, listens_as })
+        Ok(Self { _file: file, descriptor, listens_as, backlog: Backlog::MAXALLOWABLE })
     }
 
     pub(crate) fn descriptor(&self) -> &Descriptor {
@@ -139,10 +158,16 @@ impl ListeningSocket {
     /// told the present ones.
     pub(crate) fn update_credentials(&mut self) {
         let ids = effective_ids();
-        if ids != self.listens_as && socket::listen(&self.descriptor, Backlog::MAXALLOWABLE).is_ok()
-        {
+        if ids != self.listens_as && socket::listen(&self.descriptor, self.backlog).is_ok() {
             self.listens_as = ids;
         }
+    }
+
+    /// Has the kernel turn callers away as busy while about so many wait to be accepted.
+    pub(crate) fn limit_backlog(&mut self, callers: u8) {
+        self.backlog = Backlog::new(callers).unwrap_or(self.backlog);
+        // If this fails, the backlog only stays longer.
+        let _ = socket::listen(&self.descriptor, self.backlog);
     }
 
     pub(crate) fn accept(&mut self) -> Result<Option<Socket>> {
@@ -160,6 +185,45 @@ impl ListeningSocket {
             Err(cause) => Err(Error::os("accept a connection", cause)),
         }
     }
+}
+
+/// Makes a folder for sockets, unless it exists.
+pub(crate) fn make_folder(path: &str, audience: Audience) -> Result<()> {
+    let made = fs::create_dir(path).and_then(|()| match audience {
+        Audience::OwnUser => Ok(()),
+        Audience::AllUsers => fs::set_permissions(path, Permissions::from_mode(0o777)),
+    });
+    match made {
+        Err(cause) if cause.kind() != std::io::ErrorKind::AlreadyExists => {
+            Err(Error::os(format_args!("make the folder {path:?}"), cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The entries of a folder that `is_ours` picks, without the sockets whose servers are gone. Those
+/// are removed, where this process may do that.
+pub(crate) fn live_sockets(folder: &str, is_ours: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect();
+    let entries: std::io::Result<Vec<_>> = process::above_stdio(list);
+    let entries = entries.map_err(|cause| Error::os(format_args!("list {folder:?}"), cause))?;
+    // A server refuses a datagram socket for its type, and so never learns of this test.
+    let probe =
+        Descriptor::open(|| socket::socket(AddressFamily::Unix, SockType::Datagram, FLAGS, None))
+            .map_err(|cause| Error::os("make a socket", cause))?;
+    let (mut live, _no_cancel) = (Vec::new(), NoCancel::begin());
+    for name in entries.iter().filter_map(|name| name.to_str()).filter(|name| is_ours(name)) {
+        let path = format!("{folder}/{name}");
+        if socket::connect(probe.as_fd().as_raw_fd(), &address(&path)?) == Err(Errno::ECONNREFUSED)
+            && let Some(_lock) = lock_folder(Path::new(&path))?
+            && is_abandoned(&path).unwrap_or(false)
+        {
+            let _ = fs::remove_file(&path);
+        } else {
+            live.push(name.to_owned());
+        }
+    }
+    Ok(live)
 }
 
 /// Whether `path` is a socket whose server is gone.

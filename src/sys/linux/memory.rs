@@ -250,6 +250,45 @@ impl Mapping {
         self.word(offset).store(value, ordering);
     }
 
+    pub(crate) fn swap(&self, offset: usize, value: u64, ordering: Ordering) -> u64 {
+        self.word(offset).swap(value, ordering)
+    }
+
+    pub(crate) fn fetch_or(&self, offset: usize, bits: u64, ordering: Ordering) {
+        self.word(offset).fetch_or(bits, ordering);
+    }
+
+    /// Copies bytes that another process may be overwriting, so the copy may be torn.
+    pub(crate) fn read_racy(&self, offset: usize, to: &mut [std::mem::MaybeUninit<u8>]) {
+        // SAFETY: both ranges are in bounds, and the compiler assumes nothing about this copy.
+        unsafe { super::copy_opaque(self.at(offset, to.len()), to.as_mut_ptr().cast(), to.len()) };
+    }
+
+    /// Like [`write`](Self::write), but others may use [`read_racy`](Self::read_racy) meanwhile.
+    ///
+    /// # Safety
+    /// As for `write`, but for that.
+    #[inline(always)]
+    pub(crate) unsafe fn write_racy(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the caller's contract.
+        unsafe { self.write(offset, bytes) };
+    }
+
+    /// Like [`slice_mut`](Self::slice_mut), with the same exception.
+    ///
+    /// # Safety
+    /// As for `slice_mut`, but for that.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub(crate) unsafe fn slice_mut_racy(&self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: the caller's contract.
+        unsafe { self.slice_mut(offset, len) }
+    }
+
+    /// Follows racy writes to a range. Only the model has something to do here.
+    #[inline(always)]
+    pub(crate) fn finish_racy_writes(&self, _offset: usize, _len: usize) {}
+
     /// # Safety
     /// The mapping is writable, and nobody else reads or writes the range meanwhile.
     #[inline(always)]

@@ -7,6 +7,7 @@ mod copy;
 pub(crate) mod cpu;
 mod descriptor;
 mod inheritance;
+mod event;
 mod interruption;
 mod listener;
 mod memory;
@@ -20,7 +21,10 @@ mod timer;
 
 pub(crate) use descriptor::Descriptor;
 pub(crate) use inheritance::{Forks, Inheritable};
-pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
+pub(crate) use event::EventFd;
+pub(crate) use listener::{
+    ListeningSocket, NameScan, dial, live_sockets, make_folder, may_be_outdated,
+};
 pub(crate) use memory::{Mapping, SharedFile, huge_page_sizes, page_size, trim_heap};
 pub(crate) use poller::{PollList, Poller, wait_for_either, wait_readable};
 pub(crate) use region::copy_opaque;

@@ -4,11 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
 pub(crate) use std::thread::yield_now;
 use std::{fs, io};
 
 use super::descriptor::ForkLock;
-use super::interruption::NoCancel;
+use super::interruption::{NoCancel, NoSignals};
 
 /// Changes only in a new child, while that has one thread. Relaxed is enough.
 static FORKS: AtomicU64 = AtomicU64::new(0);
@@ -72,4 +73,21 @@ impl<T: Default + Send> Local<T> {
     pub(crate) fn with<R>(&'static self, change: impl FnOnce(&mut T) -> R) -> R {
         change(&mut crate::sys::lock(self.0.get()))
     }
+}
+
+/// Starts a thread to which none of the program's signals is delivered.
+pub(crate) fn spawn_thread(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    /// A program that locks all its memory pays for the whole stack.
+    const STACK: usize = 512 << 10;
+    let _no_signals = NoSignals::begin();
+    std::thread::Builder::new().name(name.to_owned()).stack_size(STACK).spawn(body)
+}
+
+pub(crate) fn join_thread(thread: JoinHandle<()>) {
+    let _no_cancel = NoCancel::begin();
+    // A panic has been reported by the thread itself.
+    let _ = thread.join();
 }

@@ -38,6 +38,30 @@ pub(crate) fn dial(name: &str) -> Result<Dialed> {
     })
 }
 
+#[derive(Default)]
+pub(crate) struct NameScan(());
+
+impl NameScan {
+    pub(crate) fn dial(&mut self, name: &str) -> Result<Dialed> {
+        dial(name)
+    }
+}
+
+pub(crate) fn make_folder(_: &str, _: Audience) -> Result<()> {
+    Ok(())
+}
+
+/// Every name in the folder that was ever bound.
+pub(crate) fn live_sockets(folder: &str, is_ours: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    synchronize_names(Ordering::Acquire);
+    let mut names: Vec<_> = execution::with_state(|Names(names)| {
+        let entries = names.keys().filter_map(|name| name.strip_prefix(folder)?.strip_prefix('/'));
+        entries.filter(|name| is_ours(name)).map(str::to_owned).collect()
+    });
+    names.sort();
+    Ok(names)
+}
+
 /// The model has one user.
 pub(crate) fn may_be_outdated(_: Credentials) -> bool {
     false
@@ -73,6 +97,8 @@ impl ListeningSocket {
     }
 
     pub(crate) fn update_credentials(&mut self) {}
+
+    pub(crate) fn limit_backlog(&mut self, _: u8) {}
 
     pub(crate) fn accept(&mut self) -> Result<Option<Socket>> {
         match self.backlog_reader.receive(&mut [0])? {

@@ -185,6 +185,45 @@ impl Mapping {
         old
     }
 
+    #[track_caller]
+    pub(crate) fn swap(&self, offset: usize, value: u64, ordering: Ordering) -> u64 {
+        self.update(offset, observe("swap", ordering), |_| value)
+    }
+
+    #[track_caller]
+    pub(crate) fn fetch_or(&self, offset: usize, bits: u64, ordering: Ordering) {
+        self.update(offset, observe("fetch_or", ordering), |old| old | bits);
+    }
+
+    /// A relaxed load of each word, so that loom explores torn and stale copies.
+    pub(crate) fn read_racy(&self, offset: usize, to: &mut [std::mem::MaybeUninit<u8>]) {
+        let words = words_of(offset, to.len()).flat_map(|word| self.load(8 * word).to_ne_bytes());
+        to.iter_mut().zip(words.skip(offset % 8)).for_each(|(to, byte)| _ = to.write(byte));
+    }
+
+    pub(crate) unsafe fn write_racy(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the caller's contract.
+        unsafe { self.slice_mut_racy(offset, bytes.len()) }.copy_from_slice(bytes);
+    }
+
+    /// Loom learns of what is written here from [`finish_racy_writes`](Self::finish_racy_writes).
+    #[allow(clippy::mut_from_ref)]
+    pub(crate) unsafe fn slice_mut_racy(&self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: the caller's contract, which loom checks afterwards.
+        unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
+    }
+
+    /// A relaxed store of each word. It races with a plain read, and not with a racy one.
+    pub(crate) fn finish_racy_writes(&self, offset: usize, len: usize) {
+        if len > 0 && self.begin_write() {
+            for word in words_of(offset, len) {
+                // SAFETY: the word is aligned and in bounds, and no other thread runs.
+                let value = unsafe { self.at(8 * word, 8).cast::<u64>().read() };
+                self.atomic(8 * word).store(value, Ordering::Relaxed);
+            }
+        }
+    }
+
     /// Tells loom of a non-atomic write to these words. An atomic load of one then gives `value`.
     #[track_caller]
     fn overwrite(&self, words: impl Iterator<Item = usize>, value: u64) {

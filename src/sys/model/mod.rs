@@ -13,6 +13,7 @@
 mod checker;
 pub(crate) mod cma;
 mod descriptor;
+mod event;
 mod execution;
 mod fault;
 mod listener;
@@ -26,7 +27,10 @@ pub(crate) mod sync;
 mod thread;
 
 pub(crate) use descriptor::{Descriptor, Forks, Inheritable, Source};
-pub(crate) use listener::{ListeningSocket, dial, may_be_outdated};
+pub(crate) use event::EventFd;
+pub(crate) use listener::{
+    ListeningSocket, NameScan, dial, live_sockets, make_folder, may_be_outdated,
+};
 pub(crate) use memory::{Mapping, SharedFile, page_size};
 pub(crate) use poller::{
     PollList, Poller, Sealed, Timer, wait_for as wait_readable, wait_for_either,
@@ -138,4 +142,14 @@ pub(crate) mod process {
     }
 
     pub(crate) use loom::thread::yield_now;
+
+    /// The library starts no thread in a model.
+    pub(crate) fn spawn_thread(
+        _: &str,
+        _: impl FnOnce(),
+    ) -> std::io::Result<std::thread::JoinHandle<()>> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) use std::mem::drop as join_thread;
 }
