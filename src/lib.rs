@@ -110,6 +110,7 @@ mod shrink;
 mod sys;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub mod tokio;
+pub mod topic;
 mod trace;
 mod tuning;
 #[cfg(all(feature = "serde", not(fastbox_loom)))]

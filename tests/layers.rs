@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["channel"],
     &["rma"],
     &["link"],
-    &["endpoint", "byte_stream", "rpc"],
+    &["endpoint", "byte_stream", "rpc", "topic"],
     &["group", "typed"],
     &["tokio", "model", "fuzzing"],
 ];
