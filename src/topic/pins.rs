@@ -135,6 +135,10 @@ pub(super) struct Pin {
     is_copy: bool,
 }
 
+// Its bytes never change, and its drop leaves nothing half done.
+impl std::panic::UnwindSafe for Pin {}
+impl std::panic::RefUnwindSafe for Pin {}
+
 /// What a record says of a buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Terms {

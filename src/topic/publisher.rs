@@ -159,7 +159,7 @@ impl Publisher {
         let (mut publisher, timeout) = Self::begin(name, config)?;
         wait::block(&mut publisher, timeout, Self::poll_calls)?;
         let answered = wait::block(&mut publisher, Self::patience(), Self::poll_answers);
-        publisher.finish_opening(answered)
+        publisher.finish_opening(answered).map(|()| publisher)
     }
 
     /// The first step of opening. It also returns the timeout for the second.
@@ -197,11 +197,10 @@ impl Publisher {
         Ok(self.member.look().has_all_answers().then_some(()))
     }
 
-    pub(crate) fn finish_opening(mut self, answered: Result<()>) -> Result<Self> {
+    pub(crate) fn finish_opening(&mut self, answered: Result<()>) -> Result<()> {
         super::unless_late(answered)?;
         self.stall = Stall::Nothing;
-        self.member.look().finish_opening()?;
-        Ok(self)
+        self.member.look().finish_opening()
     }
 
     /// Sends a message to every subscriber. A [`Buf`] is lent to them all.

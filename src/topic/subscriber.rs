@@ -56,7 +56,7 @@ impl Subscriber {
     pub fn open_with(name: &str, delivery: Delivery, config: &Config) -> Result<Self> {
         let mut subscriber = Self::begin(name, delivery, config)?;
         let answered = wait::block(&mut subscriber, Self::patience(), Self::poll_answers);
-        subscriber.finish_opening(answered)
+        subscriber.finish_opening(answered).map(|()| subscriber)
     }
 
     pub(crate) fn begin(name: &str, delivery: Delivery, config: &Config) -> Result<Self> {
@@ -72,9 +72,9 @@ impl Subscriber {
         Ok(self.feeds.poll_answers())
     }
 
-    pub(crate) fn finish_opening(mut self, answered: Result<()>) -> Result<Self> {
+    pub(crate) fn finish_opening(&mut self, answered: Result<()>) -> Result<()> {
         super::unless_late(answered)?;
-        self.feeds.finish_opening().map(|()| self)
+        self.feeds.finish_opening()
     }
 
     /// Waits for the next message.
