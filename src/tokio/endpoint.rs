@@ -98,8 +98,7 @@ impl Endpoint {
 
     /// See [`crate::Endpoint::connect_address`].
     pub async fn connect_address(&mut self, address: &Address) -> Result<PeerId> {
-        self.dial((Dialer::new(address.to_string(), IfAbsent::Fail), self.endpoint.timeout()))
-            .await
+        self.dial((Dialer::new(address.to_string(), IfAbsent::Fail), self.endpoint.timeout())).await
     }
 
     async fn dial(&mut self, (dialer, timeout): (Dialer<'_>, Duration)) -> Result<PeerId> {

@@ -33,6 +33,7 @@ mod pool;
 mod receiver;
 pub mod rpc;
 mod sender;
+pub mod topic;
 #[cfg(feature = "tower")]
 mod tower;
 #[cfg(feature = "serde")]

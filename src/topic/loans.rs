@@ -9,12 +9,18 @@ use std::sync::{Arc, Weak};
 
 use super::subscription::Subscription;
 use crate::error::Result;
-use crate::memory::{Buf, Chunk, WeakPool};
+use crate::memory::{Buf, Chunk, Pool, WeakPool};
 use crate::sys::Mapping;
 use crate::sys::sync::{Ordering, fence};
 use crate::wire::topic::{ChunkName, block, word};
 
 pub(super) type Subscriptions = BTreeMap<u64, Subscription>;
+
+const POOLED: &str = "a log holds only buffers of this process's pools";
+
+pub(super) fn pool_of(buffer: &Buf) -> &Pool {
+    buffer.own_pool().expect(POOLED)
+}
 
 struct Loan {
     number: u64,
@@ -83,18 +89,18 @@ impl Loans {
         while let Some(loan) = self.loans.get(self.aged).filter(|loan| loan.number <= last) {
             self.aged += 1;
             self.aged_bytes += loan.buffer.size();
-            loan.buffer.pool().wake_waiters();
+            pool_of(&loan.buffer).wake_waiters();
         }
     }
 
     /// The slot of a buffer's chunk, and whether that is new. A slot is used again only when its
     /// chunk is gone, and so no subscriber can still need it.
     pub(super) fn slot_of(&mut self, buffer: &Buf) -> (ChunkName, bool) {
-        let serial = buffer.chunk().serial;
+        let (chunk, serial) = buffer.chunk().zip(buffer.chunk_serial()).expect(POOLED);
         if let Some(slot) = self.chunks.iter().position(|known| known.serial == serial) {
             return (ChunkName { serial, slot }, false);
         }
-        let (chunk, pool) = (Arc::downgrade(buffer.chunk()), buffer.pool().downgrade());
+        let (chunk, pool) = (Arc::downgrade(chunk), pool_of(buffer).downgrade());
         let known = ChunkSlot { serial, chunk, pool, last_loan: 0, is_shared: false };
         let gone = self.chunks.iter().position(|known| known.chunk.strong_count() == 0);
         let slot = gone.unwrap_or(self.chunks.len());
@@ -143,7 +149,7 @@ impl Loans {
     /// Holds the buffer of a message that has just been committed.
     pub(super) fn push(&mut self, number: u64, chunk: ChunkName, buffer: &Buf) {
         self.chunks[chunk.slot].last_loan = number;
-        if buffer.pool().has_limit() {
+        if pool_of(buffer).has_limit() {
             self.last_limited = number;
         }
         self.loans.push_back(Loan { number, buffer: buffer.clone(), chunk });
@@ -229,7 +235,7 @@ impl Loans {
     /// A lossy subscriber that has stalled must not hold up a pool with a limit for ever. So of such
     /// a pool's buffers, it can have only the newest from now on.
     pub(super) fn close(&mut self, subscriptions: &Subscriptions) {
-        let mut limited = self.loans.iter().rev().filter(|loan| loan.buffer.pool().has_limit());
+        let mut limited = self.loans.iter().rev().filter(|loan| pool_of(&loan.buffer).has_limit());
         let floor = limited.nth(1).map_or(0, |loan| loan.number + 1);
         for one in subscriptions.values() {
             let is_kept = |loan: &&Loan| one.is_lossless() || loan.number >= floor;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::channel::{ForeignMapping, PinnedBytes};
+use crate::channel::PinnedBytes;
 use crate::error::{Error, Result};
 use crate::memory::SubscriberBlock;
+use crate::memory::foreign::ForeignMapping;
 use crate::queue::ring_doorbell;
 use crate::sys::process::Creator;
 use crate::sys::sync::{self, AtomicUsize, Mutex, Ordering, fence};

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use super::PublisherId;
 use super::audience::{Audience, Laggard, Log};
+use super::loans::pool_of;
 use super::meeting::{Meeting, TopicName};
 use super::member::{Member, patience};
 use super::reservation::{Reservation, Reserved};
 use super::thread::Served;
 use super::writer::Writer;
-use crate::channel::{Body, Gather, Parts, Payload};
+use crate::channel::{Body, Parts, Payload};
 use crate::config::{Config, Options};
 use crate::connection::shapes;
 use crate::error::{Error, ErrorKind, Result};
@@ -203,13 +204,15 @@ impl Publisher {
         self.member.look().finish_opening()
     }
 
-    /// Sends a message to every subscriber. A [`Buf`] is lent to them all.
+    /// Sends a message to every subscriber. A [`Buf`] of this process's own pool is lent to them
+    /// all. A [`Handover`](crate::Handover), or a buffer that is itself on loan, is copied.
     ///
     /// After `Ok` the message is there for them even if this process is killed. After `Err` none of
     /// it is. Subscribers that come, go or die are no error.
     ///
     /// # Errors
-    /// `LimitReached` if there is no memory for the copy of a long message.
+    /// `LimitReached` if there is no memory for the copy of a long message, and `InvalidInput` for
+    /// a [`Parcel`](crate::Parcel) with attachments.
     #[inline(always)]
     pub fn send(&mut self, payload: impl Payload) -> Result<()> {
         self.send_timeout(payload, Duration::MAX)
@@ -284,10 +287,14 @@ impl Publisher {
 
     fn send_slowly(&mut self, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
         parts.check_owner()?;
+        if let Body::Handover(_) | Body::Parcel(_) = parts.body {
+            return parts.send_copy(|parts| self.send_slowly(parts, timeout));
+        }
         let frame = Frame { header_len: parts.header.len(), alignment: parts.body_alignment() };
         let len = parts.len();
         if let Body::Lent(buffer) = parts.body
             && (len > MAX_COPIED_BUFFER || frame.header_len > 0)
+            && buffer.own_pool().is_some()
             && buffer.offset().is_multiple_of(8)
             && Frame::LEN + Place::LEN + frame.header_len <= self.max_record
         {
@@ -302,7 +309,7 @@ impl Publisher {
         }
         let span = self.wait(timeout, |this| Ok(this.claim(start + len)))?;
         self.writer.write(span, 0, &frame.encode().to_ne_bytes()[..start]);
-        Gather::default().next(parts, len, |at, run| self.writer.write(span, start + at, run));
+        parts.gather(|at, run| self.writer.write(span, start + at, run));
         self.commit(span, kind, parts.tag);
         self.finish_slow_send();
         Ok(())
@@ -344,7 +351,7 @@ impl Publisher {
                 copy = buffer.map(|mut buffer| {
                     let write =
                         |at, run: &[u8]| buffer[padding + at..][..run.len()].copy_from_slice(run);
-                    Gather::default().next(parts, len, write);
+                    parts.gather(write);
                     buffer.freeze().slice(start..)
                 });
             }
@@ -378,7 +385,7 @@ impl Publisher {
         let (loans, subscriptions) = audience.lending(buffer.size());
         let (chunk, is_new) = loans.slot_of(buffer);
         if is_new && loan.kind == kind::LOAN {
-            buffer.pool().add_holder(holder);
+            pool_of(buffer).add_holder(holder);
         }
         if !loans.share(chunk, buffer, subscriptions)? {
             self.stall = Stall::Descriptors;

@@ -8,6 +8,7 @@ use crate::memory::{Borrower, Buf, SubscriberBlock, Ticket};
 use crate::sys::sync::Ordering;
 use crate::sys::{Descriptor, Received, Sent, Socket};
 use crate::tuning::MAX_UNREAD_CHUNKS;
+use crate::wire::loan::Origin;
 use crate::wire::topic::{BLOCK_LEN, ChunkName, Offer, Part, Seat, block, state};
 
 /// Which side has opened a connection.
@@ -167,7 +168,7 @@ impl Subscription {
             return Ok(true);
         }
         if !self.is_offered
-            || self.socket.send(&chunk.encode(), &buffer.descriptors())? == Sent::Later
+            || self.socket.send(&chunk.encode(), &buffer.descriptors()?)? == Sent::Later
         {
             return Ok(false);
         }
@@ -179,6 +180,6 @@ impl Subscription {
 
     /// Has the buffer's pool keep it until this subscriber has passed the message and unpinned it.
     pub(super) fn record_loan(&self, buffer: &Buf, number: u64) {
-        buffer.record_loan(&self.borrower, Ticket { slot: 0, serial: number });
+        buffer.record_loan(&self.borrower, Ticket { slot: 0, serial: number }, Origin::Buffer);
     }
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use crate::copy::PerProcess;
 use crate::error::{Error, Result};
+use crate::sys::PerProcess;
 use crate::sys::{Deadline, Descriptor, EventFd, Poller, process};
 
 /// A member, as the thread sees it.

@@ -45,6 +45,7 @@ mod receiver;
 pub mod rpc;
 mod sender;
 pub(crate) mod shape;
+pub mod topic;
 
 pub use fd::Fd;
 pub use link::Link;

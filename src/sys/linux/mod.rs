@@ -6,8 +6,8 @@ pub(crate) mod cma;
 mod copy;
 pub(crate) mod cpu;
 mod descriptor;
-mod inheritance;
 mod event;
+mod inheritance;
 mod interruption;
 mod listener;
 mod memory;
@@ -20,8 +20,8 @@ mod tick;
 mod timer;
 
 pub(crate) use descriptor::Descriptor;
-pub(crate) use inheritance::{Forks, Inheritable};
 pub(crate) use event::EventFd;
+pub(crate) use inheritance::{Forks, Inheritable};
 pub(crate) use listener::{
     ListeningSocket, NameScan, dial, live_sockets, make_folder, may_be_outdated,
 };

@@ -23,6 +23,7 @@ mod listener;
 mod receiver;
 pub mod rpc;
 mod sender;
+pub mod topic;
 
 pub use link::Link;
 pub use listener::Listener;
