@@ -1,10 +1,12 @@
 //! Buffers that are lent to all subscribers, and their way back to their pool.
 
+use std::os::fd::AsFd;
+
 use fastbox::topic::{Delivery, Publisher, Subscriber};
-use fastbox::{Config, ErrorKind, Link, Pool};
+use fastbox::{Config, ErrorKind, Link, Parcel, Pool};
 
 use crate::common::system::{once_asleep, shared_bytes};
-use crate::common::{PATIENCE, alone, eventually, frozen, kind, park, role, unique_name};
+use crate::common::{PATIENCE, alone, eventually, fails, frozen, kind, park, role, unique_name};
 use crate::{DELIVERIES, drain, next, no_thread, number_of, numbered, pair};
 
 const FRAME: usize = 16 << 10;
@@ -127,6 +129,36 @@ fn frames_that_are_held_or_unread_stay_whole_when_their_publisher_leaves_and_reu
         drop(held);
         assert_eq!(pool.stats().buffers(), 0);
     }
+}
+
+#[test]
+fn handovers_and_borrowed_buffers_are_copied_and_attachments_are_refused() {
+    let ((mut publisher, mut subscriber), pool) =
+        (pair(Delivery::Every, &Config::new()), pool_of(4));
+    let handover = frozen(&pool, &numbered(1, FRAME)).try_into_mut().unwrap().into_handover();
+    publisher.send(&handover).unwrap();
+    assert_eq!(kind(publisher.send(&handover)), ErrorKind::InvalidInput);
+
+    let (mut lender, mut borrower) = Link::pair().unwrap();
+    lender.send(&frozen(&pool, &numbered(2, FRAME))).unwrap();
+    publisher.send(&borrower.recv().unwrap().into_buf().unwrap()).unwrap();
+
+    let stdin = std::io::stdin();
+    let attachments = [stdin.as_fd().into()];
+    fails(
+        publisher.send(Parcel::new("x", &attachments)),
+        ErrorKind::InvalidInput,
+        &["attachments"],
+    );
+    publisher.send(Parcel::new(&numbered(3, 8), &[])).unwrap();
+    for number in 1..=3 {
+        let message = next(&mut subscriber);
+        assert!(!message.is_lent() && number_of(&message) == number);
+    }
+    lend(&mut publisher, &pool, 4..5);
+    let mut copy = next(&mut subscriber).into_buf().unwrap().try_into_mut().unwrap();
+    assert_eq!(number_of(&copy), 4);
+    copy.fill(0);
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod delivery;
 mod host;
 mod loans;
 mod meeting;
+mod tasks;
+mod types;
 mod waiting;
 
 use fastbox::topic::{Delivery, Publisher, Subscriber};
