@@ -1,9 +1,10 @@
 //! Work of the whole process that every wait does besides its own.
 //!
-//! A process that lends a borrowed buffer onward has to pass its return on, or the buffer's owner
-//! may wait for ever. No thread is there for that. So each wait polls the work while it is awake,
-//! and watches the work's descriptor while it sleeps. Whoever is woken does all that is due, so no
-//! wake-up has to be passed from one sleeper to another.
+//! A process may borrow a buffer and lend it to a third. When that one returns it, this process must
+//! return it to its owner, who may otherwise wait for ever. This must work without a thread of its
+//! own, so each wait polls the work while it is awake, and watches the work's descriptor while it
+//! sleeps. Whoever is woken does all that is due, so no wake-up has to be passed from one sleeper to
+//! another.
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -17,7 +18,7 @@ use crate::sys::{self, Deadline, Descriptor, MODEL};
 use crate::tuning::MAINTENANCE_PERIOD;
 
 pub(crate) trait Background: Any + Send + Sync {
-    /// Does what can be seen in memory, with no system call as a rule.
+    /// Does the work that shows in shared memory. This usually makes no system call.
     fn poll(&self);
 
     /// Also does what the descriptor has reported. Returns until when a sleeper may then sleep.
@@ -48,12 +49,14 @@ impl Drop for Slot {
 }
 
 static SLOT: Local<Slot> = Local::new();
-/// Whether there has ever been work. A thread that has received the loan behind it has seen this.
+/// Whether this process has ever had background work. Relaxed is enough: a thread that has received
+/// the loan which caused the work has also seen this store.
 static IS_USED: AtomicBool = AtomicBool::new(false);
 /// How many [`Started`] there are. It only spares waits a lock, so Relaxed is enough.
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 
-/// The work of this process, which `make` makes if there is none. It lasts as long as its handles.
+/// Returns the background work of this process, and calls `make` if there is none. The work lasts
+/// until its last `Arc` is dropped.
 pub(crate) fn share<W: Background>(make: impl FnOnce() -> Result<W>) -> Result<Arc<W>> {
     SLOT.with(|Slot(slot)| {
         let known =
@@ -72,7 +75,8 @@ pub(super) fn current() -> Option<Arc<dyn Background>> {
     IS_USED.load(Ordering::Relaxed).then(|| SLOT.with(|Slot(slot)| slot.as_ref()?.upgrade()))?
 }
 
-/// Says that the work has had something to do. Until then only sleeps watch it, and nobody polls it.
+/// While one of these exists, waits that are awake poll the background work. Otherwise only sleeping
+/// waits watch it, through its descriptor.
 pub(crate) struct Started(());
 
 impl Started {
@@ -93,7 +97,7 @@ fn started() -> Option<Arc<dyn Background>> {
     if MODEL || STARTED.load(Ordering::Relaxed) > 0 { current() } else { None }
 }
 
-/// For each step of a wait that is awake.
+/// Polls the background work. A wait calls this at each step while it is awake.
 #[inline]
 pub(crate) fn poll() {
     if let Some(work) = started() {
@@ -101,7 +105,7 @@ pub(crate) fn poll() {
     }
 }
 
-/// For the periodic maintenance of calls that never sleep.
+/// Handles the work's events. Calls that never sleep do this periodically.
 pub(super) fn maintain() {
     if let Some(work) = started() {
         work.handle_events();

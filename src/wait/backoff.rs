@@ -1,7 +1,8 @@
 //! How long a wait stays awake before it sleeps, and what it does meanwhile.
 //!
-//! A wait first polls for a moment without looking at the clock. Then it alternates between spinning
-//! and yielding its core, until its time is used up. Three things are learnt from earlier waits:
+//! A *source* is whatever a call waits for, such as a receiver. A wait first polls it for a moment
+//! without reading the clock. Then it alternates between spinning and yielding its core, until its
+//! time is used up. Three things are learnt from earlier waits:
 //!
 //! - If a yield let another thread run, the peer probably needs this core, so the next waits yield
 //!   without spinning.
@@ -22,11 +23,12 @@ use crate::tuning::{
 };
 
 thread_local! {
-    /// A yield holds up all that its thread does, so all of the thread's waits learn from it.
+    /// A yield delays everything on its thread, so all the waits of a thread share this state.
     static YIELDING: Cell<Skips> = Cell::default();
 }
 
-/// Leaves out something that has failed, for a number of waits that doubles with each failure.
+/// Skips spinning or yielding after it has done harm. `left` is the number of waits that still skip
+/// it. `last` is the length of the last such run, which doubles with each failure.
 #[derive(Clone, Copy, Default)]
 struct Skips {
     left: u32,
@@ -34,7 +36,7 @@ struct Skips {
 }
 
 impl Skips {
-    /// Counts a wait, and returns whether that one is to try again.
+    /// Counts a wait, and returns whether that wait may spin or yield again.
     fn allow(&mut self) -> bool {
         let is_allowed = self.left == 0;
         self.left = self.left.saturating_sub(1);
@@ -62,7 +64,7 @@ enum Phase {
     Sleeping { since: u64 },
 }
 
-/// The idle policy of one source, and what it has learnt.
+/// Decides how the waits on one source spin and yield, from the outcome of earlier waits.
 #[derive(Clone)]
 pub(crate) struct Backoff {
     /// The most nanoseconds that a wait stays awake, from `Config::spin`.
@@ -93,8 +95,8 @@ impl Backoff {
         if self.may_spin() { polls_among(queues, BRIEF_POLLS) } else { 0 }
     }
 
-    /// Polls `is_ready`, which looks at this many queues, for a moment. Most waits end here, so the
-    /// hot paths call this before they enter a driver.
+    /// Polls `is_ready`, which checks this many queues, for a moment. Most waits end here, so the hot
+    /// paths call this before they enter the general wait loop.
     #[inline(always)]
     pub(crate) fn spin_briefly(&mut self, queues: usize, is_ready: impl FnMut() -> bool) -> bool {
         let is_over = spin(self.brief_polls(queues), is_ready);
@@ -109,8 +111,8 @@ impl Backoff {
         self.spinning.last = 0;
     }
 
-    /// For a reader that has just found its queue empty, with `received` messages so far. It pauses
-    /// if it has caught up with a flood.
+    /// Call this when a reader has found its queue empty, after `received` messages in all. It pauses
+    /// if messages are streaming in, so that the writer can get ahead.
     #[inline(always)]
     pub(crate) fn pause_in_flood(&mut self, received: u64) {
         if self.flood.is_due(received) && self.may_spin() {
@@ -118,8 +120,8 @@ impl Backoff {
         }
     }
 
-    /// Follows polls that found nothing, and may yield the core. Returns whether to poll again and
-    /// not to sleep.
+    /// Call this after polls that found nothing. It may yield the core. Returns true to poll again,
+    /// and false to sleep.
     pub(super) fn stay_awake(&mut self, deadline: Deadline) -> bool {
         if self.limit == 0 {
             return false;
@@ -143,8 +145,9 @@ impl Backoff {
         }
         let away = yield_core(now);
         if away > CONTEXT_SWITCH {
-            // The time that other threads had costs little, so only a tenth of it counts. Where the
-            // threads of a core take turns by yielding, one that sleeps would slow them all down.
+            // This thread used no processor time while it was away, so only a tenth of that time
+            // counts. Otherwise threads that share a core by yielding would soon sleep, and waking
+            // them costs more than a yield.
             *until = until.saturating_add(away / 10 * 9);
             if std::mem::take(spins) {
                 self.spinning.fail(MAX_SKIPPED_SPINS);
@@ -171,7 +174,7 @@ impl Backoff {
         }
     }
 
-    /// Takes over what a copy of this has learnt during a wait.
+    /// Adopts the state of a clone that was used for one wait.
     pub(crate) fn learn_from(&mut self, copy: &Self) {
         (self.budget, self.spinning) = (copy.budget, copy.spinning);
     }
@@ -202,7 +205,7 @@ fn spin(polls: usize, mut is_ready: impl FnMut() -> bool) -> bool {
     })
 }
 
-/// Lets other threads have this core, and returns for how long that was.
+/// Yields the core, and returns the nanoseconds that have passed since `before`.
 fn yield_core(before: u64) -> u64 {
     process::yield_now();
     let away = clock::now() - before;

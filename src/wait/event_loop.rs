@@ -1,9 +1,9 @@
 //! Sleeping in the user's own `poll` or `epoll`.
 //!
-//! The user never gets a connection's socket. Safe code could shut that down, and a lender takes a
-//! hang-up as the end of all its loans, so it would rewrite bytes that are still being read. The user
-//! gets an epoll instance that watches the socket. It also watches a timer, for the waits that no
-//! event ends.
+//! The user never gets a connection's socket. Safe code could shut that down, and a peer that has
+//! lent buffers takes a hang-up to mean that they are free. It would then overwrite bytes that are
+//! still being read. The user gets an epoll instance that watches the socket. It also watches a
+//! timer, for the waits that no event ends.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -55,7 +55,8 @@ pub(crate) fn arm_event_loop<S: Waitable>(
     source: &mut S,
     event_loop: fn(&S) -> &EventLoopSource,
 ) -> bool {
-    // The old events go first, so that every later one makes the descriptor readable again.
+    // The old events are discarded first, so that every later one makes the descriptor readable
+    // again.
     if let Some((poller, _)) = event_loop(source).0.get() {
         let _ = poller.collect(&mut Vec::new(), Deadline::Now);
     }

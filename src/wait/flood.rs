@@ -14,9 +14,11 @@ use crate::tuning::{FLOOD_MESSAGES, FLOOD_PAUSE, MAX_FLOOD_MESSAGES, USEFUL_BATC
 pub(super) struct FloodPause {
     /// The count of messages when the reader last caught up.
     received: u64,
-    /// Messages that were found waiting behind another, since the last useless pause.
+    /// The sum of the batches since the last useless pause, not counting the first message of each. A
+    /// batch is what the reader receives before it finds the queue empty again.
     queued: u64,
-    /// How many more of those than `FLOOD_MESSAGES` it takes to count as a flood.
+    /// The reader pauses once `queued` reaches `FLOOD_MESSAGES` plus this. A pause that collects few
+    /// messages raises it, and a useful one halves it.
     penalty: u64,
     has_paused: bool,
 }

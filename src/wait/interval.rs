@@ -7,7 +7,8 @@ use crate::tuning::MAINTENANCE_PERIOD;
 pub(crate) struct Interval {
     /// When the present period ends, by the coarse clock.
     next: u64,
-    /// The last tick that was found to come before `next`.
+    /// While this tick of a few milliseconds lasts, `next` is taken not to have come, which keeps the
+    /// check cheap.
     early: Tick,
 }
 

@@ -1,8 +1,9 @@
 //! The one way to wait.
 //!
-//! A call that may have to wait is written as an *attempt*, which never blocks, on something that is
-//! [`Waitable`]. A driver repeats the attempt until it succeeds. In between it spins for as long as
-//! the [`Backoff`] allows, then arms the source, and then sleeps on the source's descriptor.
+//! A call that may have to wait is written as an *attempt*, which never blocks, on a *source*, which
+//! is anything [`Waitable`]. A *driver* is a loop that repeats the attempt until it succeeds. In
+//! between it spins for as long as the [`Backoff`] allows, then arms the source, and then sleeps on
+//! the source's descriptor.
 //!
 //! | who sleeps | driver |
 //! |---|---|
@@ -10,9 +11,9 @@
 //! | the user's own event loop | [`arm_event_loop`] |
 //! | a tokio task | `Registration` |
 //!
-//! No wake-up is lost, because arming announces the sleep first and looks again afterwards: what
-//! happened before the announcement is seen by that look, and what happens after it rings the
-//! descriptor. Each source argues its own announcement.
+//! To *arm* a source is to ask its peer for a wake-up, and then to check once more. So no wake-up is
+//! lost: the check sees what happened before the request, and whatever happens after it makes the
+//! descriptor readable. Each source documents how it orders the two steps.
 
 pub(crate) mod background;
 mod backoff;
@@ -43,7 +44,7 @@ pub(crate) trait Waitable {
         false
     }
 
-    /// Asks to be woken through the descriptor, looks again, and returns until when a sleep is safe.
+    /// Asks to be woken through the descriptor, checks again, and returns until when a sleep is safe.
     fn arm(&mut self) -> Deadline {
         Deadline::Never
     }
@@ -60,7 +61,7 @@ pub(crate) trait Waitable {
     }
 
     /// Like [`wait_for_events`](Self::wait_for_events), but `other` ends the sleep too. Returns
-    /// whether only that did, in which case the source is still armed.
+    /// whether only `other` was readable, in which case the source is still armed.
     fn wait_beside(&mut self, other: &Descriptor, until: Deadline) -> Result<bool> {
         match self.descriptor() {
             Some(own) if sys::wait_for_either(own, other, until)? => return Ok(true),
@@ -75,7 +76,8 @@ pub(crate) trait Waitable {
         None
     }
 
-    /// How many queues one [`is_ready`](Self::is_ready) looks at. A spin makes fewer polls of many.
+    /// How many queues one [`is_ready`](Self::is_ready) checks. The more there are, the fewer times a
+    /// spin calls it.
     fn queues(&self) -> usize {
         1
     }
@@ -86,11 +88,11 @@ pub(crate) trait Waitable {
         false
     }
 
-    /// Comes before a task's [`arm`](Self::arm), for a source that wakes its tasks by itself.
+    /// Is called before a task [arms](Self::arm), for a source that wakes its tasks itself.
     #[cfg_attr(any(not(feature = "tokio"), fastbox_loom), expect(dead_code))]
     fn set_waker(&mut self, _: &std::task::Waker) {}
 
-    /// Adds to the error of a wait that has run out of time what it was waiting for.
+    /// Rewrites a timeout error, so that it says what the call was waiting for.
     fn explain_timeout(&self, timeout: Error) -> Error {
         timeout
     }
@@ -172,14 +174,14 @@ fn idle(source: &mut impl Waitable, deadline: Deadline) -> Result<()> {
     }
 }
 
-/// Gets a source ready for a sleep that somebody else makes on its descriptor. Returns until when
-/// that sleep is safe.
+/// Arms a source for an event loop or a runtime, which then sleeps on its descriptor. Returns until
+/// when that sleep is safe.
 pub(crate) fn prepare_sleep(source: &mut (impl Waitable + ?Sized)) -> Deadline {
     match source.wait_for_events(Deadline::Now) {
         Ok(()) => source.arm(),
         // Nothing announces that descriptors or memory are free again.
         Err(error) if error.kind() == ErrorKind::LimitReached => Deadline::retry(),
-        // The next attempt reports it.
+        // The next attempt meets the same error, and reports it.
         Err(_) => Deadline::Now,
     }
 }

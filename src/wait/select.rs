@@ -150,7 +150,7 @@ pub fn select_timeout(sources: &mut [&mut dyn Selectable], timeout: Duration) ->
     Ok(chosen)
 }
 
-/// Where the calls over one set of sources have got to.
+/// What `select` remembers about one set of sources between calls, so that they take turns.
 #[derive(Clone, Copy, Default)]
 struct Turns {
     /// A hash of the sources' addresses.
@@ -180,7 +180,8 @@ impl Turns {
         let set = sources.iter().fold(0, |set, it| mix(set ^ std::ptr::from_ref(*it).addr()));
         let known = TURNS.with_borrow(|all| all.iter().find(|turns| turns.set == set).copied());
         known.unwrap_or_else(|| {
-            // A set that changes from call to call is still served fairly, by chance.
+            // A new set starts at a pseudo-random source. That is fair even if the set changes with
+            // every call.
             NEW_SETS.set(NEW_SETS.get().wrapping_add(1));
             Self { set, next: mix(mix(NEW_SETS.get())), quick_calls_left: 0 }
         })
@@ -235,7 +236,7 @@ impl Selection<'_, '_> {
             let source = self.sources[index].source_mut();
             let is_readable = list.is_readable(index);
             if chosen.is_none() {
-                // The source's own call reports an error.
+                // A source that fails counts as ready, so that its own `try_` call reports the error.
                 let has_failed = is_readable && source.wait_for_events(Deadline::Now).is_err();
                 let polled = if is_readable { Polled::Readable } else { Polled::Quiet };
                 chosen = (has_failed || source.has_item(polled)).then_some(index);
@@ -289,7 +290,7 @@ impl Waitable for Selection<'_, '_> {
 
     fn has_events(&mut self) -> bool {
         let has_events = |list: &PollList| (0..self.sources.len()).any(|at| list.is_readable(at));
-        // An error comes up again in the sleep.
+        // An error is ignored here, because the sleep that follows meets it again.
         self.polled = self.poll(Deadline::Now).ok().filter(has_events);
         self.polled.is_some()
     }

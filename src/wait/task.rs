@@ -1,9 +1,10 @@
 //! Sleeping in a tokio task.
 //!
-//! Tokio's reactor is edge-triggered, and remembers an edge until it is cleared. A task clears it,
-//! makes an attempt, finds that no new edge has been noted, which leaves its waker with the reactor,
-//! and only then arms. So what came before the clearing is seen by the attempt or by the arming, and
-//! a wake-up after it is a new edge. An attempt may read the wake-up, so every poll arms anew.
+//! Tokio's reactor is edge-triggered, and remembers an edge until it is cleared. A task clears the
+//! edge and makes an attempt. It then polls the reactor, which keeps the task's waker if there is no
+//! new edge. Only then does it arm the source, which asks the peer for a wake-up. So the attempt or
+//! the arming sees what came before the clearing, and a later wake-up is a new edge. An attempt may
+//! consume the wake-up, so every poll arms again.
 //!
 //! In place of spinning, a task asks for another turn after all other tasks that are ready.
 //!
@@ -49,7 +50,8 @@ enum RetryTimer {
 impl Registration {
     /// For a source that keeps its descriptor. The default is for one whose attempts may replace it.
     pub(crate) fn of(source: &impl Waitable) -> Result<Self> {
-        // A runtime without time panics here, and not in the rare wait that first needs a timer.
+        // A runtime without timers enabled panics here, and not in the rare wait that first needs a
+        // timer.
         drop(tokio::time::sleep(Duration::ZERO));
         let descriptor = source.descriptor().map(register).transpose()?;
         Ok(Self { descriptor, is_permanent: true, retry: None })
@@ -212,8 +214,8 @@ fn serve_background() -> Deadline {
 struct Number(RawFd, Creator);
 
 impl AsRawFd for Number {
-    /// A forked child may have a reactor and a descriptor of its own under the parent's numbers.
-    /// It gets a number that is never open, so that it does not take that one out.
+    /// In a forked child, the parent's numbers may name the child's own reactor and descriptor. So
+    /// the child gets a number that is never open, and tokio deregisters nothing by mistake.
     fn as_raw_fd(&self) -> RawFd {
         if self.1.is_forked() { RawFd::MAX } else { self.0 }
     }
