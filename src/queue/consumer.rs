@@ -27,7 +27,7 @@ pub(crate) struct Consumer {
     segments: Segments,
     /// The place of the next record.
     ring: Cursor,
-    /// The offset from which the position is due to be published.
+    /// Once the cursor reaches this offset, the position is published to the producer.
     publish_at: usize,
     /// The length of the last record, which the next one probably has too.
     last_len: usize,
@@ -41,7 +41,7 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    /// `lane` is the peer's. Without a budget, the segment grants every lease from the start.
+    /// `lane` is the peer's. Without a budget, the peer may always use its FIFO, and need not ask.
     pub(crate) fn new(segments: Segments, lane: &Lane, budget: Option<&Arc<Budget>>) -> Self {
         let (ring, other) = (Cursor::new(lane, FASTBOX), Cursor::new(lane, FIFO));
         let words = lane.words;
@@ -60,7 +60,7 @@ impl Consumer {
         consumer
     }
 
-    /// The next header, or zero. It promises nothing about its payload until it is [`checked`].
+    /// The next header, or zero. Its payload must not be read before the header is [`checked`].
     ///
     /// [`checked`]: Self::checked
     #[inline(always)]
@@ -105,7 +105,7 @@ impl Consumer {
         self.has_record()
     }
 
-    /// The next record, which stays until it is passed.
+    /// The next record. It stays in the ring until [`pass`](Self::pass) is called.
     pub(crate) fn peek(&mut self) -> Result<Option<Record>> {
         for _ in 0..MAX_JUMPS {
             let header = self.header();
@@ -136,7 +136,7 @@ impl Consumer {
     }
 
     /// The cache line that follows the next record, if that is as long as the last. A reader that
-    /// empties the queue looks there too, so a prefetch saves it 10 to 25% of a short round trip.
+    /// empties the queue reads that line too, so a prefetch saves it 10 to 25% of a short round trip.
     #[inline(always)]
     pub(crate) fn line_after_next(&self) -> Line {
         self.segments.peer.line(Span::new(self.ring.at, self.last_len).next.next_multiple_of(LINE))
@@ -205,7 +205,8 @@ impl Consumer {
         true
     }
 
-    /// Follows the doorbell, which a producer also rings when it asks for its FIFO or gives it up.
+    /// Call this after the doorbell has rung. A producer also rings it when it asks for its FIFO or
+    /// gives it up.
     pub(crate) fn answer_bell(&mut self) {
         if self.review_lease() {
             self.sleep.wake_peer(&self.segments);

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// An endpoint's limit on FIFO memory. Each direction has the whole limit, so that peers that do
-/// not read take nothing from those that write.
+/// An endpoint's limit on FIFO memory. Each direction has the whole limit, so peers that stop reading
+/// cannot use up the memory for incoming messages.
 #[derive(Debug)]
 pub(crate) struct Budget {
     total: usize,
@@ -76,7 +76,8 @@ impl Share {
         }
     }
 
-    /// For a consumer, which has just read its peer's lease. Returns a lease that is newly granted.
+    /// Answers the lease that a consumer has just read from its peer. Returns the lease that is newly
+    /// granted, if there is one.
     ///
     /// If the lease is even, the peer is not asking. Its next lease is then granted in advance,
     /// from the first half of the budget, so that among few peers even a first burst finds a FIFO.

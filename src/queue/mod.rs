@@ -12,9 +12,9 @@
 //! the place when it wraps or changes rings, and when a reservation covers it, since that may be
 //! written and then abandoned. Any other write there is committed, and takes the cursor past it.
 //!
-//! **Order.** There is one place to look next. A `WRAP` record sends the consumer to the start of
-//! the ring and a `MOVE` record to the other ring. Each ring keeps room for them, so a full fastbox
-//! can always say that the FIFO is next.
+//! **Order.** The consumer polls only one header at a time, so records stay in order across both
+//! rings. A `WRAP` record sends the consumer to the start of the ring and a `MOVE` record to the
+//! other ring. Each ring keeps room for them, so a full fastbox can always say that the FIFO is next.
 //!
 //! **Space.** The consumer publishes how far it has read (`SYNC: tail`) once per batch. The
 //! producer reads that only when it runs out of the room that it knows of. No record is longer than
@@ -26,7 +26,7 @@
 //! endpoint bounds its own FIFOs too, and asks only while its own budget has room. Without a FIFO,
 //! all goes through the fastbox.
 //!
-//! **Sleep** and **closing** are argued in [`sleep`].
+//! **Sleep** and **closing** are explained in [`sleep`].
 
 mod consumer;
 mod grant;

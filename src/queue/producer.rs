@@ -1,4 +1,12 @@
 //! The writing end of a queue.
+//!
+//! A queue has two rings: a small one, the *fastbox*, and a large one for bursts and long records,
+//! the *FIFO*. The producer *claims* space for a record, writes it, zeroes the header after it, and
+//! *commits* it by storing its header. So the consumer reads either zero or a whole record. A `WRAP`
+//! record sends the consumer to the start of its ring, and a `MOVE` record to the other.
+//!
+//! The FIFO's memory may count against a budget. So the producer asks for it by making a counter, its
+//! *lease*, odd, and uses it only once the consumer has *granted* that value.
 
 use std::sync::Arc;
 
@@ -93,7 +101,7 @@ pub(crate) struct Producer {
     ring: Ring,
     /// The longest record that the fastbox takes.
     fastbox_record: usize,
-    /// When long records last reached the end of the fastbox.
+    /// The time at which a record longer than `SHORT_RECORD` last reached the end of the fastbox.
     lap_began: u64,
     sleep: Sleep,
     other: Ring,
@@ -107,7 +115,7 @@ pub(crate) struct Producer {
     fifo_has_pages: bool,
     /// Whether the FIFO was needed since the last `reclaim`.
     is_busy: bool,
-    /// The time of the last `reclaim` that found it so.
+    /// The time of the last `reclaim` that found `is_busy` set.
     busy_at: u64,
 }
 
@@ -131,7 +139,7 @@ impl Producer {
         }
     }
 
-    /// Makes the FIFO count against a budget, and go unused while that has no room.
+    /// Makes the FIFO count against a budget. While the budget is used up, only the fastbox is used.
     pub(crate) fn within(mut self, budget: Option<&Arc<Budget>>) -> Self {
         let bytes = self.fifo_size();
         self.share = budget.map(|budget| Share::new(budget, Direction::Outgoing, bytes));
@@ -160,13 +168,13 @@ impl Producer {
         fifo.set_limit();
     }
 
-    /// The FIFO's free bytes besides those that are kept, as last seen.
+    /// The FIFO's free bytes, less those of `keep_free`, by the consumer's position as last read.
     #[inline(always)]
     pub(crate) fn fifo_free(&self) -> usize {
         self.fifo().free()
     }
 
-    /// The same, as of now.
+    /// Like [`fifo_free`](Self::fifo_free), but it first reads the consumer's position again.
     pub(crate) fn refresh_fifo_free(&mut self) -> Result<usize> {
         let fifo = if self.in_fifo() { &mut self.ring } else { &mut self.other };
         fifo.refresh(&self.segments, self.words).map(|()| fifo.free())
@@ -236,7 +244,8 @@ impl Producer {
         }
     }
 
-    /// Whether this record reaches the end of the fastbox, and soon after the last one that did.
+    /// Whether this record reaches the end of the fastbox within `QUICK_LAP` of the last one that
+    /// did. Such a stream of records moves to the FIFO.
     fn ends_quick_lap(&mut self, len: usize) -> bool {
         let Cursor { at, end, .. } = self.ring.cursor;
         if self.in_fifo() || Span::new(at, len).next + HEADROOM <= end {
@@ -247,7 +256,7 @@ impl Producer {
     }
 
     /// Whether `len` bytes, in records of `piece` bytes after one short record, fit without a wait.
-    /// It goes by the grant that [`largest_record`](Self::largest_record) last saw.
+    /// It relies on the state of the grant that [`largest_record`](Self::largest_record) last saw.
     pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Fit> {
         let needed = room_needed(len, piece);
         let size = self.capacity();
@@ -352,7 +361,7 @@ impl Producer {
         unsafe { self.segments.own.slice_mut(span.payload, span.len) }
     }
 
-    /// The same claim for at most `len` bytes, with what was written to them.
+    /// Shortens a claim to at most `len` bytes, and keeps what was written to those.
     #[inline(always)]
     pub(crate) fn shorten(&mut self, span: Span, len: usize) -> Span {
         if len >= span.len {
@@ -373,7 +382,7 @@ impl Producer {
         unsafe { self.segments.own.slice(span.payload, span.len) }
     }
 
-    /// Hands the last claim to the consumer. Fails if that has closed without reading it.
+    /// Hands the last claim to the consumer. Fails if the consumer has closed without reading it.
     #[inline(always)]
     pub(crate) fn commit(&mut self, span: Span, kind: u8, tag: u8) -> Result<()> {
         let at = std::mem::replace(&mut self.ring.cursor.at, span.next);
@@ -405,7 +414,8 @@ impl Producer {
         }
     }
 
-    /// For a commit that found the consumer closed. Succeeds if it had read that record by then.
+    /// Is called when a commit finds the consumer closed. Succeeds if the consumer had read that
+    /// record before it closed.
     #[cold]
     fn check_delivery(&mut self) -> Result<()> {
         let has_closed = self.consumer_has_closed();
@@ -428,8 +438,8 @@ impl Producer {
             .fold(0, |sum, word| sum.wrapping_add(self.segments.peer.load(self.words + word)))
     }
 
-    /// Asks for the doorbell when [`progress`](Self::progress) differs from `seen`. Returns whether
-    /// it is safe to sleep.
+    /// Asks the consumer to ring the doorbell when [`progress`](Self::progress) differs from `seen`.
+    /// Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self, seen: u64) -> bool {
         self.sleep.announce(&self.segments);
         self.progress() == seen && !self.consumer_has_closed()

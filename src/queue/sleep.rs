@@ -1,11 +1,11 @@
 //! Sleeping without losing a wake-up, and closing.
 //!
 //! Each end of a queue has a sleep word in its own segment. A waiter stores a new, higher number
-//! there, its epoch. Then it fences, looks at the queue again, and sleeps on its socket. The other
-//! side does its work, fences, and reads the word (`SYNC: sleep`). One of the two fences comes
-//! first, so the waiter sees the work or the worker sees the epoch. For each new epoch the worker
-//! rings the doorbell once, by writing to the socket. The waiter never clears the word, so while
-//! both are awake, nobody writes to its cache line.
+//! there, its epoch. Then it fences, checks the queue again, and sleeps on its socket. The other side
+//! does its work, fences, and reads the word (`SYNC: sleep`). One of the two fences comes first, so
+//! the waiter sees the work or the worker sees the epoch. For each new epoch the worker rings the
+//! doorbell once, by writing to the socket. The waiter never clears the word, so while both are
+//! awake, nobody writes to its cache line.
 //!
 //! A side closes by storing `CLOSED` in its sleep word (`SYNC: goodbye`) and ringing. Whoever sees
 //! that also sees all that the side did before. If the socket hangs up without it, the side died.
@@ -18,7 +18,8 @@ use crate::wire::segment::CLOSED;
 
 /// Wakes whoever waits on the other end. Returns false if the kernel had no memory for that.
 pub(crate) fn ring_doorbell(socket: &Socket) -> bool {
-    // A socket that is full is readable, and one that hung up has nobody to wake.
+    // A full socket is no failure, since the peer has bells to read and wakes anyway. Nor is a
+    // hang-up, since nobody is left to wake.
     socket.send(&Notice::Bell.encode(), &[]).is_ok()
 }
 
@@ -39,7 +40,7 @@ pub(super) struct Sleep {
     own_word: usize,
     peer_word: usize,
     epoch: u64,
-    /// The peer's epoch that was last rung for. Never `CLOSED`.
+    /// The last epoch of the peer for which this side has rung the doorbell. Never `CLOSED`.
     rung: u64,
     doorbells_rung: u64,
 }
@@ -49,8 +50,8 @@ impl Sleep {
         Self { own_word, peer_word, epoch: 0, rung: 0, doorbells_rung: 0 }
     }
 
-    /// Asks the peer to ring the doorbell after its next piece of work. The caller must then look
-    /// at the queue again before it sleeps.
+    /// Asks the peer to ring the doorbell after its next piece of work. The caller must then check
+    /// the queue again before it sleeps.
     pub(super) fn announce(&mut self, segments: &Segments) {
         if self.epoch != CLOSED {
             self.epoch += 1;
