@@ -62,7 +62,7 @@ impl EngineStates {
         self.0[engine as usize] = state;
     }
 
-    /// Whether `engine` found that its peer has no memory any more.
+    /// Whether `engine` found that the peer's address space is gone, which means that it is exiting.
     pub(crate) fn owner_is_exiting(self, engine: Engine) -> bool {
         self.of(engine) == EngineState::Refused(Cause::Gone)
     }

@@ -1,7 +1,7 @@
 //! What a process tells its peers so that they can reach its private memory.
 //!
-//! A peer proves an engine by reading the secret at the address given. That shows both that it has
-//! the right, and that the pid or segment it uses really is this process.
+//! A peer tests an engine, XPMEM or CMA, by reading a random secret at the address given. That shows
+//! both that it has the right, and that the pid or segment it uses really is this process.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;

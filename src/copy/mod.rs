@@ -1,5 +1,5 @@
 //! The single-copy engines, which move bytes between two private memories, and the choice between
-//! them. This layer knows addresses only.
+//! them. This layer works on raw addresses, and knows nothing of messages or connections.
 
 mod choice;
 pub(crate) mod cma;

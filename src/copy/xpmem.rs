@@ -53,7 +53,7 @@ impl Permit {
     /// # Safety
     /// `mapping` came from `attach`, in this process, and is not used again.
     pub(crate) unsafe fn detach(&self, mapping: usize) {
-        // SAFETY: as the caller promises. What a failure leaves mapped goes with the permit.
+        // SAFETY: as the caller promises. If this fails, dropping the permit removes the mapping.
         _ = unsafe { xpmem_sys::detach(mapping as *mut u8) };
     }
 }

@@ -7,8 +7,9 @@
 //! unwinds or jumps over a Rust frame, and there is no per-thread state.
 //!
 //! Every other signal goes to whatever handled it before. The guard never takes the place of a
-//! handler that was installed after it: that one may pass signals back, and the two would loop.
-//! It refuses to copy instead. Since a blocked fault kills, it also unblocks `SIGBUS` meanwhile.
+//! handler that was installed after it: that one may pass signals back, and the two would loop. It
+//! refuses to copy instead. It also unblocks `SIGBUS` during the copy, because a fault kills the
+//! process while its signal is blocked.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
@@ -61,7 +62,7 @@ pub(crate) unsafe fn copy(mapped: usize, local: LocalBuffer, len: usize) -> Resu
 }
 
 fn own_handler() -> libc::sighandler_t {
-    // One stored address, since a function can have several.
+    // A function can have several addresses, so one is stored and used for every comparison.
     static HANDLER: Handler = on_sigbus;
     HANDLER as libc::sighandler_t
 }
