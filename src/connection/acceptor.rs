@@ -1,5 +1,5 @@
-//! Listens on names, and answers callers once their hello has come, so that a silent caller holds
-//! up no other.
+//! Listens on names, and answers *callers*: the processes that connect. A caller is answered once its
+//! first message, the hello, has come, so a silent caller holds up no other.
 //!
 //! Two things can fail for want of descriptors, and no event tells when that is over: accepting a
 //! connection, and sending the answer. A timer in the poll set then asks for another try. So whoever
@@ -37,7 +37,7 @@ impl Caller {
         self.socket.credentials()
     }
 
-    /// For a pattern that answers in its own way.
+    /// The socket and the hello, for a server that sends its own kind of answer, as a topic does.
     pub(crate) fn into_parts(self) -> (Arc<Socket>, PeerHello) {
         (self.socket, self.peer)
     }
@@ -57,7 +57,7 @@ pub(crate) struct Acceptor {
     last_token: u64,
     ready: Vec<Ready>,
     has_more: bool,
-    /// The outcome of the next `poll`, if it has been looked at in advance.
+    /// The outcome of the next `poll`, if `peek` has computed it in advance.
     next: Option<Result<Connection>>,
     /// Callers whose answer could not be sent yet.
     postponed: VecDeque<Caller>,
@@ -100,7 +100,7 @@ impl Acceptor {
         Ok(())
     }
 
-    /// Has the kernel turn callers away as busy while about so many wait to be accepted.
+    /// Makes the kernel refuse new callers as busy while about this many wait to be accepted.
     pub(crate) fn limit_backlog(&mut self, callers: u8) {
         self.listening.iter_mut().for_each(|socket| socket.limit_backlog(callers));
     }
@@ -121,7 +121,7 @@ impl Acceptor {
         self.next.is_some()
     }
 
-    /// Answers callers until one stays.
+    /// Answers callers until a handshake succeeds, or none is waiting.
     pub(crate) fn poll(&mut self, local: &Local) -> Result<Option<Connection>> {
         if let Some(next) = self.next.take() {
             return next.map(Some);
@@ -136,7 +136,7 @@ impl Acceptor {
     }
 
     /// The next caller to answer. An error is about one caller, who has been told, or about a limit.
-    /// Callers that die or talk nonsense are just dropped.
+    /// Callers that die or send an invalid hello are just dropped.
     pub(crate) fn next_caller(&mut self, local: &Local) -> Result<Option<Caller>> {
         self.has_more = true;
         let was_paused = std::mem::take(&mut self.is_paused);
@@ -218,7 +218,8 @@ impl Acceptor {
     }
 
     /// Answers a caller. `None` if it has left, or if the answer has been postponed. New callers are
-    /// still heard then: it is their unread hellos that use up the descriptors in flight.
+    /// still accepted meanwhile. Their unread hellos count against the kernel's limit on descriptors
+    /// in flight, so reading them makes room for the answer.
     pub(crate) fn answer(&mut self, caller: Caller, local: &Local) -> Result<Option<Connection>> {
         let send = || {
             let memory = PeerMemory::map(&caller.peer)?;

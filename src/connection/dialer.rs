@@ -1,9 +1,9 @@
 //! How a caller reaches a name, and learns who listens there.
 //!
-//! The kernel reports a server's credentials as of its last `listen`. A server that has changed
-//! its user since, as a daemon that drops root does, listens anew when it next accepts. So a caller
-//! that doubts the credentials first sends a probe: one byte that is no hello, on which a server of
-//! any release hangs up. It then connects again, and gets the present credentials.
+//! The kernel reports a server's credentials as of its last `listen`. A server that has changed its
+//! user since, as a daemon that drops root does, listens anew when it next accepts. So a caller that
+//! suspects the credentials are outdated first sends a probe: one byte that is no hello, on which a
+//! server of any release hangs up. It then connects again, and gets the present credentials.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -92,7 +92,8 @@ impl<'a> Dialer<'a> {
         match handshake.poll_hello(local) {
             Ok(None) => {}
             Ok(Some(peer)) if peer.hello.status == Status::Duplicate => {
-                // The caller looks for that connection. If it has just ended, this dials again.
+                // The endpoint uses its existing connection to that address. If that has just ended,
+                // the next poll dials again.
                 self.duplicate = Some(peer.hello.address);
                 self.pause(Setback::ServerBusy);
             }

@@ -1,12 +1,14 @@
-//! How two sides get each other's segments.
+//! How two sides get each other's segments: the shared memory that each writes and the other reads.
 //!
-//! The caller sends its hello first, and the side that was called answers with its own or with a
-//! refusal. Over a socket that both were given, both act as the caller. Neither sends a descriptor
-//! to a user that it does not allow.
+//! A *hello* is a side's first message, and carries the descriptor of its segment. The *caller* is
+//! the side that connects. It sends its hello first, and the other answers with its own or with a
+//! refusal. Over a socket that both were given, both act as the caller. Neither sends a descriptor to
+//! a user that it does not allow.
 //!
-//! Each side of a link also makes a socket pair and sends one end. So each direction has a socket
-//! of its own, and no copy of the first socket can hide a death. An endpoint keeps the first
-//! socket.
+//! Each side of a link also makes a socket pair and sends one end. So each direction has a socket of
+//! its own. A socket hangs up only when all its copies are closed, and another process may hold a
+//! copy of the first socket, but not of these. So a death always shows as a hang-up. An endpoint
+//! keeps the first socket.
 
 use std::sync::Arc;
 
@@ -43,9 +45,8 @@ impl PeerMemory {
     pub(super) fn map(peer: &PeerHello) -> Result<Self> {
         let layout = Layout::new(peer.hello.fastbox_size, peer.hello.fifo_size)?;
         // This side never writes to the peer's segment. It is mapped writable all the same, because
-        // AMD processors then pass a polled cache line on about a tenth sooner. That gives this
-        // side no power over the peer, which never relies on what it reads back from its own
-        // segment.
+        // AMD processors then pass a polled cache line on about a tenth sooner. This is safe for the
+        // peer, which never relies on what it reads back from its own segment.
         let segment = SharedFile::map_from_peer(&peer.descriptors[0], Protection::ReadWrite)?;
         if segment.len() < layout.len {
             return Err(Error::corrupt("a segment that is too small for its rings"));
@@ -65,7 +66,8 @@ impl Handshake {
             local.check_user(socket.credentials()?)?;
             return Self::new(socket, local);
         }
-        // A parent cannot tell a bare hang-up from a wrapper that has closed the descriptors.
+        // A failure is reported to the peer. If that is a parent and saw only a hang-up, it would
+        // assume that a wrapper script had closed the inherited socket, and go on waiting.
         Self::new(socket.clone(), local).inspect_err(|_| local.refuse(&socket, Status::Exhausted))
     }
 
@@ -103,7 +105,8 @@ impl Handshake {
         self.unsent.is_none()
     }
 
-    /// Sends the hello and reads the peer's. After a hang-up, what is left to read tells why.
+    /// Sends the hello and reads the peer's. It reads even after a hang-up, since the peer may have
+    /// sent a refusal that says why.
     pub(super) fn poll_hello(&mut self, local: &Local) -> Result<Option<PeerHello>> {
         match self.send(local)? {
             Sent::Later => Ok(None),
@@ -129,7 +132,8 @@ impl Handshake {
         if let Some(outgoing) = &self.outgoing {
             let incoming = Socket::from_peer(peer.descriptors.remove(1))?;
             if self.socket.is_one_of_a_pair() {
-                // A socket pair reports only who made it, and the peer made the new one.
+                // The credentials of a socket pair are those of the process that made it. The peer
+                // made the new pair, so that one identifies the peer.
                 credentials = local.check_user(incoming.credentials()?)?;
             }
             sockets = [outgoing.clone(), Arc::new(incoming)];
@@ -169,7 +173,7 @@ impl Waitable for Handshake {
         if self.has_sent() {
             return no_answer(timeout);
         }
-        // A new socket is never full, so this is the only reason to put a hello off.
+        // A new socket is never full, so this is the only reason why a hello cannot be sent.
         let text = "could not send a hello: this user has more descriptors in flight than \
                     RLIMIT_NOFILE allows; raise that (ulimit -n), or have their receivers read them";
         Error::new(ErrorKind::LimitReached, text)

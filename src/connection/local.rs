@@ -78,7 +78,8 @@ impl Local {
         &self.hello
     }
 
-    /// From now on, only peers of the same group are allowed, or with `None` only those of none.
+    /// From now on, only peers of the same group are allowed, or with `None` only peers that are in
+    /// no group.
     pub(crate) fn set_membership(&mut self, membership: Option<Membership>) {
         self.hello.membership = membership;
     }

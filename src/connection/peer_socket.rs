@@ -1,7 +1,9 @@
-//! A live peer's socket, and what arrives on it: bells, descriptors, and in the end a hang-up.
+//! A live peer's socket, and what arrives on it. Each fixed-size message there is a *notice*: a
+//! *bell*, which only wakes this side, or a short note such as the name of the descriptors that come
+//! with it. In the end the socket hangs up.
 //!
 //! The kernel hangs up a dead peer's socket, which wakes whoever sleeps on it. Calls that never sleep
-//! look at the socket every few milliseconds instead.
+//! check the socket every few milliseconds instead.
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +21,9 @@ pub(crate) struct PeerSocket {
     socket: Arc<Socket>,
     /// Descriptors that wait for the record that uses them.
     kept: Vec<(Notice, Vec<Descriptor>)>,
-    /// It is shared from the start, so that no read of the socket can close it under a loan.
+    /// The *keeper*: a socket from the peer, which takes its hang-up to mean that no lent buffer is
+    /// being read any more. This cell is shared from the start, so the keeper stays open with the
+    /// borrowed buffers whenever it arrives.
     keeper: Arc<OnceLock<Descriptor>>,
     /// The serials of chunks that the peer will lend no more of.
     forgotten: Vec<u64>,
@@ -161,7 +165,8 @@ impl PeerSocket {
         notice: Notice,
         open: impl FnOnce(&mut Vec<Descriptor>) -> Result<T>,
     ) -> Result<T> {
-        // Parcels have no names, since their notices come in the order of their records.
+        // The notice of a parcel, a message with attachments, has no id. Such notices come in the
+        // order of their records, so the first one is the right one.
         let is_wanted = |found: Notice| {
             found == notice || matches!((found, notice), (Notice::Parcel(_), Notice::Parcel(_)))
         };
@@ -182,7 +187,8 @@ impl PeerSocket {
         self.kept.retain(|(found, _)| !matches!(*found, Notice::Region(id) if Some(id) != wanted));
     }
 
-    /// Takes the bells of pools whose chunks no record has used yet.
+    /// Drops the descriptors that no record has used, and returns those among them that are the
+    /// doorbells of the peer's pools.
     pub(crate) fn take_bells(&mut self) -> impl Iterator<Item = Descriptor> {
         self.kept.drain(..).flat_map(|(notice, descriptors)| {
             let bells = if let Notice::Parcel(bells) = notice { bells } else { 1 << 1 };

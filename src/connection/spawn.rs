@@ -20,7 +20,8 @@ use crate::sys::child::{self, Fallback, Inherited, Key};
 use crate::sys::{self, Deadline, Descriptor, Dialed, Received, Socket};
 use crate::wait::Waitable;
 
-/// How often the parent looks at the child's status and at its name. Linux 4.18 has no pidfd.
+/// How often the parent checks the child's status, and the name on which it listens. Linux 4.18 has
+/// no pidfd.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Past this many callers that have shown no key, the oldest is dropped.
 const MOST_CALLERS: usize = 16;
@@ -40,7 +41,8 @@ impl PendingChild {
         match self.0.as_mut().map(Child::try_wait) {
             Some(Ok(None)) => Status::Running,
             Some(Ok(Some(status))) if !status.success() => Status::Failed,
-            // A program that ignores `SIGCHLD` gets no status, and a daemon may be on its way.
+            // A program that ignores `SIGCHLD` gets no status, and the child may have left a daemon
+            // that will still connect.
             _ => Status::Succeeded,
         }
     }
@@ -56,7 +58,7 @@ impl PendingChild {
         Some(child.wait().map_or_else(|_| "status unknown".to_owned(), |status| status.to_string()))
     }
 
-    /// Ends the child, and rewords an error of the handshake, whose own cures speak of servers.
+    /// Ends the child, and rewords a handshake error, because its advice is written for servers.
     fn fail(&mut self, error: &Error) -> Error {
         let status = self.end().unwrap_or_default();
         let text = match error.kind() {

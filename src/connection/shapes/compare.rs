@@ -1,4 +1,5 @@
-//! Finds the first place where two shapes differ.
+//! Finds the first place where two shapes differ. A *shape* is a graph that describes what a type's
+//! `Deserialize` asks for.
 //!
 //! Only what shows in a message counts. So names may differ, and so may the way in which fields are
 //! grouped into structs, tuples and newtypes. But a name that both sides use must be in the same
@@ -17,7 +18,8 @@ pub(crate) enum Direction {
     Receiving,
 }
 
-/// Compares two encoded shapes. What is unknown, too deep or too large to compare passes.
+/// Compares two encoded shapes. A part that is unknown, too deep or too large to compare counts as
+/// equal.
 pub(crate) fn compare(ours: &[u8], theirs: &[u8], direction: Direction) -> Result<()> {
     if ours == theirs {
         return Ok(());

@@ -1,8 +1,9 @@
 //! The check that two typed sides use the same types.
 //!
-//! Each side leaves the shapes of its types in its segment before it sends its hello. So the check
-//! adds no message and no wait, and both sides learn how the types differ. A peer that has no shapes
-//! of its own, as in the first release, never looks there.
+//! A *shape* is a graph that describes what a type's `Deserialize` asks for. Each side writes the
+//! shapes of its types to its shared memory segment before it sends its hello. So the check adds no
+//! message and no wait, and both sides learn how the types differ. A peer that has no shapes of its
+//! own, such as one built with fastbox 0.1, never reads them.
 
 mod compare;
 
