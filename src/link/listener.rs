@@ -66,11 +66,11 @@ impl Listener {
 
     /// Waits for the next client.
     ///
-    /// A client that is silent, dies or talks nonsense is passed over.
+    /// A client that is silent, dies or sends an invalid handshake is skipped.
     ///
     /// # Errors
     /// For a client that is refused: `PermissionDenied` as another user, `VersionMismatch`, or
-    /// `InvalidInput` if it is an endpoint. The listener works on after every error.
+    /// `InvalidInput` if it is an endpoint. The listener keeps working after every error.
     pub fn accept(&self) -> Result<Link> {
         self.accept_timeout(Duration::MAX)
     }

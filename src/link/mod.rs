@@ -35,8 +35,9 @@ use crate::wait;
 /// A two-way connection to one other process.
 ///
 /// Messages arrive once, whole and in order. Dropping a link closes it: the peer receives what was
-/// sent, and then [`Closed`](crate::ErrorKind::Closed). A panic that unwinds drops it too, so that
-/// does not prove that the work is done: check the child's status, or end with a message.
+/// sent, and then [`Closed`](crate::ErrorKind::Closed). A panic that unwinds drops it too, so
+/// `Closed` does not prove that the peer has finished its work: check the child's status, or end with
+/// a message.
 ///
 /// ```
 /// use fastbox::Link;
@@ -172,8 +173,8 @@ impl Link {
 
     /// The link to the process that started this one with [`spawn`](Self::spawn).
     ///
-    /// In a program that spawns itself, only `NotFound` says that this process is the first. One
-    /// that takes every error for that can start copies without end.
+    /// In a program that spawns itself, only `NotFound` means that this process is the parent. A
+    /// program that treats every error that way can start copies of itself without end.
     ///
     /// # Errors
     /// `NotFound` if no parent left a link, or it has been taken. `InvalidInput` if a wrapper has

@@ -32,7 +32,7 @@ use crate::wait::{self, Backoff, EventLoopSource, Interval, Polled, Source, Wait
 pub struct Receiver {
     inbox: Inbox,
     backoff: Backoff,
-    /// When a receiver that never sleeps next looks for a hang-up.
+    /// When a receiver that never sleeps next checks for a hang-up.
     hang_up_check: Interval,
     event_loop: EventLoopSource,
     engine: Option<Engine>,

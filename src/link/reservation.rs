@@ -45,10 +45,10 @@ impl<'a> Reservation<'a> {
     /// Sends the message.
     ///
     /// # Errors
-    /// As for [`Sender::send`]. A message that is too long for the ring may need a descriptor,
-    /// which the kernel puts off while the user has more in flight than `RLIMIT_NOFILE`. This then waits
-    /// as long as the reserving call might, and fails with `TimedOut` or `WouldBlock`. After an async
-    /// `reserve` it does not wait.
+    /// As for [`Sender::send`]. A message that is too long for the ring may have to send a
+    /// descriptor. The kernel refuses that while the user has more in flight than `RLIMIT_NOFILE`.
+    /// This call then waits for up to the timeout of the `reserve` call, and fails with `TimedOut` or
+    /// `WouldBlock`. After an async `reserve` it does not wait.
     #[inline(always)]
     pub fn commit(self) -> Result<()> {
         let outbox = self.sender.outbox_mut();
@@ -58,7 +58,8 @@ impl<'a> Reservation<'a> {
                 let span = outbox.shorten(span, self.len);
                 outbox.commit(span, self.tag)
             }
-            // The outbox knows these bytes by their address, and sends the file.
+            // The outbox recognises this address as that of its spill file, and sends the file
+            // without another copy.
             Reserved::Spill(file @ SpillBuffer::File(_)) => {
                 self.sender.send_timeout((self.tag, &file[..self.len]), self.timeout)
             }

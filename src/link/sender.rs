@@ -36,7 +36,7 @@ impl Waitable for Sender {
     }
 
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
-        // Only bells come this way, so a failure is final.
+        // This socket carries only wake-ups and no descriptors, so an error is never temporary.
         self.socket.collect(until).map_err(|error| self.outbox.finish(error))?;
         if self.socket.has_hung_up() {
             self.outbox.hang_up();
@@ -106,7 +106,8 @@ impl Sender {
     pub(crate) fn send_within(&mut self, parts: Parts<'_>, timeout: Duration) -> Result<()> {
         match self.outbox.send_at_once(parts) {
             Some(sent) => sent,
-            // A copy, so that the quick path need not put its own in memory.
+            // The braces copy `parts`. Borrowing the original would force it onto the stack on the
+            // fast path too.
             None => self.transfer(&{ parts }, timeout),
         }
     }

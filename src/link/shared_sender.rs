@@ -34,7 +34,8 @@ impl SharedSender {
             if let Some(sender) = &mut *slot
                 && (timeout.is_zero() || parts.contents().parts.len() <= MAX_TRIED_MESSAGE)
             {
-                // An error that lasts comes again from the send that waits.
+                // An error can be ignored here: if it is permanent, the blocking send below reports
+                // it.
                 let sent = sender.send_within(parts, Duration::ZERO);
                 if sent.is_ok() || timeout.is_zero() {
                     return sent;
