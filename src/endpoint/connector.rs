@@ -1,10 +1,15 @@
-//! The order in which an endpoint answers its callers.
+//! The order in which an endpoint answers its *callers*: the endpoints that connect to it.
 //!
-//! Two endpoints have at most one connection. If each calls the other, the call of the one with the
-//! lower address wins. An endpoint that waits for an answer holds back callers from the process that
-//! it has called. It admits those with a lower address, but only after another look for its answer,
-//! which a peer sends before it calls. The others wait until its own call is over, and are then told
-//! that they are duplicates. So waits go from higher to lower addresses, and form no circle.
+//! Two endpoints have at most one connection. If each connects to the other at once, the attempt of
+//! the one with the lower address wins.
+//!
+//! An endpoint that waits for an answer holds back all callers from the process that it has called.
+//! It goes by process because it may not know the server's address yet. It admits a caller with a
+//! lower address after one more check for its own answer: a peer that answered before it called is
+//! thus known to be connected already. A caller with a higher address waits until this endpoint's own
+//! attempt is over, and is refused as a duplicate if that has connected the two.
+//!
+//! So an endpoint is only ever kept waiting by one with a lower address, and there is no deadlock.
 
 use super::Address;
 use crate::connection::{Acceptor, Caller, Connection, Local};
@@ -71,8 +76,8 @@ impl Connector {
         self.acceptor.answer(caller, &self.local)
     }
 
-    /// Notes whose answer this endpoint has just looked for in vain, or with `None` that it waits for
-    /// none. Returns the callers that were held back, and may be answered now.
+    /// Records the server whose answer this endpoint has just checked for and not found. `None` means
+    /// that it waits for no answer. Returns the held-back callers that may be answered now.
     pub(super) fn await_server(&mut self, server: Option<Credentials>) -> Vec<Caller> {
         self.awaited = server;
         let own = self.local.hello().address;

@@ -9,7 +9,8 @@ use crate::tuning::MOST_REFUSALS;
 
 #[derive(Default)]
 pub(super) struct EventQueue {
-    /// At most half of these are joins that have been withdrawn.
+    /// A withdrawn `Joined` event stays here, and `pop` skips it. At most half of the events are
+    /// such.
     events: VecDeque<Event<'static>>,
     /// The peers whose join is still to be reported.
     joins: BTreeSet<PeerId>,

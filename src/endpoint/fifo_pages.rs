@@ -1,4 +1,4 @@
-//! Freeing the FIFOs of a connection that has ended.
+//! Freeing the large rings, the FIFOs, of a connection that has ended.
 //!
 //! A borrowed buffer keeps both segments of its connection mapped, and with them the pages of the
 //! FIFOs. Those no longer count against the endpoint's budget, so they are given back at once.
@@ -30,7 +30,8 @@ impl FifoPages {
         let has_hung_up = socket.has_hung_up();
         let sides = [(own, reads_no_more), (peer, writes_no_more)];
         for ((segment, has_closed), layout) in sides.into_iter().zip(&self.layouts) {
-            // A peer may serve its service lane once more after its goodbye.
+            // A peer may use its queue for one-sided requests once more after it has closed, so only
+            // a hang-up frees that FIFO.
             let lanes = [(&layout.messages, has_closed), (&layout.service, false)];
             for (lane, _) in lanes.iter().filter(|(_, is_finished)| *is_finished || has_hung_up) {
                 // SAFETY: the peer has finished with the FIFO, and so has the caller.

@@ -24,7 +24,8 @@ pub(super) struct Ids {
 }
 
 impl Ids {
-    /// The id of a new peer. A fixed one has generation zero, and all such come before any other.
+    /// The id of a new peer. A `fixed` id is a rank in a group. It has generation zero, and all fixed
+    /// ids must be assigned before any other.
     pub(super) fn assign(&mut self, fixed: Option<PeerId>) -> PeerId {
         let slot = fixed.map(|id| id.slot).or_else(|| self.free.pop());
         let slot = slot.unwrap_or(self.slots.len() as u32);
@@ -34,7 +35,7 @@ impl Ids {
         PeerId { slot, generation }
     }
 
-    /// Only a peer's first end counts.
+    /// Records why a peer has left. Only the first call for a peer counts.
     pub(super) fn note_end(&mut self, id: PeerId, end: Error) {
         let slot = &mut self.slots[id.index()];
         if slot.end.is_none() {

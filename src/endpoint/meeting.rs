@@ -46,7 +46,7 @@ impl Endpoint {
         self.dial((Dialer::new(address.to_string(), IfAbsent::Fail), self.timeout()))
     }
 
-    /// The dialer for a name and its time, which is that of the options unless one is given.
+    /// The dialer for a name, and its timeout. That is `time` if given, and else the configured one.
     pub(crate) fn dialer<'a>(
         &self,
         name: &'a str,
@@ -127,7 +127,8 @@ impl Endpoint {
         }
     }
 
-    /// The id that a hello's membership asks for. Each is given only once.
+    /// The id of a peer that joins as a member of a group, which is its rank. Each rank may join only
+    /// once.
     fn fixed_id(&self, hello: &Hello) -> Result<Option<PeerId>> {
         let id = hello.membership.map(|membership| PeerId::rank(membership.rank));
         if id.is_some_and(|id| self.peers.inbox(id).is_some() || self.departures.contains(id)) {
@@ -202,7 +203,7 @@ impl Endpoint {
         self.peers.close(id, end);
         let stats = self.operations.remove(id, end, &mut self.routes).unwrap_or_default();
         self.past = self.past.plus(stats);
-        // Closing the inbox may have read a bell that was for the route.
+        // Closing the inbox may have consumed a wake-up that was meant for the started sends.
         self.routes.handle_bell(id);
     }
 

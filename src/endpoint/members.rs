@@ -13,9 +13,9 @@ use crate::wire::hello::Membership;
 
 /// A member that has gone.
 pub(crate) struct Departure {
-    /// `Closed` if it said goodbye.
+    /// `Closed` if it closed its connection in good order.
     pub(crate) end: ErrorKind,
-    /// Its directory, which stays readable.
+    /// Its list of regions, which stays mapped and readable.
     pub(crate) directory: Mapping,
 }
 

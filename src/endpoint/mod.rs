@@ -59,7 +59,8 @@ use crate::sys::Credentials;
 use crate::sys::process::{Creator, random};
 use crate::wait::{Backoff, Interval};
 
-/// Which peers, routes or sessions to stop polling. A quiet one has done nothing since the last sweep.
+/// Which peers, routes or sessions to stop polling. A quiet one has done nothing since the last
+/// periodic check.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Which {
     All,

@@ -237,7 +237,8 @@ impl Endpoint {
         }
     }
 
-    // The target comes in parts, so that the fast path need not store it.
+    // The target is passed as three arguments, so that the fast path need not build a tuple on the
+    // stack.
     #[inline(never)]
     fn act_slowly(&mut self, id: PeerId, key: &Key, offset: usize, action: Action) -> Result<u64> {
         self.act_and_wait((id, key, offset), action, |_| Ok(()))
@@ -256,7 +257,7 @@ impl Endpoint {
     /// Begins an operation. The caller must wait for it at once, with [`Interest::Operation`].
     pub(crate) fn begin_operation(&mut self, at: Target, action: Action) -> Result<()> {
         self.creator.check()?;
-        // A future that was forgotten has left its operation behind.
+        // A future that was leaked with `mem::forget` may have left its operation behind.
         self.operations.stop_awaiting(&mut self.peers);
         self.serve()?;
         self.routes.open(at.0)?;
@@ -275,9 +276,9 @@ impl Endpoint {
     /// While the peer has not answered, an error of `check` ends the wait.
     pub(crate) fn take_mapping(&mut self, id: PeerId, key: &Key, check: Check) -> Result<Mapping> {
         loop {
-            // An empty put has the region mapped, and changes nothing.
+            // An empty put causes the region to be mapped, and changes nothing.
             self.act_and_wait((id, key, 0), Action::put(&[]), check)?;
-            // The mapping is gone again only if the peer is, which the next put reports.
+            // The mapping can be missing only if the peer has left since, which the next put reports.
             if let Some(session) = self.operations.session(id)
                 && let Some(mapping) = session.regions().take(key)?
             {

@@ -1,7 +1,8 @@
 //! An endpoint's one-sided operations with all its peers, and its serving of theirs.
 //!
-//! A peer's session is *hot* while the endpoint polls it for requests and replies. A *cold* one has
-//! asked the peer to ring instead, so it costs nothing until then.
+//! A *session* holds the one-sided operations with one peer. It is *hot* while the endpoint polls it
+//! for requests and replies. A *cold* one has asked the peer for a *bell*, a wake-up on its socket,
+//! instead, so it costs nothing until then.
 
 use std::sync::Arc;
 
@@ -89,7 +90,8 @@ impl Operations {
         {
             session.abandon(operation);
             inbox.socket.discard_regions(session.current());
-            // No bell announces that the next operation may begin.
+            // The next operation can begin now, and no bell will announce that, so the session must
+            // be polled.
             if session.is_busy() {
                 self.hot.insert(id, ());
             }
@@ -117,7 +119,7 @@ impl Operations {
         self.hot.ids().any(|id| self.sessions.get(id).is_some_and(Session::is_ready))
     }
 
-    /// Makes sessions cold, but for those that can go on. A session counts as quiet unless it is busy
+    /// Makes sessions cold, except those that can go on. A session counts as quiet unless it is busy
     /// and has received something since the last sweep.
     pub(super) fn make_cold(&mut self, which: Which, peers: &mut Peers, retries: &mut Retries) {
         self.hot.retain(|id| {

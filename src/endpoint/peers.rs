@@ -1,8 +1,9 @@
 //! All that comes into an endpoint, and which peers are worth polling.
 //!
-//! A peer is *hot* while the endpoint polls its queue in memory. A *cold* peer has been asked to ring
-//! its socket with its next message, so it costs nothing until that bell makes it hot again. A peer
-//! has *news* if it has a message to receive, or a departure to report.
+//! A peer is *hot* while the endpoint polls its queue in memory. A *cold* peer has been asked to
+//! write a *bell*, a wake-up, to its socket with its next message. It costs nothing until that bell
+//! makes it hot again. A *sweep* periodically makes the quiet peers cold. A peer has *news* if it has
+//! a message to receive, or a departure to report.
 
 use std::collections::BTreeMap;
 
@@ -49,7 +50,7 @@ impl Peer {
         self.inbox.has_record() || self.is_leaving
     }
 
-    /// The same, for a spin.
+    /// Like `has_news`, for a spin: it also prefetches the next payload.
     #[inline(always)]
     fn poll(&self) -> bool {
         self.inbox.poll() || self.is_leaving
@@ -63,12 +64,13 @@ pub(super) struct Peers {
     hot: PeerSet,
     /// The position in `hot` whose turn it is.
     turn: usize,
-    /// How many peers stayed hot, because they had news, when too many were last hot.
+    /// How many peers stayed hot the last time that `limit_hot` tried to make all cold. The limit is
+    /// raised by this, so that busy peers do not trigger it at every call.
     busy: usize,
-    /// How many turns have been taken, in all and by the last sweep.
+    /// How many turns have been taken. `swept_at` is that count at the last sweep.
     turns_taken: u64,
     swept_at: u64,
-    /// The cache line in which the last sender's next message but one will probably start.
+    /// The cache line in which the last sender's message after next will probably start.
     anticipated: Option<Line>,
     /// The most peers that there have been since the heap was last trimmed.
     peak: usize,
@@ -192,7 +194,8 @@ impl Peers {
         backoff.spin_briefly(self.hot.len(), || self.turn_to_news())
     }
 
-    /// For a receiver that has found no news, and is about to spin.
+    /// Pauses briefly if messages are streaming in, so that the senders can get ahead. Call it when
+    /// there is no news, before a spin.
     #[inline(always)]
     pub(super) fn pause_in_flood(&self, backoff: &mut Backoff) {
         backoff.pause_in_flood(self.turns_taken);
@@ -249,7 +252,7 @@ impl Peers {
         }
     }
 
-    /// Makes peers cold, but for those that have news. Returns whether none is left hot.
+    /// Makes peers cold, except those that have news. Returns whether none is left hot.
     pub(super) fn make_cold(&mut self, which: Which) -> bool {
         self.hot.retain(|id| {
             let Some(peer) = self.table.get_mut(id) else { return false };

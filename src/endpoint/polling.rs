@@ -1,8 +1,9 @@
 //! An endpoint's poll set, and when the endpoint looks at it.
 //!
-//! The poll set holds every peer's socket. It is how the endpoint hears of callers, of hang-ups, and
-//! of the peers that it does not poll in memory, which ring their socket instead. A *look* at the
-//! set is a system call, so busy calls make one only every so many calls, or when the clock ticks.
+//! The poll set is an epoll instance that holds every peer's socket. It reports new connections and
+//! hang-ups. It also reports the peers that are not polled in memory, which write a *bell*, a
+//! wake-up, to their socket instead. A *look* at the set is a system call, so busy calls make one
+//! only every so many calls, or when the clock ticks.
 
 use std::sync::Arc;
 
@@ -30,8 +31,8 @@ pub(super) struct Polling {
     /// Ends a short sleep of a user who sleeps on the descriptor.
     timer: Timer,
     /// The peers whose socket cannot be read, because its next notice brings a descriptor and this
-    /// process is at its limit. Such a socket fills up and then gives no more events, so every look
-    /// makes one up for it.
+    /// process is at its limit. Such a socket fills up and then gives no more events, so the looks
+    /// add a synthetic event for it.
     unreadable: Rotation,
     /// What the last look found: whether there were events, and how many sockets were unreadable.
     last_look: (bool, usize),
@@ -69,7 +70,8 @@ impl Polling {
         Ok(())
     }
 
-    /// Stops watching a peer. Closing its socket would not do, since loans may keep that open.
+    /// Stops watching a peer. Dropping its socket is not enough, since lent buffers may keep that
+    /// open.
     pub(super) fn remove(&mut self, id: PeerId, socket: &PeerSocket) {
         self.poller.remove(socket.descriptor());
         self.unreadable.remove(id);
@@ -128,7 +130,8 @@ impl Polling {
 
     /// Waits for events among this many peers, and keeps them for the next look.
     pub(super) fn collect(&mut self, until: Deadline, peers: usize) -> Result<()> {
-        // These batches have room for one event of each peer. To take more might never end.
+        // The number of batches is limited to what holds one event from each peer. Without a limit, a
+        // steady stream of events would keep this loop going for ever.
         for until in std::iter::once(until).chain(std::iter::repeat_n(Deadline::Now, peers / 32)) {
             if !self.poller.collect(&mut self.ready, until)? {
                 break;

@@ -13,7 +13,7 @@ impl Endpoint {
     /// Waits for the next message from any peer. Peers take turns.
     ///
     /// A peer's departure is reported once, after its last message, as an error with a
-    /// [`peer`](crate::Error::peer). The endpoint works on.
+    /// [`peer`](crate::Error::peer). The endpoint keeps working.
     ///
     /// # Errors
     /// A departure, as `Closed`, `PeerDied` or `Corrupt` with a [`peer`](crate::Error::peer).
@@ -110,7 +110,8 @@ impl Endpoint {
         error.about(id)
     }
 
-    /// A peer's next message. An error is its departure if the peer has been removed afterwards.
+    /// A peer's next message. If the peer has left, this removes it and returns its departure as the
+    /// error. After any other error the peer stays.
     fn arrival_from(&mut self, id: PeerId) -> Result<Option<Arrival>> {
         let Some(inbox) = self.peers.inbox_mut(id) else { return Ok(None) };
         let arrival = inbox.next();
@@ -142,8 +143,8 @@ impl Endpoint {
     /// `handler`. Messages are read where they arrived.
     ///
     /// A call that finds nothing makes no system call as a rule. So the first message of a peer that
-    /// has been quiet may take a number of calls, a few milliseconds or a [`wait`](Self::wait) to
-    /// be noticed. If `handler` panics, its event counts as reported and the endpoint works on.
+    /// has been quiet may take a number of calls, a few milliseconds or a [`wait`](Self::wait) to be
+    /// noticed. If `handler` panics, its event counts as reported and the endpoint keeps working.
     ///
     /// ```
     /// use fastbox::{Endpoint, Event};
@@ -190,7 +191,8 @@ impl Endpoint {
             match self.report_messages(id, &mut handler, &mut count) {
                 Ok(()) => {}
                 Err(end) if self.peers.inbox(id).is_none() => {
-                    // It is queued, so that it follows the completions that it has cut short.
+                    // The departure goes through the queue, so that it is reported after the
+                    // operations that it has failed.
                     self.routes.events().push(Event::Left(id, end));
                     count += self.report_events(&mut handler);
                 }
@@ -299,8 +301,8 @@ impl Endpoint {
     /// Asks all peers to make the descriptor readable with their next message. Returns whether it
     /// is now safe to sleep on it. If not, receive or make progress first.
     ///
-    /// Joins and completions that wait for `progress` count only once, so that a program that only
-    /// receives can sleep.
+    /// Joins and completions that wait for `progress` make this return false only once, so that a
+    /// program that only receives can sleep.
     pub fn arm(&mut self) -> bool {
         let is_safe = self.arm_event_loop(Interest::AnyMessage);
         let is_woken = !self.creator.is_forked() && self.polling.check_waker().is_err();

@@ -1,5 +1,5 @@
-//! Peers whose work has met a limit of the system. No event tells when a limit is lifted, so a timer
-//! does.
+//! Peers whose work has failed for lack of memory or descriptors. No event tells when those are
+//! available again, so the work is retried after a delay.
 
 use super::table::Rotation;
 use crate::id::PeerId;

@@ -3,7 +3,8 @@
 //! have been started and are not complete.
 //!
 //! A route with started sends is *hot* while the endpoint polls it for room. A *cold* one has asked
-//! its peer to ring, so a peer that is stalled costs nothing until it reads again.
+//! its peer for a *bell*, a wake-up on its socket, so a peer that is stalled costs nothing until it
+//! reads again.
 
 use std::collections::VecDeque;
 
@@ -25,8 +26,8 @@ struct Started {
 }
 
 struct Route {
-    // This is dropped first. Its goodbye tells a peer that is pulling the bytes of a started send
-    // that they may have changed.
+    // This is dropped first. Closing it tells a peer that is copying the bytes of a started send out
+    // of this process that they may have changed.
     outbox: Outbox,
     started: VecDeque<Started>,
     /// The peer has been disconnected, and only the started sends go on.
@@ -190,7 +191,7 @@ impl Routes {
         }
     }
 
-    /// Makes routes cold, but for those that can go on.
+    /// Makes routes cold, except those that can go on.
     pub(super) fn make_cold(&mut self, which: Which, retries: &mut Retries) {
         self.hot.retain(|id| {
             let Some(route) = self.table.get_mut(id) else { return false };
@@ -207,7 +208,8 @@ impl Routes {
         self.table.get(to).is_none_or(|route| route.outbox.may_go_on())
     }
 
-    /// Whether a send to this peer has met a limit whose end no event announces.
+    /// Whether a send to this peer has failed for lack of memory or descriptors. No event tells when
+    /// to try again.
     pub(super) fn must_retry(&self, to: PeerId) -> bool {
         self.table.get(to).is_some_and(|route| route.outbox.must_retry())
     }

@@ -12,7 +12,8 @@ use crate::id::PeerId;
 use crate::sys::process::Creator;
 
 impl Endpoint {
-    /// Sends a message, and waits for room if the peer is behind. See [`Sender::send`](crate::Sender::send).
+    /// Sends a message, and waits for room if the peer is behind. See
+    /// [`Sender::send`](crate::Sender::send).
     ///
     /// A send to this endpoint itself never waits: it acts as [`try_send`](Self::try_send).
     ///
@@ -67,8 +68,9 @@ impl Endpoint {
         })
     }
 
-    /// Starts a send that owns its payload and never blocks. It ends in an [`Event::Done`](super::Event::Done),
-    /// which also carries any error. Later sends to the peer queue behind it.
+    /// Starts a send that owns its payload and never blocks. It ends in an
+    /// [`Event::Done`](super::Event::Done), which also carries any error. Later sends to the peer
+    /// queue behind it.
     ///
     /// Where XPMEM or CMA works, the peer pulls a long message while this side does something else.
     /// Otherwise it moves on whenever this endpoint receives, waits or makes progress.

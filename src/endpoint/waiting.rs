@@ -1,8 +1,11 @@
-//! How an endpoint waits, and its *service*: the work that every wait does for others. That is to
-//! answer callers and bells, to go on with started sends, and to serve peers' one-sided requests.
+//! How an endpoint waits, and its *service*: the work that every wait does for others. The service
+//! accepts *callers*, which are processes that connect. It also handles wake-ups, continues started
+//! sends, and serves peers' one-sided requests.
 //!
-//! Peers, routes and sessions are *hot* while they are polled in memory. Before a sleep all are made
-//! *cold*: they ask their peer to ring, and its bell then shows in the poll set.
+//! For each peer there is an inbox, a *route* with the started sends to it, and a *session* with the
+//! one-sided operations. Each is *hot* while it is polled in memory. Before a sleep, those that the
+//! wait depends on are made *cold*: they ask the peer to write a *bell*, a wake-up, to its socket.
+//! The sockets are in an epoll instance, the *poll set*, and a *look* is one reading of that.
 
 use std::time::Duration;
 
@@ -22,9 +25,11 @@ pub(crate) enum Interest {
     MessageFrom(PeerId),
     /// Room for a message to this peer.
     Send(PeerId),
-    /// Something that the endpoint's service brings about.
+    /// No particular message. The caller has its own condition, and needs the service to run
+    /// meanwhile.
     Progress,
-    /// The answer to a hello. When the wait ends, the callers that it has held back are admitted.
+    /// The answer to this endpoint's own attempt to connect. Callers from that server may be held
+    /// back meanwhile, and are admitted when the wait ends.
     Connection,
     /// The outcome of a put, get or atomic. When the wait ends, that operation is abandoned.
     Operation,
@@ -89,7 +94,7 @@ impl Waitable for Waiting<'_> {
     }
 
     fn has_events(&mut self) -> bool {
-        // An error comes up again in the sleep.
+        // An error is ignored here, because the sleep that follows meets it again.
         self.wait_for_events(Deadline::Now).is_ok() && self.endpoint.polling.has_events()
     }
 }
@@ -188,7 +193,8 @@ impl Endpoint {
             Ok(found)
         });
         match (waited, &mut source) {
-            // Only the poll set tells of cold peers, so no call gives up without a look at it.
+            // A cold peer's message shows only in the poll set, so a call reads that once before it
+            // times out.
             (Err(timeout), (waiting, condition)) if may_have_missed => {
                 attempt(waiting.refresh()?, condition)?.ok_or(timeout)
             }
@@ -211,8 +217,8 @@ impl Endpoint {
                 self.advance_session(id);
             }
         }
-        // A route or a session may become cold only here, after it has acted on the bells that the
-        // look has read. The poll set does not report those again.
+        // Routes and sessions may become cold only after the loops above have acted on the bells from
+        // this look. The poll set does not report those bells again.
         if looks && self.maintenance.is_due() {
             self.maintain();
         }
@@ -222,7 +228,7 @@ impl Endpoint {
         Ok(looks)
     }
 
-    /// Makes cold what has been quiet, and gives memory back.
+    /// Stops polling the peers, routes and sessions that have been quiet, and frees unused memory.
     fn maintain(&mut self) {
         let now = self.maintenance.restart();
         self.peers.sweep();
@@ -272,15 +278,16 @@ impl Endpoint {
         self.handle_bell(id);
     }
 
-    /// Acts on what a read of a peer's socket has found outside a look, as when it fetched a
-    /// descriptor. The poll set will not report that.
+    /// Handles the bells that were read from a peer's socket outside a look, for instance to fetch a
+    /// descriptor. The poll set will not report them.
     pub(super) fn handle_read_bells(&mut self, id: PeerId) {
         if self.peers.inbox(id).is_some_and(|inbox| inbox.socket.has_news() || inbox.has_ended()) {
             self.handle_bell(id);
         }
     }
 
-    /// Makes all of a peer's parts hot that have work, since a bell does not say what it is for.
+    /// Makes a peer hot, and also its route and session if they have work, since a bell does not say
+    /// what it is for.
     pub(super) fn handle_bell(&mut self, id: PeerId) {
         self.routes.handle_bell(id);
         if let Some(end) = self.peers.handle_bell(id) {
@@ -302,7 +309,8 @@ impl Endpoint {
         self.routes.hot().is_empty() && self.operations.hot().is_empty()
     }
 
-    /// Arms after an attempt that has failed, and returns until when a sleep is safe.
+    /// Asks the peers for wake-ups after an attempt that has failed. Returns until when a sleep is
+    /// safe.
     fn arm_for(&mut self, interest: Interest) -> Deadline {
         // Peers may become cold here, and only a look finds their bells.
         self.polling.look_within(CALLS_PER_LOOK);

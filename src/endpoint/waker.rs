@@ -12,7 +12,7 @@ use crate::sys::sync::{AtomicUsize, Ordering};
 /// Ends the present or the next wait of an [`Endpoint`](super::Endpoint), from any thread.
 ///
 /// `wait` then returns, a receive that finds no message fails with [`ErrorKind::Woken`], and `arm`
-/// returns false. Wake-ups that come before one of those add up to one.
+/// returns false. Several wake-ups before such a call count as one.
 #[derive(Clone)]
 pub struct Waker(Arc<Signal>);
 
@@ -23,7 +23,7 @@ struct Signal {
 }
 
 impl Waker {
-    /// `bell` is a socket whose other end is in the endpoint's poll set.
+    /// `bell` is the doorbell: a socket whose other end is in the endpoint's poll set.
     pub(super) fn new(bell: Socket) -> Self {
         Self(Arc::new(Signal { is_woken: AtomicUsize::new(0), bell, creator: Creator::current() }))
     }
