@@ -30,7 +30,8 @@ pub enum Op<T = u64> {
     Min(T),
     /// Keeps the larger, as unsigned numbers.
     Max(T),
-    /// Sets the word to `new` if it is `expected`. It was, if that is what comes back.
+    /// Sets the word to `new` if it is `expected`. The swap took place if the old value that comes
+    /// back is `expected`.
     CompareSwap {
         /// What the word must be.
         expected: T,

@@ -48,7 +48,7 @@ struct State {
 struct Deferred {
     slot: usize,
     memory: Memory,
-    /// Nobody enters a region that is unlisted, so only these peers need another look.
+    /// Nobody enters a region that is unlisted, so only these peers have to be checked again.
     inside: Vec<Segments>,
 }
 
@@ -68,7 +68,7 @@ impl State {
         self.listings.get(slot)?.as_ref().filter(|listing| listing.key.generation() == generation)
     }
 
-    /// Frees the deferred memory that the last peer has left.
+    /// Frees the memory of dropped regions that no peer is inside any more.
     fn sweep(&mut self) {
         self.dismissed.retain(|segments| is_inside(segments, None));
         self.deferred.retain_mut(|Deferred { slot, inside, .. }| {
@@ -169,7 +169,8 @@ impl Directory {
         state.sweep();
     }
 
-    /// Frees the memory that the last peer has left. Returns whether a peer still holds some up.
+    /// Frees the memory of dropped regions that no peer is inside any more. Returns whether there may
+    /// be more to free later.
     pub(crate) fn reclaim(&self) -> bool {
         let mut state = lock(&self.state);
         state.sweep();
@@ -200,7 +201,7 @@ impl Drop for Directory {
         if !self.creator.is_forked() {
             let mut state = lock(&self.state);
             state.sweep();
-            // A peer is stopped inside, and may write there at any later time.
+            // A peer is still inside, and may write there at any later time, so the memory is leaked.
             state.deferred.drain(..).for_each(|deferred| std::mem::forget(deferred.memory));
         }
     }

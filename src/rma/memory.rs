@@ -27,7 +27,8 @@ enum Owner {
     Foreign,
 }
 
-// What `Owner::Typed` hides is plain data.
+// The trait object in `Owner::Typed` is a vector of plain data, which a panic cannot leave
+// inconsistent.
 impl UnwindSafe for Memory {}
 impl RefUnwindSafe for Memory {}
 
@@ -125,8 +126,8 @@ impl Memory {
         Self { base: Volatile(base), len, owner: Owner::Foreign }
     }
 
-    /// What the user gets back after revoking it. The promise of `expose_raw` has ended, so safe code must not be
-    /// able to expose that range again.
+    /// What the user gets back from `revoke`. A range from `expose_raw` is replaced by empty memory:
+    /// its caller's promise has ended, so safe code must not be able to expose it again.
     pub(super) fn returned(self) -> Self {
         if matches!(self.owner, Owner::Foreign) { Vec::new().into() } else { self }
     }

@@ -14,7 +14,8 @@ use crate::wait::{self, Backoff, Waitable};
 /// Memory that peers with its [`Key`] can reach, from [`Endpoint::expose`](crate::Endpoint::expose).
 ///
 /// Peers may write it at any time, so it does not deref: the owner, too, copies and uses atomics.
-/// Dropping it revokes the key at once and never waits; the memory is freed when no peer is inside.
+/// Dropping it revokes the key at once and never waits. The memory is freed when no peer is *inside*,
+/// that is, in the middle of an access.
 pub struct Region {
     key: Key,
     base: Volatile,
@@ -131,7 +132,8 @@ struct Revocation<'a> {
 
 impl Waitable for Revocation<'_> {
     fn arm(&mut self) -> Deadline {
-        // A peer does not ring when it leaves, since that would cost every put a second fence.
+        // A peer sends no wake-up when it leaves, since that would cost every put a second fence. So
+        // this polls.
         Deadline::retry()
     }
 

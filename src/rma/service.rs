@@ -21,7 +21,8 @@ use crate::wire::request::{
 pub(crate) struct ServiceLane {
     outgoing: Producer,
     incoming: Consumer,
-    /// The requests whose replies are not out. A put or an atomic has been run, and has its value.
+    /// The requests whose replies have not been sent. A put or an atomic has been run already, and
+    /// its result is kept here. A get is run when its reply is sent.
     owed: VecDeque<(ServiceRequest, Option<u64>)>,
     unanswered: usize,
     /// The peer has been told that this side sends requests, so it reads the lane.
@@ -105,7 +106,8 @@ impl ServiceLane {
         if let span @ Some(_) = self.outgoing.claim(len)? {
             return Ok(span);
         }
-        // The progress is read first, so that none between the attempt and the sleep is missed.
+        // The peer's progress is read before the second claim, so that room which it makes after that
+        // claim prevents the sleep.
         let seen = self.outgoing.progress();
         let span = self.outgoing.claim(len)?;
         if span.is_none() {

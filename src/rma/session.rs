@@ -61,7 +61,7 @@ impl Stage {
                     if bytes.len() != len {
                         return Err(Error::corrupt("a reply of the wrong length"));
                     }
-                    // SAFETY: an action's maker keeps its local side valid, and this is a part of it.
+                    // SAFETY: whoever made the action keeps its buffer valid, and this lies within it.
                     unsafe { copy_opaque(bytes.as_ptr(), into.at(*answered), len) };
                 }
                 *answered += len;
@@ -80,7 +80,8 @@ impl Stage {
 pub(crate) struct Session {
     regions: RemoteRegions,
     lane: ServiceLane,
-    /// Each with the vector that its action points into, unless its maker keeps that memory.
+    /// The operations, each with the vector that it reads or fills. There is none if the caller keeps
+    /// that memory.
     queue: VecDeque<(Operation, Option<Vec<u8>>)>,
     stage: Stage,
     directory: Arc<Directory>,
@@ -106,7 +107,8 @@ impl Session {
         Ok(Self { regions, lane, queue, stage, directory, peer, forced, is_over: false, stats })
     }
 
-    /// Acts on a region that is mapped and allows it. For anything else, [`push`](Self::push).
+    /// Runs an action at once, if its region is mapped and allows it. After `None`, queue it with
+    /// [`push`](Self::push).
     #[inline(always)]
     pub(crate) fn act(&mut self, key: &Key, offset: usize, action: Action) -> Option<u64> {
         let value = self.regions.act(key, offset, action)?;
@@ -142,7 +144,8 @@ impl Session {
     /// Serves the peer's requests, and takes this side's operations as far as they can go. Each one
     /// that ends is passed to `finish`.
     pub(crate) fn advance(&mut self, inbox: &mut Inbox, mut finish: impl FnMut(Completion)) {
-        // The peer's end is read first, so that the replies that came before it still count.
+        // Whether the peer has gone is checked before its replies are read, so none that it sent
+        // before it left is missed.
         let mut end = self.end(inbox);
         if let Err(error) = self.receive(inbox) {
             end = Some(inbox.finish(error));
@@ -163,7 +166,8 @@ impl Session {
                 Err(error) if error.kind() == ErrorKind::Corrupt => {
                     end = Some(inbox.finish(error.clone()));
                 }
-                // An owner that has just closed looks like one that has revoked, or like a dead one.
+                // An owner that has just closed makes an access fail as revoked or dead, so the true
+                // cause replaces that error.
                 Err(error) => *error = self.end(inbox).unwrap_or_else(|| error.clone()),
             }
             self.complete(outcome).map(&mut finish);
@@ -238,13 +242,14 @@ impl Session {
         let Inbox { remote, socket, .. } = inbox;
         let is_alive = || !socket.ask_for_hang_up();
         let address = key.address().wrapping_add(offset as u64);
-        // SAFETY: an action's maker keeps its local side valid, and exclusive for a get.
+        // SAFETY: whoever made the action keeps its buffer valid, and exclusive for a get.
         let copy = || unsafe {
             match action {
                 Action::Put { from, len } => {
                     remote.write(address, std::slice::from_raw_parts(from.0, len), &is_alive)
                 }
-                // Another process may have got a dead owner's pid.
+                // If the owner has died, its pid may name another process, so the bytes count only if
+                // the owner is still alive afterwards.
                 Action::Get { into, len } => {
                     remote.read(address, into.0, len, None).filter(|_| is_alive())
                 }
@@ -270,7 +275,7 @@ impl Session {
         while *sent < operation.action.len() {
             let len = (operation.action.len() - *sent).min(*piece);
             let (command, bytes): (_, &[u8]) = match operation.action {
-                // SAFETY: an action's maker keeps its local side valid, and this is a part of it.
+                // SAFETY: whoever made the action keeps its buffer valid, and this lies within it.
                 Action::Put { from, .. } => unsafe {
                     (Command::Put, std::slice::from_raw_parts(from.at(*sent), len))
                 },
@@ -322,7 +327,8 @@ impl Session {
 
     /// Asks the peer to ring for requests, replies and room. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self, inbox: &mut Inbox) -> bool {
-        // The bell for the peer's end may have been read already, and must still end the operations.
+        // The wake-up for the peer's departure may have been consumed already. So this checks for a
+        // departure itself, which must fail the queued operations.
         (self.is_over || self.lane.arm()) && (self.queue.is_empty() || self.end(inbox).is_none())
     }
 
