@@ -1,8 +1,8 @@
 //! Bytes as a run of messages, for the blocking and the async stream alike.
 //!
 //! A write is cut into messages that are one record each, so it can stop after any of them, and the
-//! reader copies them straight from the ring. The stream has no framing of its own: any messages
-//! can be read as one.
+//! reader copies them straight from the ring. The stream adds no framing, so any sequence of messages
+//! can be read as a stream.
 
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
