@@ -1,9 +1,9 @@
 //! The quickest ways to copy between cores, chosen for the processor at run time.
 //!
-//! Copies go by the widest vector instructions, which beats the C library's `memcpy` by 15 to 30%
-//! at several lengths from 1 to 64 KiB. Long copies into a ring go by `rep movsb`, which takes
-//! whole cache lines from other cores without reading them first. Copies out of a ring never do,
-//! since some AMD processors run that at less than half the speed of vectors.
+//! Copies use the widest vector instructions, which beats the C library's `memcpy` by 15 to 30% at
+//! several lengths from 1 to 64 KiB. Long copies into a ring go by `rep movsb`, which takes whole
+//! cache lines from other cores without reading them first. Copies out of a ring never do, since some
+//! AMD processors run that at less than half the speed of vectors.
 
 #[cfg(any(target_arch = "x86_64", test))]
 use crate::tuning::REP_MOVSB_FROM;

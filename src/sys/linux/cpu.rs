@@ -12,7 +12,7 @@ pub(crate) fn l2_size() -> usize {
     remember(&SIZE, || cache_size("2").unwrap_or(1 << 20))
 }
 
-/// The same for the third level, which cores share.
+/// The size of the third-level cache, which cores share, or a common one if the system does not tell.
 pub(crate) fn l3_size() -> usize {
     static SIZE: AtomicUsize = AtomicUsize::new(0);
     remember(&SIZE, || cache_size("3").unwrap_or(32 << 20))

@@ -30,7 +30,8 @@ const NEVER_OPEN: RawFd = RawFd::MAX;
 struct Table {
     listed: BTreeMap<RawFd, Arc<FdState>>,
     placeholders: Placeholders,
-    /// The number of threads that are starting a program. The placeholders stay until it is 0.
+    /// The number of threads that are starting a program. The placeholders, which occupy the free
+    /// ones among descriptors 0 to 2, stay until it is 0.
     spawning: usize,
 }
 
@@ -91,7 +92,8 @@ impl ForkLock {
 
     /// Lists a descriptor that was made under this lock. It must not be dropped before the lock is.
     pub(super) fn list(&mut self, fd: OwnedFd) -> Descriptor {
-        // The number is low only if another thread has closed it since the lock was taken.
+        // The descriptor is 0, 1 or 2 only if another thread has closed that number since the lock
+        // was taken.
         let fd = stdio::allowed_copy(&fd).ok().flatten().unwrap_or(fd).into_raw_fd();
         let state = Arc::new(FdState(AtomicU64::new(FdState::ORIGINAL)));
         self.table.listed.insert(fd, state.clone());
@@ -252,7 +254,8 @@ extern "C" fn in_child() {
     process::count_fork();
     let Some(mut lock) = lock_across_fork() else { return };
     lock.table.spawning = 0;
-    // The child keeps these sockets themselves, and knows them by their inodes as it does stand-ins.
+    // These sockets are not replaced by the stand-in. Their inodes are recorded all the same, so that
+    // the child can tell later whether it has closed their numbers.
     inheritance::after_fork_in_child(|fd| {
         if let (Some(state), Some(inode)) = (lock.table.listed.get(&fd), socket_inode(fd)) {
             state.set(inode);

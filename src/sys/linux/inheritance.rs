@@ -3,8 +3,8 @@
 //! As a rule a child inherits no mapping and no socket of the library's. An [`Inheritable`] is the
 //! exception: a mapping, and the sockets whose hang-up would let its owner reuse it. While it has
 //! readers, the fork handlers give both to the child. They also make a socket pair, of which the
-//! child keeps one end until it has no reader left, runs another program or ends. Until that hangs
-//! up, the parent treats what was being read at the fork as still being read.
+//! child keeps one end until it has no reader left, runs another program or ends. Until that socket
+//! hangs up, the parent treats what was being read at the fork as still being read.
 //!
 //! A handler may run inside a signal handler, so it allocates nothing and visits no reader. Forks
 //! have numbers instead: the epoch is odd during one, and even between two. A reader notes the epoch
@@ -138,7 +138,8 @@ impl Forks {
     /// `None` if there has been none.
     #[inline]
     pub(crate) fn since(epoch: u64) -> Option<Self> {
-        // A fork that this thread has not seen came too late to inherit the caller's handle.
+        // Relaxed is enough: a fork that this load misses came too late for its child to inherit the
+        // caller's handle.
         let now = EPOCH.load(Ordering::Relaxed);
         (now != epoch).then_some(Self(epoch + 1..now + 1))
     }
@@ -156,7 +157,7 @@ impl Forks {
     pub(crate) fn watch(&self, poller: &Poller) {
         with_state(|state| {
             for (_, end) in state.children.iter().filter(|(fork, _)| self.0.contains(fork)) {
-                // It may be in the set already. If the set is full, a later look finds the hang-up.
+                // It may be in the set already. If the set is full, a later check finds the hang-up.
                 let _ = poller.add_hang_up(end);
             }
         });

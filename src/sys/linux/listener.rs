@@ -114,7 +114,8 @@ fn effective_ids() -> (Uid, Gid) {
 
 #[derive(Debug)]
 pub(crate) struct ListeningSocket {
-    // Dropped first: while the socket listens, no other server takes the path over.
+    // The file is removed before the socket closes. Otherwise another server could take the path over
+    // in between, and lose its file.
     _file: Option<SocketFile>,
     descriptor: Descriptor,
     /// The user and group at the last `listen`. The kernel reports these to clients as the
@@ -163,7 +164,7 @@ impl ListeningSocket {
         }
     }
 
-    /// Has the kernel turn callers away as busy while about so many wait to be accepted.
+    /// Makes the kernel refuse new callers as busy while about this many wait to be accepted.
     pub(crate) fn limit_backlog(&mut self, callers: u8) {
         self.backlog = Backlog::new(callers).unwrap_or(self.backlog);
         // If this fails, the backlog only stays longer.
@@ -207,7 +208,8 @@ pub(crate) fn live_sockets(folder: &str, is_ours: impl Fn(&str) -> bool) -> Resu
     let list = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect();
     let entries: std::io::Result<Vec<_>> = process::above_stdio(list);
     let entries = entries.map_err(|cause| Error::os(format_args!("list {folder:?}"), cause))?;
-    // A server refuses a datagram socket for its type, and so never learns of this test.
+    // The probe is a datagram socket. If a server is alive, the kernel refuses the probe for its
+    // type, so the server never sees it. `ECONNREFUSED` means that nobody listens.
     let probe =
         Descriptor::open(|| socket::socket(AddressFamily::Unix, SockType::Datagram, FLAGS, None))
             .map_err(|cause| Error::os("make a socket", cause))?;

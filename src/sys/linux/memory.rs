@@ -132,7 +132,7 @@ impl SharedFile {
             _ => return Err(Error::corrupt("memory that is empty or not sealed")),
         };
         Self::map(descriptor, len, protection).map_err(|error| {
-            // A local security policy refuses with the same numbers as a file that lacks a right.
+            // A local security policy refuses with the same error codes as a file that lacks a right.
             let mode = fcntl(descriptor, FcntlArg::F_GETFL).map(|flags| flags & libc::O_ACCMODE);
             let is_write_sealed = seals & (libc::F_SEAL_WRITE | libc::F_SEAL_FUTURE_WRITE) != 0;
             let is_read_only = is_write_sealed || mode == Ok(libc::O_RDONLY);
@@ -267,17 +267,17 @@ impl Mapping {
     /// Like [`write`](Self::write), but others may use [`read_racy`](Self::read_racy) meanwhile.
     ///
     /// # Safety
-    /// As for `write`, but for that.
+    /// As for `write`, except that others may read the range with `read_racy`.
     #[inline(always)]
     pub(crate) unsafe fn write_racy(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: the caller's contract.
         unsafe { self.write(offset, bytes) };
     }
 
-    /// Like [`slice_mut`](Self::slice_mut), with the same exception.
+    /// Like [`slice_mut`](Self::slice_mut), but others may use `read_racy` meanwhile.
     ///
     /// # Safety
-    /// As for `slice_mut`, but for that.
+    /// As for `slice_mut`, except that others may read the range with `read_racy`.
     #[inline(always)]
     #[allow(clippy::mut_from_ref)]
     pub(crate) unsafe fn slice_mut_racy(&self, offset: usize, len: usize) -> &mut [u8] {
@@ -285,7 +285,7 @@ impl Mapping {
         unsafe { self.slice_mut(offset, len) }
     }
 
-    /// Follows racy writes to a range. Only the model has something to do here.
+    /// Call this after racy writes to a range. Only the loom model has something to do here.
     #[inline(always)]
     pub(crate) fn finish_racy_writes(&self, _offset: usize, _len: usize) {}
 
@@ -320,7 +320,8 @@ impl Mapping {
         cpu::Line(self.base.addr().get() + offset)
     }
 
-    /// For advice about forks. Over a whole mapping it needs no memory, and so cannot fail.
+    /// Tells the kernel whether a forked child inherits this mapping. Advice for a whole mapping
+    /// needs no kernel memory, and so cannot fail.
     pub(super) fn advise(&self, advice: Advice) {
         let _ = self.owner.map.advise(advice);
     }

@@ -1,4 +1,4 @@
-//! The real machine.
+//! The Linux implementation of the system layer. Under loom, `sys/model` takes its place.
 
 pub(crate) mod child;
 pub(crate) mod clock;

@@ -45,7 +45,7 @@ impl Poller {
     }
 
     pub(crate) fn remove(&self, descriptor: &Descriptor) {
-        // It fails only for a descriptor that is not in the set, which is the goal.
+        // It fails only for a descriptor that is not in the set, and then there is nothing to do.
         let _ = self.control(libc::EPOLL_CTL_DEL, descriptor, 0, 0);
     }
 
@@ -123,7 +123,7 @@ impl PollList {
     }
 }
 
-/// Returns early on a signal, so that callers look at their deadline again.
+/// Returns early on a signal, so that callers check their deadline again.
 pub(super) fn poll(watched: &mut [libc::pollfd], deadline: Deadline) -> Result<()> {
     let timeout = deadline.remaining().map(TimeSpec::from);
     let timeout = timeout.as_ref().map_or(ptr::null(), |time| ptr::from_ref(time.as_ref()));

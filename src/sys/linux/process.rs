@@ -45,7 +45,8 @@ pub(crate) fn random() -> u64 {
     let (mut bytes, _no_cancel) = ([0; 8], NoCancel::begin());
     // SAFETY: the kernel writes at most `bytes.len()` bytes there.
     unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), libc::GRND_NONBLOCK) };
-    // A sandbox may refuse that call. The rest also tells a forked child from its parent.
+    // A sandbox may refuse that call. The pid and the time then still make the result differ between
+    // a forked child and its parent.
     RandomState::new().hash_one((bytes, std::process::id(), super::clock::now()))
 }
 

@@ -96,7 +96,7 @@ impl Socket {
         self.send_with(bytes, descriptors, &[])
     }
 
-    /// The same, with descriptors of the user's after the library's.
+    /// Like [`send`](Self::send), and also passes the user's descriptors, after the library's.
     pub(crate) fn send_with(
         &self,
         bytes: &[u8],

@@ -30,7 +30,8 @@ impl Placeholders {
         }
         while let Ok(placeholder) = open(c"/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()) {
             let Some(slot) = self.0.get_mut(placeholder.as_raw_fd() as usize) else { return };
-            // An earlier placeholder with this number was closed by the program.
+            // If the slot is taken, the program has closed that placeholder. Dropping it would close
+            // the new one, which has the same number.
             std::mem::forget(slot.replace(placeholder));
         }
     }
