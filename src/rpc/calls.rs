@@ -1,4 +1,5 @@
-//! All that the callers of one client share: its sessions, and its calls that are under way.
+//! All that the callers of one client share: its sessions, and its calls that are under way. A
+//! *session* is the connection to one server process.
 //!
 //! It is used under one lock, and nothing here waits.
 
@@ -57,7 +58,7 @@ pub(super) struct Calls {
     dialer: Option<Dialer<'static>>,
     slots: BTreeMap<CallId, Slot>,
     sleepers: Sleepers,
-    /// What waits have learnt. Each wait works on a copy.
+    /// How long waits spin. Each wait works on a clone, and hands back what it has learnt.
     backoff: Backoff,
     hang_up_check: Interval,
     /// Something has come for a call since the user's event loop last armed.
@@ -137,7 +138,7 @@ impl Calls {
         Some((session, &mut self.backoff))
     }
 
-    /// Gives the request that was sent last its slot.
+    /// Makes the slot in which the answers to the last request will be kept.
     pub(super) fn register_last(&mut self) -> CallId {
         let (session, call) = self.current.as_ref().map_or((0, 0), |(n, it)| (*n, it.sent()));
         self.slots.insert(CallId { session, call }, Slot::default());
@@ -326,12 +327,12 @@ impl Calls {
         }
     }
 
-    /// Returns whether a server has hung up that was not known to.
+    /// Asks the kernel whether any server has hung up. Returns whether it found a new hang-up.
     pub(super) fn look_for_hang_ups(&mut self) -> bool {
         self.sessions().fold(false, |any, (_, session)| session.look_for_hang_up() | any)
     }
 
-    /// The same, before the first call after a pause.
+    /// Checks for hang-ups if no call is under way, since the server may have restarted unnoticed.
     pub(super) fn look_for_restart(&mut self) {
         if self.slots.is_empty() {
             self.look_for_hang_ups();
@@ -369,7 +370,7 @@ impl Calls {
         }
     }
 
-    /// The same for any answer.
+    /// Asks to be woken by any answer, and returns until when a sleep is safe.
     pub(super) fn arm_for_answers(&mut self) -> Deadline {
         if self.current.as_ref().is_some_and(|(_, session)| session.refusal().is_some()) {
             return Deadline::Now;
@@ -378,7 +379,8 @@ impl Calls {
         sessions.fold(Deadline::Never, |until, (_, it)| until.or_sooner(|| it.arm_for_answers()))
     }
 
-    /// The same for all that the user's event loop may be waiting for.
+    /// Asks to be woken by all that the user's event loop may wait for, and returns until when a
+    /// sleep is safe.
     pub(super) fn arm_for_event_loop(&mut self) -> Deadline {
         let is_stuck = self.read_answers(None).is_err();
         if std::mem::take(&mut self.has_fresh_answers) && self.slots.values().any(Slot::has_answer)
@@ -402,7 +404,8 @@ impl Calls {
                     }
                 }
             }
-            // The dialer's token is odd, as those of the sockets for room are.
+            // An odd token is the dialer's, or that of a socket on which a server announces room.
+            // After either, a waiting sender may get further.
             if token % 2 == 1 {
                 self.sleepers.wake_senders();
             }

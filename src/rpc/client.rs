@@ -79,8 +79,8 @@ impl Client {
         let (parts, deadline) = (Parts::of(&payload), deadline_after(timeout));
         let mut calls = self.shared.lock()?;
         let mut call = None;
-        // A caller that is alone keeps the lock for the moment that a quick reply takes. The slow
-        // path meets any error again.
+        // With no other call under way, the caller keeps the lock while it spins for a quick reply.
+        // Errors are ignored here, because the slow path meets them again.
         if let Some((session, backoff)) = calls.alone()
             && session.try_send(parts, deadline).is_ok_and(|is_sent| is_sent)
         {
@@ -132,8 +132,8 @@ impl Client {
         Ok(Waiter::new(&self.shared, &mut *self.shared.lock()?, None))
     }
 
-    /// For a wait that only sends. Such a request cannot be sent again to a server's successor, so
-    /// this first makes sure that the server is still there.
+    /// A waiter that only sends. Its request cannot be sent again to a restarted server, so this
+    /// first makes sure that the server is still there.
     pub(crate) fn starter(&self) -> Result<Waiter<'_>> {
         let mut calls = self.shared.lock()?;
         calls.look_for_restart();
@@ -240,7 +240,7 @@ impl Pending {
         Ok(Some((waiter, timeout.min(self.deadline.timeout()))))
     }
 
-    /// Takes the outcome of such a wait.
+    /// Turns the outcome of a wait for an answer into the next part, and ends the call if it is over.
     pub(crate) fn conclude(&mut self, answer: Result<Answer>) -> Result<Option<Message>> {
         match answer {
             Ok(Answer::Part(part)) => Ok(Some(part)),

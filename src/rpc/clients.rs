@@ -1,8 +1,8 @@
 //! A server's clients, and whose turn it is.
 //!
 //! Clients that have been busy lately are *polled* in memory. The others are *parked*: they have been
-//! asked to ring, and cost nothing until the poll set reports them. A client that does not read its
-//! replies is parked too, and listed as *stalled*.
+//! asked to send a wake-up on their socket, and cost nothing until the poll set reports them. A
+//! client that does not read its replies is parked too, and listed as *stalled*.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use crate::tuning::RETRIES_AT_ONCE;
 #[derive(Default)]
 pub(super) struct Clients {
     polled: Vec<(u64, Box<Peer>)>,
-    /// The position in `polled` of the client that was served last, or that has news.
+    /// The position in `polled` of the client that was served last, or that has a request waiting.
     turn: usize,
     parked: BTreeMap<u64, Box<Peer>>,
     stalled: BTreeSet<u64>,
@@ -54,7 +54,7 @@ impl Clients {
 
     pub(super) fn handle_event(&mut self, token: u64) {
         self.unpark(token / 2);
-        // One that was parked is the last now.
+        // The search starts at the end, where `unpark` has just put the client.
         if let Some((_, peer)) = self.polled.iter_mut().rfind(|(id, _)| *id == token / 2) {
             peer.handle_event(token as usize % 2);
         }
@@ -65,12 +65,13 @@ impl Clients {
         self.polled.extend(self.parked.remove_entry(&id));
     }
 
-    /// Parks those of the clients that `may_park` picks that have no request waiting.
+    /// Parks each client that `may_park` accepts and that has no request waiting.
     pub(super) fn park(&mut self, mut may_park: impl FnMut(&mut Peer) -> bool) {
         self.parked.extend(self.polled.extract_if(.., |(_, peer)| may_park(peer) && peer.arm()));
     }
 
-    /// Looks at a few of the stalled clients, in turn, so that any number of them cost little.
+    /// Checks whether stalled clients can go on. It takes only a few, in turn, so the cost does not
+    /// grow with their number.
     pub(super) fn retry_stalled(&mut self) {
         for _ in 0..self.stalled.len().min(RETRIES_AT_ONCE) {
             let later = self.stalled.range(self.last_retried + 1..).next();
@@ -82,7 +83,7 @@ impl Clients {
         }
     }
 
-    /// Gets the client that was served last ready for its next request.
+    /// Reserves space for the answer to the next request of the client that was served last.
     #[inline(always)]
     pub(super) fn prepare_last(&mut self) {
         if let Some((_, peer)) = self.polled.get_mut(self.turn) {
@@ -105,7 +106,8 @@ impl Clients {
         })
     }
 
-    /// The request of the client whose turn it is, if that is a single record with no envelope.
+    /// The request of the client whose turn it is, if that is a single record with no control message
+    /// before it.
     #[inline(always)]
     pub(super) fn next_plain(&mut self) -> Option<Request> {
         let request = self.polled[self.turn].1.next_plain();

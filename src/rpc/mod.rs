@@ -30,8 +30,9 @@
 //! | `TimedOut` | The deadline passed. The server sees the call as cancelled. |
 //! | `TooLarge` | The request is over the server's [`max_message`](crate::Config::max_message). |
 //!
-//! No call is repeated by itself. [`Error::may_have_reached_server`](crate::Error::may_have_reached_server)
-//! tells whether it is safe to repeat one that must not run twice.
+//! The library never repeats a call that a server may have seen.
+//! [`Error::may_have_reached_server`](crate::Error::may_have_reached_server) tells whether it is safe
+//! to repeat one that must not run twice.
 
 // The protocol
 //
@@ -46,8 +47,9 @@
 // control message. If the reply itself finds no room, it is copied to an *overflow file*, the control
 // message says where, and the server takes no more of that client's requests until it has been read.
 //
-// The server publishes how many requests it has taken before it hands one to its user. The client reads
-// that after the server's goodbye or hang-up, and so knows exactly which calls were never seen.
+// The server publishes how many requests it has taken before it hands one to its user. The client
+// reads that after the server has closed or hung up, and so knows exactly which calls were never
+// seen.
 
 mod calls;
 mod client;
@@ -74,7 +76,7 @@ use crate::error::Result;
 use crate::tuning::SMALLEST_CALL_FIFO;
 use crate::wire::hello::Pattern;
 
-/// This side of a client's or a server's handshakes.
+/// The settings with which a client or a server makes its handshakes.
 pub(crate) fn local(config: &Config) -> Result<Local> {
     let mut options = config.resolve()?;
     options.fifo_size = options.fifo_size.max(SMALLEST_CALL_FIFO);

@@ -1,4 +1,7 @@
 //! One client, as its server reads from it.
+//!
+//! An *envelope* is a control message that comes just before a request, and gives its tag and
+//! deadline.
 
 use std::sync::Arc;
 
@@ -17,7 +20,7 @@ const ENVELOPES_AT_ONCE: usize = 64;
 pub(super) struct Peer {
     inbox: Inbox,
     replies: Arc<Replies>,
-    /// The server's words.
+    /// The shared memory in which the server publishes how many requests it has taken.
     words: SharedWords,
     taken: u64,
     /// The tag and the deadline of the next request, if an envelope has given them.
@@ -45,7 +48,8 @@ impl Peer {
         })
     }
 
-    /// Its two sockets.
+    /// The socket on which the client announces requests, and the one on which it announces room for
+    /// replies.
     pub(super) fn descriptors(&self) -> [&Descriptor; 2] {
         [self.inbox.socket.descriptor(), self.replies.descriptor()]
     }
@@ -53,7 +57,7 @@ impl Peer {
     /// Reads the socket of this index.
     pub(super) fn handle_event(&mut self, index: usize) {
         match index {
-            // The next request reports an error.
+            // An error is ignored here, because reading the next request reports it.
             0 => drop(self.inbox.collect(Deadline::Now)),
             _ => self.replies.handle_event(),
         }
@@ -73,7 +77,8 @@ impl Peer {
         self.inbox.poll()
     }
 
-    /// Asks to be rung for the next request. Returns whether it is safe to stop polling.
+    /// Asks the client to ring the doorbell with the next request. Returns whether it is safe to stop
+    /// polling.
     pub(super) fn arm(&mut self) -> bool {
         self.inbox.arm()
     }
@@ -94,7 +99,7 @@ impl Peer {
         if !self.has_reservation || self.envelope.is_some() {
             return None;
         }
-        // The slow path meets an error again.
+        // An error is ignored here, because `next` meets it again.
         let message = self.inbox.own(record).ok()?;
         Some(self.take(message, None))
     }

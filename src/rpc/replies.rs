@@ -1,4 +1,9 @@
-//! The server's way back to one client, which all that client's requests share.
+//! Sends the replies to one client. All the requests of that client share this.
+//!
+//! Each call ends with one *last answer*, which must never wait. So ring space for a short control
+//! message is reserved before a request is taken. A reply that finds no room *overflows* into a
+//! separate file, and that control message says where it lies. An *envelope* is a control message
+//! that says which call the next message belongs to.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +21,8 @@ use crate::wire::rpc::{CONTROL_SPACE, CONTROL_TAG, Control};
 
 pub(super) struct Replies {
     sending: Mutex<Sending>,
-    /// The client's words.
+    /// The shared memory in which the client publishes how many answers it has read, and which calls
+    /// it has cancelled or paused.
     client: SharedWords,
     socket: Arc<Socket>,
     credentials: Credentials,
@@ -34,9 +40,11 @@ struct Sending {
     last_answered: u64,
     has_open_envelope: bool,
     overflow: OverflowWriter,
-    /// The count of answers up to the last one that overflowed, until the client has read it.
+    /// The number of the last answer that overflowed, counted as in `answers`. `None` once the client
+    /// has read it.
     overflowed_until: Option<u64>,
-    /// The same for each answer with attachments. Their descriptors take room in the socket.
+    /// The numbers of the answers with attachments that the client may not have read. Their
+    /// descriptors take room in the socket.
     parcels: VecDeque<u64>,
 }
 
@@ -82,7 +90,7 @@ impl Replies {
     /// Reads the socket.
     pub(super) fn handle_event(&self) {
         let Ok(mut sending) = self.lock() else { return };
-        // Only doorbells come this way, so a failure is final.
+        // This socket carries only wake-ups and no descriptors, so an error is never temporary.
         if let Err(error) = sending.socket.collect(Deadline::Now) {
             sending.outbox.finish(error);
         } else if sending.socket.has_hung_up() {
@@ -90,7 +98,7 @@ impl Replies {
         }
     }
 
-    /// Follows the client's end. Replies fail with `end` from now on.
+    /// Call this when the client has gone. Replies fail with `end` from now on.
     pub(super) fn close(&self, end: Error) {
         if let Ok(mut sending) = self.lock() {
             sending.outbox.finish(end);
@@ -174,7 +182,8 @@ impl Replies {
             return Err(Error::new(ErrorKind::Closed, text));
         }
         let is_sent = if self.client.contains(CallSet::Paused, call) {
-            // The client rings when it resumes the call. This only notices its end.
+            // The client rings when it resumes the call. No ring has this much room, so this gives
+            // false, or an error if the client has gone.
             sending.outbox.is_keeping_up(usize::MAX)?
         } else {
             sending.try_send(Some(Control::Part { call, tag: parts.tag }), parts)?
@@ -221,7 +230,8 @@ impl Sending {
                 self.overflowed_until = Some(self.answers + 1);
                 self.send_reserved(Control::Overflow { call, tag, extent })
             }
-            // The first error says more.
+            // The client is told that there is no reply. If that fails too, the first error is the
+            // one to report.
             Err(error) => Err((self.send_reserved(Control::Dropped { call }), error).1),
         }
     }

@@ -52,8 +52,8 @@ impl Request {
         self.responder.credentials()
     }
 
-    /// Parts the message from the duty to answer it: to keep the message, to reply with it, or to
-    /// reply in several parts.
+    /// Splits the request into its message and its responder. Use it to keep the message, to reply
+    /// with it, or to reply in several parts.
     #[inline]
     pub fn into_parts(self) -> (Message, Responder) {
         (self.message, self.responder)
@@ -193,8 +193,8 @@ impl fmt::Debug for Responder {
 
 /// One wait to send a part.
 ///
-/// The server and all the responders of a client share one socket, and whoever reads a doorbell there
-/// takes it from the others. So none of them sleeps for long.
+/// The server and all the responders of a client share one socket, and whoever reads a wake-up there
+/// takes it from the others. So each sleeps only briefly, and then checks again.
 pub(crate) struct PartSender<'a> {
     responder: &'a Responder,
     stall: Option<Stall>,

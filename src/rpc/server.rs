@@ -35,7 +35,7 @@ pub struct Server {
     looked_at: Tick,
     maintenance: Interval,
     backoff: Backoff,
-    /// The outcome of the next call, if `select` has looked at it in advance.
+    /// The outcome of the next call, if `select` has computed it in advance.
     next: Option<Result<Request>>,
     event_loop: EventLoopSource,
     name: String,
@@ -154,7 +154,8 @@ impl Server {
         } else if self.clients.polled_count() > MAX_POLLED_CLIENTS {
             self.clients.park(|_| true);
         }
-        // Each socket is reported once for each event, so this ends unless events never do.
+        // The number of batches is limited, so that a steady stream of events cannot keep this loop
+        // going.
         for _ in 0..=self.clients.parked_count() / 16 {
             if !self.poller.collect(&mut self.events, Deadline::Now)? {
                 break;
@@ -211,7 +212,8 @@ impl Waitable for Server {
         self.clients.park(|_| true);
         match (self.clients.polled_count(), self.clients.any_is_stalled()) {
             (0, false) => Deadline::Never,
-            // A responder that waits to send a part may take a stalled client's doorbell.
+            // A responder that waits to send a part may consume a stalled client's wake-up, so the
+            // server checks again after a while.
             (0, true) => Deadline::after(SHARED_SOCKET_RECHECK),
             _ => Deadline::Now,
         }
@@ -238,7 +240,7 @@ impl Waitable for Server {
     }
 
     fn has_events(&mut self) -> bool {
-        // An error comes up again in the sleep.
+        // An error is ignored here, because the sleep that follows meets it again.
         self.wait_for_events(Deadline::Now).is_ok() && !self.events.is_empty()
     }
 }

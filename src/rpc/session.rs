@@ -120,7 +120,8 @@ impl Session {
     }
 
     pub(super) fn arm_for_answers(&mut self) -> Deadline {
-        // An overflowed reply that is still here has found no memory or descriptor.
+        // A reply in an overflow file is left unread only for lack of memory or descriptors. No event
+        // tells when that ends, so it is retried after a delay.
         let is_stuck = matches!(self.control, Some(Control::Overflow { .. }));
         if is_stuck { Deadline::retry() } else { self.inbox.request_wakeup() }
     }
@@ -245,7 +246,7 @@ impl Session {
     /// Reads the socket of this index.
     pub(super) fn handle_event(&mut self, index: usize) {
         if index == 0 {
-            // The next answer reports an error.
+            // An error is ignored here, because reading the next answer reports it.
             let _ = self.inbox.collect(Deadline::Now);
         } else if let Err(error) = self.outgoing.collect(Deadline::Now) {
             self.outbox.finish(error);
@@ -255,14 +256,15 @@ impl Session {
         }
     }
 
-    /// Whether a doorbell has been read on the way to a descriptor, since the last such call.
+    /// Whether a wake-up has been read from the socket since the last call of this. Fetching a
+    /// descriptor can consume one that a sleeping thread is waiting for.
     pub(super) fn take_stolen_doorbell(&mut self) -> bool {
         let has_news = self.inbox.socket.has_news();
         self.inbox.socket.clear_news();
         has_news
     }
 
-    /// Asks the kernel for a hang-up without reading a doorbell. Returns whether one is new.
+    /// Asks the kernel for a hang-up without consuming a wake-up. Returns whether one is new.
     pub(super) fn look_for_hang_up(&mut self) -> bool {
         let is_new = !self.inbox.socket.has_hung_up() && self.inbox.socket.ask_for_hang_up();
         if is_new {

@@ -1,4 +1,5 @@
-//! The words by which a client and a server tell each other things outside the order of messages.
+//! The words of shared memory by which a client and a server tell each other things outside the order
+//! of messages.
 //!
 //! Relaxed is enough for the sets, since they hand over no data.
 
@@ -32,7 +33,8 @@ impl SharedWords {
         self.segment.store(self.words.progress, count, Ordering::Release); // SYNC: answers read
     }
 
-    /// Once a client's count includes an answer, it has finished reading that answer.
+    /// For a server, how many requests it has taken. For a client, how many last answers it has
+    /// finished reading.
     pub(super) fn progress(&self) -> u64 {
         let count = self.segment.load(self.words.progress);
         fence(Ordering::Acquire); // SYNC: answers read

@@ -69,7 +69,8 @@ impl Sleepers {
         self.has_reader
     }
 
-    /// A reader is about to sleep on the sockets, or will do so for good.
+    /// Records that there is a reader, and lends it the list of events. A thread is the reader for
+    /// one sleep, and a tokio task for as long as it runs.
     pub(super) fn begin_reading(&mut self) -> Vec<Ready> {
         self.has_reader = true;
         std::mem::take(&mut self.events)
@@ -120,14 +121,14 @@ impl Sleepers {
         }
     }
 
-    /// Makes the reader look again, because another caller has taken its doorbell.
+    /// Wakes the reader, because another caller has consumed the wake-up that was meant for it.
     pub(super) fn wake_reader(&self) {
         if self.has_reader && !self.is_empty() {
             self.wake(Sleeper::Reader);
         }
     }
 
-    /// Follows the end of a wait. If the others are left without a reader, one of them is woken.
+    /// Call this when a wait ends. If the others are left without a reader, one of them is woken.
     pub(super) fn hand_on(&mut self) {
         if !self.has_reader {
             self.wake_first();
@@ -135,7 +136,7 @@ impl Sleepers {
     }
 
     pub(super) fn read_wake_ups(&mut self) {
-        // Only this process's doorbells arrive there.
+        // Only this process's own wake-ups arrive there, so an error can be ignored.
         let _ = self.wake_ups.drain();
     }
 }

@@ -1,7 +1,8 @@
 //! How the callers of a client wait.
 //!
 //! Whoever is awake reads the answers of all, and wakes their owners. That goes for a caller that
-//! waits to send too: a server takes no request from a client whose replies pile up.
+//! waits to send too: a server takes no request from a client whose replies pile up. Of the callers
+//! that sleep, only one, the *reader*, sleeps on the sockets.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -164,7 +165,8 @@ impl<'a> Waiter<'a> {
                 self.goal = Goal::Answer(id);
             }
             match self.answer(&mut calls)? {
-                // The server had gone before this call began, so the call is for its successor.
+                // The server had gone before this call began, so the request is sent again, to
+                // whoever has the name now.
                 Some(Answer::Last(Err(end)))
                     if !end.may_have_reached_server() && !self.has_seen_server =>
                 {
