@@ -67,10 +67,10 @@ fn unlock_uncovered(range: &Range<usize>, locked: &[Range<usize>]) {
     }
 }
 
-/// `mlock` says `ENOMEM` for a hole as well as for the limit, and `EPERM` for a limit of 0.
+/// `mlock` says `ENOMEM` for an unmapped page as well as for the limit, and `EPERM` for a limit of 0.
 fn explain(error: io::Error, range: &Range<usize>) -> io::Error {
     // SAFETY: an asynchronous msync does nothing but check that the range is mapped. The C library's
-    // wrapper is passed by, since it would act on a `pthread_cancel`.
+    // wrapper is bypassed, since it would act on a `pthread_cancel`.
     if unsafe { libc::syscall(libc::SYS_msync, range.start, range.len(), libc::MS_ASYNC) } != 0 {
         let text = "part of the range is not mapped; register only memory that is allocated";
         return io::Error::new(io::ErrorKind::InvalidInput, text);

@@ -1,7 +1,8 @@
 //! The registration cache: its public interface, and the locking.
 //!
 //! The table holds one `Arc` of each entry that can be found, and each [`Registration`] another.
-//! Those are dropped only under the lock, so there a count of one means that the entry is idle.
+//! These `Arc`s are dropped only under the lock, so under the lock a count of one means that the
+//! entry is idle.
 
 mod mlock;
 mod options;
@@ -90,9 +91,9 @@ struct Shared<R: Registrar> {
 }
 
 impl<R: Registrar> Shared<R> {
-    /// `None` in a forked child, where the lock may be held for good.
+    /// `None` in a forked child, where a thread that no longer exists may hold the lock.
     fn table(&self) -> Option<MutexGuard<'_, Table<R>>> {
-        // The table is in order whenever it calls the registrar, so a panic there does no harm.
+        // The table is consistent whenever it calls the registrar, so a panic there does no harm.
         (!self.creator.is_forked())
             .then(|| self.table.lock().unwrap_or_else(PoisonError::into_inner))
     }
@@ -266,7 +267,8 @@ impl<R: Registrar> fmt::Debug for Registration<R> {
 impl<R: Registrar> Drop for Registration<R> {
     fn drop(&mut self) {
         let Some(mut table) = self.shared.table() else {
-            // As in the drop of `ClearOnDrop`.
+            // In a forked child the registrar and the handles are the parent's, so their destructors
+            // must not run.
             return mem::forget(Arc::clone(&self.shared));
         };
         // SAFETY: the field is not used again.

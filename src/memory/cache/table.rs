@@ -1,6 +1,6 @@
 //! The entries of a registration cache, and their eviction.
 //!
-//! The entries that can be found never overlap, so one look into an ordered map finds the only one
+//! The entries that can be found never overlap, so one lookup in an ordered map finds the only one
 //! that can contain a range. An entry that is replaced or invalidated leaves the map at once, and
 //! lives on with its holders.
 
