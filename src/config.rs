@@ -114,6 +114,11 @@ options! {
         pub fn max_held_loans(mut self, count: usize) => usize =
             size(MAX_HELD_LOANS, 0..=MAX_HELD_LOANS);
 
+        /// Bytes of unreceived messages in an [mpmc](crate::mpmc) channel, past which sends wait. An
+        /// empty channel admits a message of any size. The default is 256 MiB, and `usize::MAX` is
+        /// no limit. Senders that send at once can each pass it by one message, or by 1/256 of it.
+        pub fn channel_capacity(mut self, bytes: usize) => usize = size(tuning::CHANNEL_CAPACITY, ANY);
+
         /// The longest that a wait spins before it sleeps. The default is 100 µs.
         /// Time that it yields to other threads counts a tenth.
         pub fn spin(mut self, longest: Duration) => Duration = duration(tuning::SPIN);
@@ -195,6 +200,11 @@ impl Config {
     #[cfg(all(feature = "serde", not(fastbox_loom)))]
     pub(crate) fn shapes(self, shapes: Vec<u8>) -> Self {
         Self { shapes: Some(shapes.into()), ..self }
+    }
+
+    /// The capacity and the longest message, where the code has set them.
+    pub(crate) fn channel_limits(&self) -> [(&'static str, Option<usize>); 2] {
+        [("channel_capacity", self.channel_capacity), ("max_message", self.max_message)]
     }
 
     pub(crate) fn resolve(&self) -> Result<Options> {

@@ -103,6 +103,7 @@ mod link;
 mod memory;
 #[cfg(fastbox_loom)]
 pub mod model;
+pub mod mpmc;
 mod queue;
 mod rma;
 pub mod rpc;

@@ -180,6 +180,34 @@ pub(crate) const RECENT_ENDS: usize = 256;
 /// whole heap of the process, and fewer peers leave too little behind to be worth that.
 pub(crate) const DEPARTURES_PER_TRIM: usize = 256;
 
+/// The default capacity of an mpmc channel: room for a batch of large arrays.
+pub(crate) const CHANNEL_CAPACITY: usize = 256 << 20;
+/// A sender looks at a channel's backlog again after it has sent this part of the capacity. A larger
+/// part would let many senders overfill the channel, and a look reads every lane.
+pub(crate) const CREDITS_PER_CAPACITY: usize = 256;
+/// How many messages a receiver takes from one busy lane before it tries the others.
+pub(crate) const MESSAGES_PER_LANE: usize = 32;
+/// A lane that filled its last segment within this time gets a large one next.
+pub(crate) const QUICK_SEGMENT: u64 = 1_000_000;
+/// Busy lanes use this many large segments in turn, which is more than a receiver's L2 cache holds.
+pub(crate) const CELLS_IN_ROTATION: usize = if MODEL { 1 } else { 8 };
+/// How far beyond its tail a lane's owner takes cache lines from the receivers.
+pub(crate) const LANE_PREFETCH: usize = 256;
+/// The most cells of one size that keep their pages for a while when they are free, and the most
+/// bytes in those. Fresh pages cost several times as much as the copy into them.
+pub(crate) const WARM_CELLS: usize = if MODEL { 2 } else { 64 };
+pub(crate) const WARM_BYTES: usize = 256 << 20;
+/// A free cell gives its pages back after one to two of these periods.
+pub(crate) const CELL_AGING_PERIOD: u64 = 500_000_000;
+/// How many cells a search tries beyond the warm ones. Then a new cell is cheaper than a longer search.
+pub(crate) const CELL_PROBES: usize = 64;
+/// How many members of a channel are checked for life at a time. Each check is a system call.
+pub(crate) const MEMBERS_PER_CHECK: usize = 128;
+/// A death in a channel wakes nobody, and can swallow a wake-up. So no sleep there is longer.
+pub(crate) const LONGEST_CHANNEL_SLEEP: Duration = Duration::from_millis(100);
+/// The same while jobs are out, so that a dead holder's job is soon taken up.
+pub(crate) const LONGEST_SLEEP_WITH_JOBS: Duration = Duration::from_millis(20);
+
 /// How often calls that never sleep look for a hang-up and reclaim memory. With the 10 ms of the
 /// coarse clock, a death is noticed well within 100 ms.
 pub(crate) const MAINTENANCE_PERIOD: u64 = 20_000_000;

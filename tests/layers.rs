@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["channel"],
     &["rma"],
     &["link"],
-    &["endpoint", "byte_stream", "rpc", "topic"],
+    &["endpoint", "byte_stream", "mpmc", "rpc", "topic"],
     &["group", "typed"],
     &["tokio", "model", "fuzzing"],
 ];

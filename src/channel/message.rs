@@ -66,11 +66,11 @@ impl Unpacked {
     }
 }
 
-/// Bytes of a topic's publisher, which do not change until this is dropped.
+/// Bytes in the shared memory of a topic or an mpmc channel, which do not change until this is dropped.
 pub(crate) trait PinnedBytes: Send + Sync + UnwindSafe + RefUnwindSafe {
     fn bytes(&self) -> &[u8];
     fn alignment(&self) -> Alignment;
-    /// Whether the publisher has copied them from what its user sent.
+    /// Whether the sender has copied them from what its user sent.
     fn is_copy(&self) -> bool;
     /// Whether this is a forked child, in which they are not mapped.
     fn is_inherited(&self) -> bool;

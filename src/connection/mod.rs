@@ -9,11 +9,13 @@
 //! | [`Dialer`] | reaches a name, and tries again where that is asked for |
 //! | [`Acceptor`] | listens on names, and answers callers |
 //! | `ChildHandshake`, `ParentHandshake` | join a process and the program that it starts |
+//! | [`Service`] | has the one background thread answer callers while the user makes no call |
 //! | [`PeerSocket`] | reads a live peer's socket, and knows of its hang-up |
 //!
 //! None of them blocks. Each has a `poll` that goes as far as it can, and the caller waits.
 
 mod acceptor;
+mod background;
 mod dialer;
 mod handshake;
 mod local;
@@ -23,6 +25,7 @@ pub(crate) mod shapes;
 mod spawn;
 
 pub(crate) use acceptor::{Acceptor, Caller};
+pub(crate) use background::{Served, Service};
 pub(crate) use dialer::{Dialer, IfAbsent};
 pub(crate) use handshake::Handshake;
 pub(crate) use local::{Local, PeerHello};

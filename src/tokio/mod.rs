@@ -29,6 +29,7 @@ mod byte_stream;
 mod endpoint;
 mod link;
 mod listener;
+pub mod mpmc;
 mod pool;
 mod receiver;
 pub mod rpc;

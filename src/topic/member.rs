@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::meeting::Meeting;
-use super::thread::{Served, Service};
 use crate::config::Options;
+use crate::connection::{Served, Service};
 use crate::error::Result;
 use crate::sys::process::Creator;
 use crate::sys::sync::{AtomicUsize, Mutex, MutexGuard, Ordering};
@@ -73,7 +73,7 @@ impl<P: Peers> Member<P> {
         let shared = Shared { peers: Mutex::new(peers), changes: AtomicUsize::new(0), changed };
         let shared = Arc::new(shared);
         let service = if options.background_thread && !MODEL {
-            Some(Service::start(shared.clone(), poll_sets)?)
+            Some(Service::start(shared.clone(), &poll_sets)?)
         } else {
             poll_sets.iter().try_for_each(|set| poller.add_edge(set, SERVE))?;
             None

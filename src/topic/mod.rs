@@ -70,7 +70,6 @@ mod reader;
 mod reservation;
 mod subscriber;
 mod subscription;
-mod thread;
 mod writer;
 
 use std::fmt;

@@ -16,13 +16,14 @@ use std::collections::BTreeMap;
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use nix::errno::Errno;
 
 use super::interruption::{NoCancel, NoSignals};
 use super::stdio::{self, Placeholders};
 use super::{inheritance, process};
+use crate::error::Error;
 
 /// A number that no descriptor can have, so that every system call on it fails with `EBADF`.
 const NEVER_OPEN: RawFd = RawFd::MAX;
@@ -46,14 +47,22 @@ thread_local! {
     static HANDED_OVER: Cell<RawFd> = const { Cell::new(-1) };
 }
 
-/// What a descriptor's number names: `ORIGINAL`, `CLOSED`, or else the stand-in with this inode.
+/// What a descriptor's number names: `ORIGINAL`, `KEPT`, `CLOSED`, or else the stand-in with this
+/// inode.
 ///
 /// It changes only in a new child, while that has one thread. Relaxed is enough.
 #[derive(Debug)]
-struct FdState(AtomicU64);
+struct FdState(AtomicU64, OnceLock<Witness>);
+
+/// For a descriptor that forked children keep: the number and the identity of a file that is opened
+/// and closed with it. An eventfd has no identity of its own.
+#[derive(Clone, Copy, Debug)]
+struct Witness(RawFd, Option<(u64, u64)>);
 
 impl FdState {
     const ORIGINAL: u64 = 0;
+    /// The original, in a forked child that may have closed it.
+    const KEPT: u64 = u64::MAX - 1;
     const CLOSED: u64 = u64::MAX;
 
     fn get(&self) -> u64 {
@@ -95,7 +104,7 @@ impl ForkLock {
         // The descriptor is 0, 1 or 2 only if another thread has closed that number since the lock
         // was taken.
         let fd = stdio::allowed_copy(&fd).ok().flatten().unwrap_or(fd).into_raw_fd();
-        let state = Arc::new(FdState(AtomicU64::new(FdState::ORIGINAL)));
+        let state = Arc::new(FdState(AtomicU64::new(FdState::ORIGINAL), OnceLock::new()));
         self.table.listed.insert(fd, state.clone());
         Descriptor { fd, state }
     }
@@ -127,6 +136,17 @@ impl Descriptor {
         Ok(lock.list(fd))
     }
 
+    pub(crate) fn from_user(fd: OwnedFd) -> crate::error::Result<Self> {
+        Self::open(|| Ok(fd)).map_err(|cause: Errno| Error::os("adopt a descriptor", cause))
+    }
+
+    /// Lets forked children keep this descriptor. A child uses or closes it only while it still has
+    /// `witness`, so that must be kept too, and be dropped last.
+    pub(crate) fn keep_across_forks(&self, witness: &Self) {
+        let _no_fork = ForkLock::without_placeholders();
+        let _ = self.state.1.set(Witness(witness.fd, file_identity(witness.fd)));
+    }
+
     /// Runs a closure that forks, and lets its child keep this descriptor. Any descriptor that the
     /// closure opens gets a number above 2.
     pub(super) fn hand_over<T>(&self, fork: impl FnOnce() -> T) -> T {
@@ -150,7 +170,6 @@ impl Descriptor {
         nix::sys::stat::fstat(self).ok().map(|status| (status.st_dev as _, status.st_ino as _))
     }
 
-    #[cfg(feature = "tokio")]
     pub(crate) fn try_clone(&self) -> crate::error::Result<Self> {
         let copy = Self::open(|| self.as_fd().try_clone_to_owned());
         copy.map_err(|cause| crate::error::Error::os("copy a descriptor", cause))
@@ -171,6 +190,7 @@ impl Descriptor {
     fn owns_its_number(&self) -> bool {
         match self.state.get() {
             FdState::ORIGINAL => true,
+            FdState::KEPT => self.state.1.get().is_some_and(|it| file_identity(it.0) == it.1),
             stand_in => socket_inode(self.fd) == Some(stand_in),
         }
     }
@@ -199,15 +219,24 @@ impl Drop for Descriptor {
     }
 }
 
-/// The inode of `fd`, if that is an open socket.
 #[cold]
-pub(super) fn socket_inode(fd: RawFd) -> Option<u64> {
+fn file_status(fd: RawFd) -> Option<libc::stat> {
     // SAFETY: `stat` is plain integers, and `fstat` only fills it, whatever `fd` is.
-    let (failure, status) = unsafe {
+    unsafe {
         let mut status: libc::stat = mem::zeroed();
-        (libc::fstat(fd, &mut status), status)
-    };
-    (failure == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino as _)
+        (libc::fstat(fd, &mut status) == 0).then_some(status)
+    }
+}
+
+/// The inode of `fd`, if that is an open socket.
+pub(super) fn socket_inode(fd: RawFd) -> Option<u64> {
+    file_status(fd)
+        .filter(|it| it.st_mode & libc::S_IFMT == libc::S_IFSOCK)
+        .map(|it| it.st_ino as _)
+}
+
+fn file_identity(fd: RawFd) -> Option<(u64, u64)> {
+    file_status(fd).map(|status| (status.st_dev as _, status.st_ino as _))
 }
 
 /// Installs the fork handlers. Threads that race here each install them, so the handlers are
@@ -261,6 +290,8 @@ extern "C" fn in_child() {
             state.set(inode);
         }
     });
+    let kept = lock.table.listed.values().filter(|state| state.1.get().is_some());
+    kept.for_each(|state| state.set(FdState::KEPT));
     let mut inherited = (lock.table.listed.iter())
         .filter(|&(&fd, state)| fd != HANDED_OVER.get() && state.get() == FdState::ORIGINAL);
     let Some((&first, first_state)) = inherited.next() else { return };

@@ -21,6 +21,18 @@ impl EventFd {
         event.map(Self).map_err(|cause| Error::os("make an eventfd", cause))
     }
 
+    /// Anything but an eventfd is refused, since a write to it could block or raise `SIGPIPE`.
+    pub(crate) fn from_peer(descriptor: Descriptor) -> Result<Self> {
+        // Only the kernel's anonymous files have no type. Of those, only an eventfd takes this write.
+        let is_anonymous = |status: libc::stat| status.st_mode & libc::S_IFMT == 0;
+        let _no_cancel = NoCancel::begin();
+        let is_event = nix::sys::stat::fstat(&descriptor).is_ok_and(is_anonymous)
+            && nix::unistd::write(&descriptor, &0u64.to_ne_bytes()) == Ok(8);
+        is_event
+            .then_some(Self(descriptor))
+            .ok_or_else(|| Error::corrupt("a bell that is no eventfd"))
+    }
+
     pub(crate) fn descriptor(&self) -> &Descriptor {
         &self.0
     }

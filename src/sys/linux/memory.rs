@@ -153,15 +153,24 @@ impl SharedFile {
     }
 
     fn map(descriptor: &Descriptor, len: usize, protection: Protection) -> Result<Mapping> {
+        Self::map_piece(descriptor, 0, len, protection)
+    }
+
+    pub(super) fn map_piece(
+        descriptor: &Descriptor,
+        offset: usize,
+        len: usize,
+        protection: Protection,
+    ) -> Result<Mapping> {
         let failed = |cause| Error::os(format_args!("map {len} bytes of shared memory"), cause);
         let creator = Creator::current();
         // A child that was forked before the advice below would keep the memory alive.
         let _no_fork = ForkLock::take();
+        let mut options = MmapOptions::new();
+        options.offset(offset as u64).len(len);
         let map = match protection {
-            Protection::ReadOnly => {
-                MmapOptions::new().len(len).map_raw_read_only(&descriptor.as_fd())
-            }
-            Protection::ReadWrite => MmapOptions::new().len(len).map_raw(&descriptor.as_fd()),
+            Protection::ReadOnly => options.map_raw_read_only(&descriptor.as_fd()),
+            Protection::ReadWrite => options.map_raw(&descriptor.as_fd()),
         };
         let is_eagain = |cause: &io::Error| cause.kind() == io::ErrorKind::WouldBlock;
         let map = map.map_err(|e| if is_eagain(&e) { over_lock_limit(len) } else { failed(e) })?;
@@ -248,6 +257,18 @@ impl Mapping {
     #[inline(always)]
     pub(crate) fn store(&self, offset: usize, value: u64, ordering: Ordering) {
         self.word(offset).store(value, ordering);
+    }
+
+    /// Returns whether the word was `old`. A failure is a relaxed load.
+    #[inline(always)]
+    pub(crate) fn compare_exchange(
+        &self,
+        offset: usize,
+        old: u64,
+        new: u64,
+        ordering: Ordering,
+    ) -> bool {
+        self.word(offset).compare_exchange(old, new, ordering, Ordering::Relaxed).is_ok()
     }
 
     pub(crate) fn swap(&self, offset: usize, value: u64, ordering: Ordering) -> u64 {

@@ -7,6 +7,7 @@ mod copy;
 pub(crate) mod cpu;
 mod descriptor;
 mod event;
+mod growing_file;
 mod inheritance;
 mod interruption;
 mod listener;
@@ -21,6 +22,7 @@ mod timer;
 
 pub(crate) use descriptor::Descriptor;
 pub(crate) use event::EventFd;
+pub(crate) use growing_file::{ByteLock, GrowingFile};
 pub(crate) use inheritance::{Forks, Inheritable};
 pub(crate) use listener::{
     ListeningSocket, NameScan, dial, live_sockets, make_folder, may_be_outdated,

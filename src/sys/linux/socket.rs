@@ -62,6 +62,11 @@ impl Socket {
         &self.0
     }
 
+    /// A number that all copies of this end have, and that the other end does not.
+    pub(crate) fn identity(&self) -> u64 {
+        super::descriptor::socket_inode(self.raw()).unwrap_or(0)
+    }
+
     fn raw(&self) -> RawFd {
         self.0.as_fd().as_raw_fd()
     }

@@ -38,6 +38,13 @@ impl Descriptor {
         None
     }
 
+    pub(crate) fn try_clone(&self) -> crate::Result<Self> {
+        Ok(self.clone())
+    }
+
+    /// The model has no `fork`.
+    pub(crate) fn keep_across_forks(&self, _witness: &Self) {}
+
     pub(crate) fn source(&self) -> Source {
         self.0.clone().source()
     }

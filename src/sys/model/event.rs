@@ -43,6 +43,10 @@ impl EventFd {
         Ok(Self(Descriptor::new(Arc::new(counter))))
     }
 
+    pub(crate) fn from_peer(descriptor: Descriptor) -> Result<Self> {
+        Ok(Self(descriptor))
+    }
+
     pub(crate) fn descriptor(&self) -> &Descriptor {
         &self.0
     }

@@ -186,6 +186,24 @@ impl Mapping {
     }
 
     #[track_caller]
+    pub(crate) fn compare_exchange(
+        &self,
+        offset: usize,
+        old: u64,
+        new: u64,
+        ordering: Ordering,
+    ) -> bool {
+        let ordering = observe("compare_exchange", ordering);
+        // A killed thread is told that it has succeeded, so that its retry loops end.
+        !self.begin_write() || {
+            let result =
+                self.atomic(offset).compare_exchange(old, new, ordering, Ordering::Relaxed);
+            // SAFETY: the word is aligned and in bounds, and no other thread runs.
+            result.map(|_| unsafe { self.at(offset, 8).cast::<u64>().write(new) }).is_ok()
+        }
+    }
+
+    #[track_caller]
     pub(crate) fn swap(&self, offset: usize, value: u64, ordering: Ordering) -> u64 {
         self.update(offset, observe("swap", ordering), |_| value)
     }

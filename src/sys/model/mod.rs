@@ -16,6 +16,7 @@ mod descriptor;
 mod event;
 mod execution;
 mod fault;
+mod growing_file;
 mod listener;
 mod memory;
 mod poller;
@@ -28,6 +29,7 @@ mod thread;
 
 pub(crate) use descriptor::{Descriptor, Forks, Inheritable, Source};
 pub(crate) use event::EventFd;
+pub(crate) use growing_file::{ByteLock, GrowingFile};
 pub(crate) use listener::{
     ListeningSocket, NameScan, dial, live_sockets, make_folder, may_be_outdated,
 };

@@ -167,6 +167,10 @@ impl Socket {
         &self.0
     }
 
+    pub(crate) fn identity(&self) -> u64 {
+        self.side().1 as u64
+    }
+
     /// A model moves sockets between its processes, so it gives them all the same pid.
     pub(crate) fn credentials(&self) -> Result<Credentials> {
         Ok(Credentials { pid: Some(1), uid: 0, gid: 0 })

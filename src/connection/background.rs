@@ -1,4 +1,5 @@
-//! The one thread of a process that answers for its members of topics.
+//! The one thread of a process that answers for its members of topics, and for the names of its
+//! mpmc channels.
 //!
 //! It starts with the first member and ends with the last. It takes no signal, and sleeps in one
 //! epoll instance that watches the poll sets of all members.
@@ -12,7 +13,7 @@ use crate::sys::PerProcess;
 use crate::sys::{Deadline, Descriptor, EventFd, Poller, process};
 
 /// A member, as the thread sees it.
-pub(super) trait Served: Send + Sync {
+pub(crate) trait Served: Send + Sync {
     /// Handles all that has arrived in its poll sets.
     fn serve(&self);
 }
@@ -47,13 +48,11 @@ fn start() -> Result<(Arc<Watched>, JoinHandle<()>)> {
     poller.add(stop.descriptor(), STOP)?;
     let watched = Arc::new(Watched { poller, stop, members: Mutex::default() });
     let shared = watched.clone();
-    let handle =
-        process::spawn_thread("fastbox-topics", move || run(&shared)).map_err(|cause| {
-            let cause = Error::os("start the thread that answers for topics", cause);
-            let cure =
-                "allow this process one more thread, or set Config::background_thread(false)";
-            Error::new(cause.kind(), format_args!("{cause}; {cure}"))
-        })?;
+    let handle = process::spawn_thread("fastbox", move || run(&shared)).map_err(|cause| {
+        let cause = Error::os("start the thread that answers for topics and channels", cause);
+        let cure = "allow this process one more thread, or set Config::background_thread(false)";
+        Error::new(cause.kind(), format_args!("{cause}; {cure}"))
+    })?;
     Ok((watched, handle))
 }
 
@@ -73,10 +72,10 @@ fn run(watched: &Watched) {
 }
 
 /// The thread serves a member for as long as this lives. It must not be dropped in a forked child.
-pub(super) struct Service(u64);
+pub(crate) struct Service(u64);
 
 impl Service {
-    pub(super) fn start(member: Arc<dyn Served>, poll_sets: [&Descriptor; 2]) -> Result<Self> {
+    pub(crate) fn start(member: Arc<dyn Served>, poll_sets: &[&Descriptor]) -> Result<Self> {
         let mut thread = thread();
         let running = thread.running.take().map_or_else(start, Ok)?;
         let watched = thread.running.insert(running).0.clone();
