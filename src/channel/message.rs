@@ -109,6 +109,10 @@ impl Message {
         PrivateCopy::of(header, body, alignment).map(|copy| Self::private(tag, copy))
     }
 
+    pub(crate) fn is_parcel(&self) -> bool {
+        matches!(self.storage, Storage::Parcel(_))
+    }
+
     pub(crate) fn with_tag(mut self, tag: u8) -> Self {
         self.head = self.head & !0xff | u64::from(tag);
         self

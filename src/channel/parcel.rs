@@ -129,6 +129,11 @@ impl<'a> Parts<'a> {
         matches!(self.body, Body::Parcel(_)) && !self.contents().attachments.is_empty()
     }
 
+    /// Whether it can be sent again after a send that has succeeded. A handover cannot.
+    pub(crate) fn is_reusable(&self) -> bool {
+        self.contents().claim_handovers().is_ok()
+    }
+
     /// Lets `copy` send a payload that is no parcel and no handover, where neither can travel. A
     /// handover counts as sent if `copy` succeeds.
     pub(crate) fn send_copy<T>(self, copy: impl FnOnce(&Parts<'_>) -> Result<T>) -> Result<T> {

@@ -30,6 +30,7 @@ pub(crate) struct PeerSocket {
     has_hung_up: bool,
     has_news: bool,
     uses_service_lane: bool,
+    carries_only_doorbells: bool,
 }
 
 impl PeerSocket {
@@ -42,7 +43,13 @@ impl PeerSocket {
             has_hung_up: false,
             has_news: false,
             uses_service_lane: false,
+            carries_only_doorbells: false,
         }
+    }
+
+    /// For the socket of a direction in which this side only sends. Any other notice is a fault.
+    pub(crate) fn for_doorbells(socket: Arc<Socket>) -> Self {
+        Self { carries_only_doorbells: true, ..Self::new(socket) }
     }
 
     pub(crate) fn descriptor(&self) -> &Descriptor {
@@ -139,7 +146,9 @@ impl PeerSocket {
         }
         for &bytes in notices.iter().rev() {
             let mut descriptors = std::mem::take(&mut descriptors);
-            match (Notice::decode(bytes), descriptors.len()) {
+            let is_allowed =
+                |notice: &Notice| !self.carries_only_doorbells || *notice == Notice::Bell;
+            match (Notice::decode(bytes).filter(is_allowed), descriptors.len()) {
                 (Some(Notice::Bell), 0) => {}
                 (Some(Notice::Service), 0) => self.uses_service_lane = true,
                 (Some(Notice::Forget(serial)), 0) => self.forgotten.push(serial),

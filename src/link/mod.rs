@@ -105,7 +105,7 @@ impl Link {
     pub(crate) fn new(connection: Connection, local: &Local) -> Result<Self> {
         let (options, credentials) = (local.options(), connection.credentials);
         let (outbox, inbox) = channel::open(&connection, options, None)?;
-        let socket = PeerSocket::new(connection.outgoing.socket);
+        let socket = PeerSocket::for_doorbells(connection.outgoing.socket);
         let sender = Sender::new(outbox, socket, credentials, options);
         Ok(Self::join(sender, Receiver::new(inbox, credentials, options)))
     }

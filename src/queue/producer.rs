@@ -260,7 +260,7 @@ impl Producer {
     pub(crate) fn room_for(&mut self, len: usize, piece: usize) -> Result<Fit> {
         let needed = room_needed(len, piece);
         let size = self.capacity();
-        if needed > size - batch(size) {
+        if needed + self.fifo().kept > size - batch(size) {
             return Ok(Fit::Never);
         }
         if self.is_granted && !self.enter_fifo()? {

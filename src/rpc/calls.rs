@@ -41,6 +41,8 @@ struct Slot {
     part_bytes: usize,
     is_paused: bool,
     last: Option<Result<Option<Message>>>,
+    /// When the user's event loop has to wake for this call, until it has been told of that.
+    deadline: Option<Deadline>,
 }
 
 impl Slot {
@@ -127,6 +129,8 @@ impl Calls {
         }
         self.credentials = session.credentials();
         self.current = Some((self.sessions_made, Box::new(session)));
+        // A reader that is asleep has not asked this server to ring.
+        self.sleepers.wake_reader();
         Ok(())
     }
 
@@ -139,9 +143,12 @@ impl Calls {
     }
 
     /// Makes the slot in which the answers to the last request will be kept.
-    pub(super) fn register_last(&mut self) -> CallId {
+    pub(super) fn register_last(&mut self, deadline: Deadline) -> CallId {
         let (session, call) = self.current.as_ref().map_or((0, 0), |(n, it)| (*n, it.sent()));
-        self.slots.insert(CallId { session, call }, Slot::default());
+        self.slots.insert(
+            CallId { session, call },
+            Slot { deadline: Some(deadline).filter(|&it| it != Deadline::Now), ..Slot::default() },
+        );
         CallId { session, call }
     }
 
@@ -163,7 +170,7 @@ impl Calls {
             match session.try_send(parts, deadline) {
                 Ok(true) => {
                     self.last_obstacle = None;
-                    return Ok(Ok(self.register_last()));
+                    return Ok(Ok(self.register_last(deadline)));
                 }
                 Ok(false) => break Obstacle::NoRoom { session: *number, stall: session.stall() },
                 Err(end) if is_end(&end) => {
@@ -199,7 +206,7 @@ impl Calls {
         let Some((number, session)) = self.current.take() else { return };
         // After a death, the last answers are read first, and all other calls fail then.
         if end.kind() == ErrorKind::Closed {
-            self.fail(number, session.taken() + 1.., || end.clone());
+            self.fail(number, session.first_unseen(end).., || end.clone());
         }
         self.draining.push((number, session));
         self.sleepers.wake_senders();
@@ -256,10 +263,8 @@ impl Calls {
                 Ok(None) => break,
                 Err(error) if !session.has_ended() => return Err(error),
                 Err(end) => {
-                    // A faulty server's count cannot be trusted.
-                    let taken =
-                        if end.kind() == ErrorKind::Corrupt { u64::MAX } else { session.taken() };
-                    self.fail(number, taken.saturating_add(1).., || end.clone());
+                    let first_unseen = session.first_unseen(&end);
+                    self.fail(number, first_unseen.., || end.clone());
                     self.fail(number, 0.., || end.clone().after_sending());
                     self.remove_session(number);
                 }
@@ -291,7 +296,12 @@ impl Calls {
                 slot.parts.push_back(part);
                 if slot.parts.len() > MAX_UNREAD_PARTS || slot.part_bytes > MAX_UNREAD_PART_BYTES {
                     slot.is_paused = true;
-                    self.session(id.session).inspect(|it| it.insert(CallSet::Paused, id.call));
+                    let unread = slot.parts.len();
+                    let Some(session) = self.session(id.session) else { return };
+                    session.insert(CallSet::Paused, id.call);
+                    if unread > MAX_UNREAD_PARTS + session.most_in_flight() {
+                        session.end(Error::corrupt("parts without end for a call that is paused"));
+                    }
                 }
             }
         }
@@ -389,6 +399,11 @@ impl Calls {
         }
         let until = self.last_obstacle.map_or(Deadline::Never, |it| self.arm_for_sending(it));
         self.last_obstacle.take_if(|_| until == Deadline::Now);
+        let until = self.slots.values_mut().fold(until, |until, slot| {
+            let deadline = slot.deadline.unwrap_or(Deadline::Never);
+            let has_passed = slot.deadline.take_if(|it| it.has_passed()).is_some();
+            if has_passed { Deadline::Now } else { until.min(deadline) }
+        });
         until.or_sooner(|| if is_stuck { Deadline::retry() } else { self.arm_for_answers() })
     }
 

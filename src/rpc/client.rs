@@ -89,7 +89,7 @@ impl Client {
             {
                 return Ok(reply);
             }
-            call = Some(calls.register_last());
+            call = Some(calls.register_last(deadline));
         }
         let waiter = Waiter::new(&self.shared, &mut calls, call);
         drop(calls);
@@ -116,6 +116,7 @@ impl Client {
 
     /// Like [`start`](Self::start), for a call that gives up after `timeout`, counted from now. The
     /// server learns the deadline, and waits on the [`Pending`] end with `TimedOut` when it passes.
+    /// A timeout of zero makes this [`try_start`](Self::try_start), whose call has no deadline.
     ///
     /// # Errors
     /// As for [`start`](Self::start), and `TimedOut`.

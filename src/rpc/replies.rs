@@ -12,7 +12,7 @@ use super::overflow::{OverflowWriter, too_many_descriptors};
 use super::shared_words::{CallSet, SharedWords};
 use crate::channel::{Body, Outbox, Parts, Stall};
 use crate::connection::{Connection, PeerSocket};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::sys::process::Creator;
 use crate::sys::sync::{Mutex, MutexGuard};
 use crate::sys::{Credentials, Deadline, Descriptor, Socket, lock};
@@ -53,7 +53,7 @@ impl Replies {
         let socket = connection.outgoing.socket.clone();
         let sending = Sending {
             outbox,
-            socket: PeerSocket::new(socket.clone()),
+            socket: PeerSocket::for_doorbells(socket.clone()),
             fifo_size: connection.own_layout.messages.rings[1].len(),
             reserved: 0,
             answers: 0,
@@ -96,6 +96,8 @@ impl Replies {
         } else if sending.socket.has_hung_up() {
             sending.outbox.hang_up();
         }
+        // An overflow file is released now, even if this client makes no further request.
+        self.has_read_enough(&mut sending);
     }
 
     /// Call this when the client has gone. Replies fail with `end` from now on.
@@ -107,9 +109,7 @@ impl Replies {
     }
 
     pub(super) fn is_cancelled(&self, call: u64) -> bool {
-        self.creator.is_forked()
-            || self.client.contains(CallSet::Cancelled, call)
-            || self.socket.has_hung_up()
+        self.creator.is_forked() || self.was_given_up(call) || self.socket.has_hung_up()
     }
 
     /// Reserves space for one more last answer, unless the client is too far behind. In that case it
@@ -174,13 +174,13 @@ impl Replies {
         sent
     }
 
+    pub(super) fn was_given_up(&self, call: u64) -> bool {
+        !self.creator.is_forked() && self.client.contains(CallSet::Cancelled, call)
+    }
+
     /// Sends a part of a reply, or says why it has to wait.
     pub(super) fn try_send_part(&self, call: u64, parts: &Parts<'_>) -> Result<Result<(), Stall>> {
         let mut sending = self.lock()?;
-        if self.client.contains(CallSet::Cancelled, call) {
-            let text = "the caller has cancelled this call; stop replying to it";
-            return Err(Error::new(ErrorKind::Closed, text));
-        }
         let is_sent = if self.client.contains(CallSet::Paused, call) {
             // The client rings when it resumes the call. No ring has this much room, so this gives
             // false, or an error if the client has gone.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::replies::Replies;
 use crate::channel::{Message, Parts, Payload, Stall};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Credentials, Deadline, Descriptor, Poller};
 use crate::tuning::SHARED_SOCKET_RECHECK;
 use crate::wait::{self, Waitable};
@@ -154,8 +154,11 @@ impl Responder {
     /// Whether nobody waits for the reply any more: the caller has given up or died, or its deadline
     /// has passed. This takes a system call.
     pub fn is_cancelled(&self) -> bool {
+        self.is_overdue() || self.replies.is_cancelled(self.call)
+    }
+
+    fn is_overdue(&self) -> bool {
         self.deadline.is_some_and(|at| Deadline::At(at).has_passed())
-            || self.replies.is_cancelled(self.call)
     }
 
     /// When the caller will give up, if it has set a timeout.
@@ -205,6 +208,11 @@ pub(crate) struct PartSender<'a> {
 impl PartSender<'_> {
     pub(crate) fn try_send(&mut self, parts: &Parts<'_>) -> Result<Option<()>> {
         let Responder { replies, call, .. } = self.responder;
+        if self.responder.is_overdue() || replies.was_given_up(*call) {
+            let text =
+                "the caller has cancelled this call, or its deadline has passed; stop replying";
+            return Err(Error::new(ErrorKind::Closed, text));
+        }
         self.stall = replies.try_send_part(*call, parts)?.err();
         if self.stall.is_some() && self.poller.is_none() {
             // Without a descriptor to spare, the timer alone has to do.

@@ -22,6 +22,9 @@ const ACCEPTOR: u64 = 0;
 /// Names are those of a [`Listener`](crate::Listener). Clients are accepted during its calls. One
 /// that dies, is refused or never reads its replies harms no other, and causes no error here.
 ///
+/// It holds at most one unanswered request of a client for every 256 bytes of its
+/// [`fifo_size`](Config::fifo_size). That client's further requests wait until some are answered.
+///
 /// After it is dropped, the requests that it has handed out can still be answered.
 pub struct Server {
     clients: Clients,

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::queue::Record;
 use crate::sys::{Credentials, Deadline, Descriptor, Mapping};
 use crate::wait::Backoff;
+use crate::wire::record::STEP;
 use crate::wire::rpc::{CONTROL_TAG, Control};
 
 /// Control messages in a row that are read in one go, so that a faulty server cannot hold a caller.
@@ -65,7 +66,7 @@ impl Session {
             own_words: SharedWords::new(&outgoing.own, &own_layout),
             server_words: SharedWords::new(&outgoing.peer, &peer_layout),
             server_segment: outgoing.peer,
-            outgoing: PeerSocket::new(outgoing.socket),
+            outgoing: PeerSocket::for_doorbells(outgoing.socket),
             credentials,
             sent: 0,
             has_open_envelope: false,
@@ -206,11 +207,16 @@ impl Session {
         if let Answer::Last(_) = answer {
             self.count_answer(call);
         }
-        if let Some(Control::Overflow { .. }) = control {
-            // The server takes no request until this has been read.
+        let is_parcel = matches!(&answer, Answer::Last(Ok(Some(reply))) if reply.is_parcel());
+        if is_parcel || matches!(control, Some(Control::Overflow { .. })) {
+            // The server may take no further request until this has been read.
             self.inbox.socket.ring();
         }
         Ok(Some((call, answer)))
+    }
+
+    pub(super) fn end(&mut self, error: Error) {
+        self.inbox.finish(error);
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -222,9 +228,16 @@ impl Session {
         self.outbox.receiver_gone()
     }
 
-    /// How many requests the server has taken. This is final after its [refusal](Self::refusal).
-    pub(super) fn taken(&self) -> u64 {
-        self.server_words.progress()
+    /// The first call that the server has certainly never seen. That is known only once it has
+    /// stopped taking requests, and only if it has kept to the protocol.
+    pub(super) fn first_unseen(&self, end: &Error) -> u64 {
+        let has_stopped = matches!(end.kind(), ErrorKind::Closed | ErrorKind::PeerDied);
+        if has_stopped { self.server_words.progress().saturating_add(1) } else { u64::MAX }
+    }
+
+    /// The most messages that a server can have on their way.
+    pub(super) fn most_in_flight(&self) -> usize {
+        self.server_segment.len() / STEP
     }
 
     /// Adds a call to one of the sets that the server reads.

@@ -168,7 +168,9 @@ impl<'a> Waiter<'a> {
                 // The server had gone before this call began, so the request is sent again, to
                 // whoever has the name now.
                 Some(Answer::Last(Err(end)))
-                    if !end.may_have_reached_server() && !self.has_seen_server =>
+                    if !end.may_have_reached_server()
+                        && !self.has_seen_server
+                        && parts.is_reusable() =>
                 {
                     (self.goal, self.has_seen_server) = (calls.sleepers().new_sender(), true);
                 }

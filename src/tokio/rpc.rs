@@ -36,6 +36,7 @@ use crate::connection::{Dialer, IfAbsent, Local};
 use crate::error::{Error, Result};
 use crate::rpc::{self, Dispatcher, Waiter, deadline_after};
 use crate::sys::Credentials;
+use crate::sys::process::Creator;
 use crate::wait::{Registration, unless_would_block};
 
 /// Takes requests under a name: the async form of [`rpc::Server`].
@@ -215,11 +216,14 @@ pub struct Client {
 }
 
 #[derive(Debug)]
-struct AbortOnDrop(AbortHandle);
+struct AbortOnDrop(AbortHandle, Creator);
 
 impl Drop for AbortOnDrop {
     fn drop(&mut self) {
-        self.0.abort();
+        // In a forked child, the runtime's locks may be held by threads that are gone.
+        if !self.1.is_forked() {
+            self.0.abort();
+        }
     }
 }
 
@@ -251,7 +255,7 @@ impl Client {
             let (registration, dispatcher) = &mut watched;
             registration.wait(dispatcher, Duration::MAX, Dispatcher::poll).await
         });
-        Ok(Self { client, task: Arc::new(AbortOnDrop(task.abort_handle())) })
+        Ok(Self { client, task: Arc::new(AbortOnDrop(task.abort_handle(), Creator::current())) })
     }
 
     /// See [`rpc::Client::call`].

@@ -30,6 +30,9 @@ impl<P: OwnedPayload> Service<P> for Client {
 impl Server {
     /// Answers every request with `service`, each in a task of its own. This needs the feature `tower`.
     ///
+    /// The service sees only the message. For deadlines, cancellation or parts, call
+    /// [`recv`](Self::recv) instead.
+    ///
     /// A request is taken only when the service is ready. If its future fails or panics, the caller
     /// gets [`NoReply`](crate::ErrorKind::NoReply). This returns only when the service itself fails,
     /// or with an error of [`recv`](Self::recv), after which it can be called again.

@@ -235,6 +235,13 @@ fn both_sides_work_in_epoll_and_the_server_in_select() {
             assert!(!client.arm());
             assert_eq!(pending.try_wait().unwrap(), "pong");
         }
+        let mut timed = client.start_timeout("ignored", Duration::from_millis(30)).unwrap();
+        let _ignored = server.recv().unwrap();
+        while kind(timed.try_wait()) != ErrorKind::TimedOut {
+            if client.arm() {
+                calling.sleep();
+            }
+        }
         let wait = || select_timeout(&mut [&mut link, &mut server], PATIENCE);
         assert_eq!(once_asleep(|| drop(client.start("selected")), wait).unwrap(), 1);
         assert_eq!(*server.try_recv().unwrap(), "selected");

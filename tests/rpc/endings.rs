@@ -141,6 +141,31 @@ fn requests_outlive_their_server_while_new_calls_go_to_its_successor() {
 }
 
 #[test]
+fn a_reader_that_waits_for_the_old_server_hears_the_new_one_too() {
+    let name = unique_name();
+    let mut server = Server::bind(&name).unwrap();
+    let client = accept(&mut server, &name, &sleepy());
+    let (old, request) = (client.start("old").unwrap(), server.recv().unwrap());
+    drop(server);
+    let mut successor = Server::bind(&name).unwrap();
+    let call_successor = || {
+        // No call here sleeps, so the other thread stays the reader.
+        let pending = loop {
+            assert!(successor.try_recv().is_err());
+            if let Ok(pending) = client.try_start("new") {
+                break pending;
+            }
+        };
+        let reply = || successor.recv().unwrap().reply("new").unwrap();
+        let start = std::time::Instant::now();
+        assert_eq!(once_asleep(reply, || { pending }.wait_timeout(PATIENCE)).unwrap(), "new");
+        assert!(start.elapsed() < PATIENCE, "a wake-up was lost");
+        request.reply("old").unwrap();
+    };
+    assert_eq!(once_asleep(call_successor, || old.wait()).unwrap(), "old");
+}
+
+#[test]
 fn a_clients_death_cancels_its_calls_and_harms_no_other() {
     let caller = role("caller", |name| {
         let (mut parent, client) = join(name);

@@ -91,3 +91,23 @@ fn either_side_can_break_off() {
     fails(pending.wait(), ErrorKind::InvalidInput, &["in parts", "next_part"]);
     assert!(responder.is_cancelled());
 }
+
+#[test]
+fn a_responder_stops_at_the_deadline_of_a_caller_that_does_not_read() {
+    let (client, mut server) = pair(&Config::new());
+    let _pending = client.start_timeout("stream", std::time::Duration::from_millis(50)).unwrap();
+    let (_, mut responder) = server.recv().unwrap().into_parts();
+    let end = std::iter::repeat_with(|| responder.send_part(&[0; 10_000])).find(Result::is_err);
+    fails(end.unwrap(), ErrorKind::Closed, &["deadline"]);
+}
+
+#[test]
+fn a_part_of_any_length_goes_while_many_calls_are_open() {
+    let (client, mut server) = pair(&Config::new().fifo_size(256 << 10));
+    let mut calls: Vec<_> = (0..900).map(|_| client.start("stream").unwrap()).collect();
+    let mut responders: Vec<_> = (0..900).map(|_| server.recv().unwrap().into_parts().1).collect();
+    for len in (60..300).step_by(10).map(|kib| kib << 10) {
+        responders[0].try_send_part(&vec![1; len]).unwrap();
+        assert_eq!(calls[0].next_part().unwrap().unwrap().len(), len);
+    }
+}

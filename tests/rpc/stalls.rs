@@ -1,11 +1,12 @@
 //! Clients that do not read their replies, and limits that run out.
 
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use fastbox::rpc::Server;
-use fastbox::{Config, ErrorKind, Pool};
+use fastbox::{Config, ErrorKind, Parcel, Pool};
 
-use crate::common::system::{once_asleep, with_spare_descriptors};
+use crate::common::system::{Watcher, once_asleep, with_spare_descriptors};
 use crate::common::{PATIENCE, alone, fails, frozen, kind, memory, pattern, role, unique_name};
 use crate::{accept, join, pair};
 
@@ -93,12 +94,34 @@ fn the_memory_of_replies_that_overflowed_goes_back() {
         let (client, mut server) = pair(&Config::new());
         let pending: Vec<_> = (0..200).map(|_| client.start("hello").unwrap()).collect();
         let requests: Vec<_> = (0..200).map(|_| server.recv().unwrap()).collect();
+        assert_eq!(kind(server.try_recv()), ErrorKind::WouldBlock);
         let (before, bytes) = (memory("RssShmem"), vec![1; 400_000]);
         requests.into_iter().for_each(|request| request.reply(&bytes).unwrap());
         pending.into_iter().for_each(|call| assert!(*call.wait().unwrap() == *bytes));
         assert_eq!(kind(server.try_recv()), ErrorKind::WouldBlock);
         assert!(memory("RssShmem") < before + (8 << 20), "{}", memory("RssShmem") - before);
     });
+}
+
+#[test]
+fn a_client_wakes_its_server_when_it_has_read_replies_with_descriptors() {
+    let (client, mut server) = pair(&Config::new());
+    let (file, watcher) =
+        (std::fs::File::open("/").unwrap(), Watcher::new(&server, Watcher::TRIGGERS[0]));
+    let mut pending: Vec<_> = (0..600).map(|_| client.start("open").unwrap()).collect();
+    let mut answered = 0;
+    while !pending.is_empty() {
+        while let Ok(request) = server.try_recv() {
+            request.reply(Parcel::new("here", &[file.as_fd().into()])).unwrap();
+            answered += 1;
+        }
+        let is_asleep = server.arm();
+        pending
+            .drain(..answered)
+            .for_each(|call| assert_eq!(call.wait().unwrap().take_fds().len(), 1));
+        assert!(!is_asleep || watcher.is_readable());
+        answered = 0;
+    }
 }
 
 #[test]
