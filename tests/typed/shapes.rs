@@ -232,7 +232,7 @@ fn aliases_do_not_count() {
 }
 
 /// A string that accepts none of the values that are made up for it.
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]
 struct Url;
 
@@ -295,4 +295,28 @@ fn attachments_have_shapes_of_their_own() {
     differ::<Buf, Fd>(&["has Buf and the peer has Fd"]);
     differ::<Buf, Vec<u8>>(&["has Buf and the peer has Vec<u8>"]);
     differ::<(Buf, Fd, u8), (Buf, Fd, i8)>(&[".2`"]);
+}
+
+#[test]
+fn a_key_that_validates_does_not_hide_its_maps_values() {
+    differ::<BTreeMap<Url, u8>, BTreeMap<Url, i8>>(&["[_].value`"]);
+}
+
+#[test]
+fn an_alias_does_not_count_behind_a_field_that_validates() {
+    #[derive(Deserialize)]
+    struct Old {
+        url: Url,
+        x: u8,
+        y: u8,
+    }
+    #[derive(Deserialize)]
+    struct New<T> {
+        #[serde(alias = "url")]
+        address: Url,
+        x: u8,
+        y: T,
+    }
+    same::<Old, New<u8>>();
+    differ::<Old, New<i8>>(&["`Old.y`"]);
 }

@@ -202,25 +202,24 @@ impl Graph {
                 }
             }
         }
-        Shape::new(self.drafts.iter().map(Draft::to_node).collect())
+        Shape::new(self.drafts.iter().map(|draft| self.to_node(draft)).collect())
     }
-}
 
-impl Draft {
-    fn to_node(&self) -> Node {
-        // Aliases stand among the labels, and nothing tells which ones they are.
-        let labels = if self.outline.labels.len() == self.len { self.outline.labels } else { &[] };
-        let parts = self.slots.iter().take(self.len).enumerate().filter_map(|(index, slot)| {
-            Some(Part {
-                label: labels.get(index).copied().unwrap_or("").to_owned(),
-                node: slot.node?,
-            })
-        });
-        Node {
-            kind: self.outline.kind,
-            name: without_modules(self.outline.name),
-            parts: parts.collect(),
-        }
+    fn to_node(&self, draft: &Draft) -> Node {
+        let Draft { outline: Outline { kind, name, labels, .. }, len, .. } = *draft;
+        let nodes: Vec<_> = draft.slots.iter().take(len).filter_map(|slot| slot.node).collect();
+        // Aliases stand among the labels, and nothing tells which ones they are. A struct of which no
+        // whole value was made shows that it has some by an unknown field at its end.
+        let is_unknown = |&node: &usize| self.drafts[node].outline.kind == Kind::Unknown;
+        let may_have_aliases =
+            labels.len() != len || kind == Kind::Product && nodes.last().is_some_and(is_unknown);
+        let labels =
+            if may_have_aliases { &[] } else { labels }.iter().chain(std::iter::repeat(&""));
+        let parts = nodes
+            .into_iter()
+            .zip(labels)
+            .map(|(node, &label)| Part { label: label.to_owned(), node });
+        Node { kind, name: without_modules(name), parts: parts.collect() }
     }
 }
 

@@ -274,6 +274,19 @@ impl<'de> MapAccess<'de> for NodeTracer<'_> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         self.tracer(1).value(seed)
     }
+
+    /// The value comes first, so that it is seen even if the key refuses what is made up for it.
+    fn next_entry_seed<K: DeserializeSeed<'de>, V: DeserializeSeed<'de>>(
+        &mut self,
+        key: K,
+        value: V,
+    ) -> Result<Option<(K::Value, V::Value)>> {
+        if self.left.next().is_none() {
+            return Ok(None);
+        }
+        let value = self.next_value_seed(value);
+        Ok(Some((self.tracer(0).value(key)?, value?)))
+    }
 }
 
 /// A struct as a map that has only one of its fields.
