@@ -26,7 +26,6 @@ pub(crate) struct Encoded {
 impl Encoded {
     /// For a channel that carries no parcels. A field that would be an attachment is an error.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn new<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
         Self::encode(value, Mode::Refusing)
     }
@@ -143,7 +142,6 @@ pub(crate) fn decode_message<T: DeserializeOwned>(mut message: Message) -> Resul
 }
 
 /// Decodes a message of a channel that carries no parcels.
-#[allow(dead_code)]
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     decode_in(Mode::Refusing, bytes, None)
 }

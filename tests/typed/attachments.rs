@@ -159,6 +159,18 @@ fn another_format_gets_an_error_that_says_why() {
 }
 
 #[test]
+fn a_topic_refuses_them_and_goes_on() {
+    use typed::topic::{Delivery, Publisher, Subscriber};
+
+    let (name, buffer) = (unique_name(), frozen(&Pool::new().unwrap(), b"bytes"));
+    let mut subscriber = Subscriber::<Option<Buf>>::open(&name, Delivery::Every).unwrap();
+    let mut publisher = Publisher::<Option<Buf>>::open(&name).unwrap();
+    fails(publisher.send(&Some(buffer)), InvalidInput, &["type Buf", "typed links and calls"]);
+    publisher.send(&None).unwrap();
+    assert!(subscriber.recv().unwrap().is_none());
+}
+
+#[test]
 fn a_field_without_its_attachment_is_corrupt_and_the_channel_goes_on() {
     let (mut plain, link) = fastbox::Link::pair().unwrap();
     let mut link = Link::<(Buf, Buf)>::from(link);
