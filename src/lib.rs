@@ -28,6 +28,7 @@
 //! |---|---|
 //! | talk to one process | [`Link`], which splits into a [`Sender`] and a [`Receiver`] |
 //! | accept links under a name | [`Listener`] |
+//! | publish to many processes, which come and go | The module [`topic`] |
 //! | read and write a link like a socket | [`ByteStream`] |
 //! | send a buffer without a copy | [`Pool`], [`BufMut`], [`Buf`] |
 //! | pass a buffer on, let a peer write it, or attach buffers and descriptors | [`Message::into_buf`], [`Handover`], [`Parcel`] |
@@ -54,7 +55,7 @@
 //!   [`PeerDied`](ErrorKind::PeerDied) after its last message. One that is stopped is only slow.
 //! - **Nothing outlives the processes**, after `kill -9` too. The exception is a socket at a path
 //!   that you chose, which the next `bind` takes over.
-//! - **No background thread and no output.** There is a signal handler only once XPMEM is in use.
+//! - **No output, and no background thread** but one for topics. There is a signal handler only once XPMEM is in use.
 //!   A forked child cannot disturb its parent's links, and must make its own.
 //! - **A faulty peer is an error, not a crash.** By default only the same user may connect. A peer
 //!   is trusted not to rewrite a message that is being read or written in place, and one that is
@@ -172,6 +173,7 @@ manual! {
     plug_ins_page: "docs/guides/plug-ins.md",
     registration_page: "docs/guides/registration.md",
     resources_page: "docs/reference/resources.md",
+    topics_page: "docs/guides/topics.md",
     tracing_page: "docs/reference/tracing.md",
     typed_channels_page: "docs/guides/typed-channels.md",
     verification_page: "docs/internals/verification.md",

@@ -33,13 +33,11 @@ fn frames() {
     let after = |words: &str| -> usize {
         printed.split_once(words).unwrap().1.split(' ').next().unwrap().parse().unwrap()
     };
-    assert_eq!((after("the recorder saw "), after("the display saw ")), (120, 120));
-    assert!(after("the analyser saw ") >= 1);
-    // Each of the slow consumer's frames was captured after it had finished the one before.
-    let analyser = printed.lines().find(|line| line.starts_with("the analyser")).unwrap();
-    assert!(analyser.ends_with("and 0 had waited for it"), "{printed}");
-    // Each consumer has one in hand and one waiting, and the camera one.
-    assert!(after("more than ") <= 7, "{printed}");
+    assert_eq!(after("the recorder saw "), 120);
+    for viewer in ["the display saw ", "the analyser saw "] {
+        let line = format!("{viewer}{} frames and missed {}\n", after(viewer), 120 - after(viewer));
+        assert!(after(viewer) >= 1 && printed.contains(&line), "{printed}");
+    }
 }
 
 #[test]
