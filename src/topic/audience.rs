@@ -173,6 +173,12 @@ impl Audience {
             for (chunk, buffer) in lacking {
                 is_done &= one.send_chunk(chunk, buffer).unwrap_or(false);
             }
+            // It may sleep for the chunk of a buffer that has been given up since it asked.
+            if !one.is_lossless()
+                && self.log.mapping.load(word::LOAN_FLOOR) > one.block().load(block::NEXT)
+            {
+                self.wakers[block / GROUP].signal();
+            }
         }
         if !is_done {
             one.wish_for_chunks();

@@ -140,7 +140,8 @@ impl Feed {
     /// the subscriber's peers.
     #[inline]
     pub(super) fn is_ready(&self) -> bool {
-        self.reader.has_record() && self.asked_for != self.reader.next_number()
+        self.reader.has_record()
+            && (self.asked_for != self.reader.next_number() || self.is_given_up())
             || self.has_hung_up
             || self.log.load(word::CLOSED) != 0
     }

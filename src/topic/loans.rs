@@ -133,6 +133,7 @@ impl Loans {
 
     /// From here on, only pools that a subscriber owes something keep its socket and its block.
     pub(super) fn forget(&self, one: &Subscription) {
+        one.borrower().close();
         self.chunks.iter().for_each(|known| known.pool.sweep(one.borrower()));
     }
 
