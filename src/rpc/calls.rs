@@ -1,12 +1,12 @@
-//! All that the callers of one client share: its sessions, and its calls that are under way. A
-//! *session* is the connection to one server process.
+//! All that the callers of one client share: its connections, and its calls that are under way. After
+//! a restart there can be two servers for a while, so each has a number.
 //!
 //! It is used under one lock, and nothing here waits.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::session::{Answer, Session};
+use super::remote_server::{Answer, RemoteServer};
 use super::shared_words::CallSet;
 use super::sleepers::Sleepers;
 use crate::channel::{Message, Parts, Stall};
@@ -16,14 +16,14 @@ use crate::sys::{Credentials, Deadline, Mapping, Poller, Ready};
 use crate::tuning::{ANSWERS_AT_ONCE, MAX_UNREAD_PART_BYTES, MAX_UNREAD_PARTS};
 use crate::wait::{Backoff, Interval};
 
-/// Tokens in the poll set. A session's sockets have twice its number, plus their index.
+/// Tokens in the poll set. A server's sockets have twice its number, plus their index.
 pub(super) const WAKE_UP: u64 = 0;
 const DIALER: u64 = 1;
 
-/// A call, by the number of its session and its number in that.
+/// A call, by the number of its server and its number in that.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CallId {
-    session: u64,
+    server: u64,
     call: u64,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct CallId {
 #[derive(Clone, Copy)]
 pub(super) enum Obstacle {
     Connecting,
-    NoRoom { session: u64, stall: Stall },
+    NoRoom { server: u64, stall: Stall },
 }
 
 /// What has come for a call, and has not been taken by its owner.
@@ -52,11 +52,11 @@ impl Slot {
 }
 
 pub(super) struct Calls {
-    /// The session that takes new requests, and its number.
-    current: Option<(u64, Box<Session>)>,
-    /// Sessions whose server takes no more requests, and may still answer some.
-    draining: Vec<(u64, Box<Session>)>,
-    sessions_made: u64,
+    /// The server that takes new requests, and its number.
+    current: Option<(u64, Box<RemoteServer>)>,
+    /// Servers that take no more requests, and may still answer some.
+    draining: Vec<(u64, Box<RemoteServer>)>,
+    servers_met: u64,
     dialer: Option<Dialer<'static>>,
     slots: BTreeMap<CallId, Slot>,
     sleepers: Sleepers,
@@ -84,7 +84,7 @@ impl Calls {
         let mut calls = Self {
             current: None,
             draining: Vec::new(),
-            sessions_made: 0,
+            servers_met: 0,
             dialer: None,
             slots: BTreeMap::new(),
             sleepers: Sleepers::new(&poller, WAKE_UP)?,
@@ -98,7 +98,7 @@ impl Calls {
             name: name.to_owned(),
             local,
         };
-        calls.add_session(met).map(|()| calls)
+        calls.add_server(met).map(|()| calls)
     }
 
     pub(super) fn credentials(&self) -> Credentials {
@@ -113,43 +113,43 @@ impl Calls {
         &mut self.backoff
     }
 
-    fn sessions(&mut self) -> impl Iterator<Item = &mut (u64, Box<Session>)> {
+    fn servers(&mut self) -> impl Iterator<Item = &mut (u64, Box<RemoteServer>)> {
         self.current.iter_mut().chain(&mut self.draining)
     }
 
-    fn session(&mut self, number: u64) -> Option<&mut Session> {
-        self.sessions().find(|(found, _)| *found == number).map(|(_, session)| &mut **session)
+    fn server(&mut self, number: u64) -> Option<&mut RemoteServer> {
+        self.servers().find(|(found, _)| *found == number).map(|(_, server)| &mut **server)
     }
 
-    fn add_session(&mut self, connection: Connection) -> Result<()> {
-        let session = Session::new(connection, &self.local)?;
-        self.sessions_made += 1;
-        for (token, socket) in (2 * self.sessions_made..).zip(session.descriptors()) {
+    fn add_server(&mut self, connection: Connection) -> Result<()> {
+        let server = RemoteServer::new(connection, &self.local)?;
+        self.servers_met += 1;
+        for (token, socket) in (2 * self.servers_met..).zip(server.descriptors()) {
             self.poller.add_edge(socket, token)?;
         }
-        self.credentials = session.credentials();
-        self.current = Some((self.sessions_made, Box::new(session)));
+        self.credentials = server.credentials();
+        self.current = Some((self.servers_met, Box::new(server)));
         // A reader that is asleep has not asked this server to ring.
         self.sleepers.wake_reader();
         Ok(())
     }
 
-    /// The session and the backoff, if no other call is under way. Such a caller needs no slot while
+    /// The present server and the backoff, if no other call is under way. Such a caller needs no slot while
     /// it keeps the lock.
     #[inline(always)]
-    pub(super) fn alone(&mut self) -> Option<(&mut Session, &mut Backoff)> {
-        let (_, session) = self.current.as_mut().filter(|_| self.slots.is_empty())?;
-        Some((session, &mut self.backoff))
+    pub(super) fn alone(&mut self) -> Option<(&mut RemoteServer, &mut Backoff)> {
+        let (_, server) = self.current.as_mut().filter(|_| self.slots.is_empty())?;
+        Some((server, &mut self.backoff))
     }
 
     /// Makes the slot in which the answers to the last request will be kept.
     pub(super) fn register_last(&mut self, deadline: Deadline) -> CallId {
-        let (session, call) = self.current.as_ref().map_or((0, 0), |(n, it)| (*n, it.sent()));
+        let (server, call) = self.current.as_ref().map_or((0, 0), |(n, it)| (*n, it.sent()));
         self.slots.insert(
-            CallId { session, call },
+            CallId { server, call },
             Slot { deadline: Some(deadline).filter(|&it| it != Deadline::Now), ..Slot::default() },
         );
-        CallId { session, call }
+        CallId { server, call }
     }
 
     /// Sends a request, and connects again first if the server has gone.
@@ -160,19 +160,19 @@ impl Calls {
     ) -> Result<Result<CallId, Obstacle>> {
         let mut has_connected = false;
         let obstacle = loop {
-            let Some((number, session)) = &mut self.current else {
+            let Some((number, server)) = &mut self.current else {
                 if !self.poll_dialer()? {
                     break Obstacle::Connecting;
                 }
                 has_connected = true;
                 continue;
             };
-            match session.try_send(parts, deadline) {
+            match server.try_send(parts, deadline) {
                 Ok(true) => {
                     self.last_obstacle = None;
                     return Ok(Ok(self.register_last(deadline)));
                 }
-                Ok(false) => break Obstacle::NoRoom { session: *number, stall: session.stall() },
+                Ok(false) => break Obstacle::NoRoom { server: *number, stall: server.stall() },
                 Err(end) if is_end(&end) => {
                     self.retire_current(&end);
                     if has_connected {
@@ -185,7 +185,7 @@ impl Calls {
         Ok(Err(*self.last_obstacle.insert(obstacle)))
     }
 
-    /// Returns whether there is a session again.
+    /// Returns whether there is a server again.
     fn poll_dialer(&mut self) -> Result<bool> {
         if let Some(end) = &self.end {
             return Err(end.clone());
@@ -198,22 +198,22 @@ impl Calls {
             return Ok(false);
         }
         self.sleepers.wake_senders();
-        polled?.map_or(Ok(false), |connection| self.add_session(connection).map(|()| true))
+        polled?.map_or(Ok(false), |connection| self.add_server(connection).map(|()| true))
     }
 
     /// Sends no more requests to the present server.
     fn retire_current(&mut self, end: &Error) {
-        let Some((number, session)) = self.current.take() else { return };
+        let Some((number, server)) = self.current.take() else { return };
         // After a death, the last answers are read first, and all other calls fail then.
         if end.kind() == ErrorKind::Closed {
-            self.fail(number, session.first_unseen(end).., || end.clone());
+            self.fail(number, server.first_unseen(end).., || end.clone());
         }
-        self.draining.push((number, session));
+        self.draining.push((number, server));
         self.sleepers.wake_senders();
     }
 
-    fn fail(&mut self, session: u64, calls: std::ops::RangeFrom<u64>, error: impl Fn() -> Error) {
-        let range = CallId { session, call: calls.start }..=CallId { session, call: u64::MAX };
+    fn fail(&mut self, server: u64, calls: std::ops::RangeFrom<u64>, error: impl Fn() -> Error) {
+        let range = CallId { server, call: calls.start }..=CallId { server, call: u64::MAX };
         for (&id, slot) in self.slots.range_mut(range).filter(|(_, slot)| slot.last.is_none()) {
             slot.last = Some(Err(error()));
             self.has_fresh_answers = true;
@@ -239,14 +239,14 @@ impl Calls {
             self.hang_up_check.restart();
             self.look_for_hang_ups();
         }
-        if let Some(end) = self.current.as_ref().and_then(|(_, session)| session.refusal()) {
+        if let Some(end) = self.current.as_ref().and_then(|(_, server)| server.refusal()) {
             self.retire_current(&end);
         }
         let current = self.current.as_ref().map(|(number, _)| *number);
         let draining: Vec<u64> = self.draining.iter().map(|(number, _)| *number).collect();
         let read =
             draining.into_iter().chain(current).try_for_each(|it| self.read_from(it, wanted));
-        if self.sessions().fold(false, |any, (_, session)| session.take_stolen_doorbell() | any) {
+        if self.servers().fold(false, |any, (_, server)| server.take_has_read_bell() | any) {
             self.sleepers.wake_reader();
         }
         read
@@ -257,29 +257,29 @@ impl Calls {
             if wanted.is_some_and(|id| self.has_answer(id)) {
                 break;
             }
-            let Some(session) = self.session(number) else { break };
-            match session.next() {
-                Ok(Some((call, answer))) => self.deliver(CallId { session: number, call }, answer),
+            let Some(server) = self.server(number) else { break };
+            match server.next() {
+                Ok(Some((call, answer))) => self.deliver(CallId { server: number, call }, answer),
                 Ok(None) => break,
-                Err(error) if !session.has_ended() => return Err(error),
+                Err(error) if !server.has_ended() => return Err(error),
                 Err(end) => {
-                    let first_unseen = session.first_unseen(&end);
+                    let first_unseen = server.first_unseen(&end);
                     self.fail(number, first_unseen.., || end.clone());
                     self.fail(number, 0.., || end.clone().after_sending());
-                    self.remove_session(number);
+                    self.remove_server(number);
                 }
             }
         }
         Ok(())
     }
 
-    fn remove_session(&mut self, number: u64) {
+    fn remove_server(&mut self, number: u64) {
         let current = self.current.take_if(|(found, _)| *found == number);
-        for (_, session) in
+        for (_, server) in
             self.draining.extract_if(.., |(found, _)| *found == number).chain(current)
         {
             // Lent replies may keep the sockets open.
-            session.descriptors().into_iter().for_each(|socket| self.poller.remove(socket));
+            server.descriptors().into_iter().for_each(|socket| self.poller.remove(socket));
         }
         self.sleepers.wake_senders();
     }
@@ -297,10 +297,10 @@ impl Calls {
                 if slot.parts.len() > MAX_UNREAD_PARTS || slot.part_bytes > MAX_UNREAD_PART_BYTES {
                     slot.is_paused = true;
                     let unread = slot.parts.len();
-                    let Some(session) = self.session(id.session) else { return };
-                    session.insert(CallSet::Paused, id.call);
-                    if unread > MAX_UNREAD_PARTS + session.most_in_flight() {
-                        session.end(Error::corrupt("parts without end for a call that is paused"));
+                    let Some(server) = self.server(id.server) else { return };
+                    server.insert(CallSet::Paused, id.call);
+                    if unread > MAX_UNREAD_PARTS + server.most_in_flight() {
+                        server.end(Error::corrupt("parts without end for a call that is paused"));
                     }
                 }
             }
@@ -322,7 +322,7 @@ impl Calls {
             && slot.part_bytes <= MAX_UNREAD_PART_BYTES / 2
             && std::mem::take(&mut slot.is_paused)
         {
-            self.session(id.session).inspect(|session| session.resume(id.call));
+            self.server(id.server).inspect(|server| server.resume(id.call));
         }
         Some(Answer::Part(part))
     }
@@ -330,16 +330,16 @@ impl Calls {
     /// Gives a call up. Whatever has come for it, or still comes, is dropped.
     pub(super) fn cancel(&mut self, id: CallId) {
         let Some(slot) = self.slots.remove(&id).filter(|slot| slot.last.is_none()) else { return };
-        let Some(session) = self.session(id.session) else { return };
-        session.insert(CallSet::Cancelled, id.call);
+        let Some(server) = self.server(id.server) else { return };
+        server.insert(CallSet::Cancelled, id.call);
         if slot.is_paused {
-            session.resume(id.call);
+            server.resume(id.call);
         }
     }
 
     /// Asks the kernel whether any server has hung up. Returns whether it found a new hang-up.
     pub(super) fn look_for_hang_ups(&mut self) -> bool {
-        self.sessions().fold(false, |any, (_, session)| session.look_for_hang_up() | any)
+        self.servers().fold(false, |any, (_, server)| server.look_for_hang_up() | any)
     }
 
     /// Checks for hang-ups if no call is under way, since the server may have restarted unnoticed.
@@ -349,18 +349,16 @@ impl Calls {
         }
     }
 
-    /// The present session's number and its server's segment, and the offset of its next header.
+    /// The present server's number and its segment, and the offset of its next header.
     pub(super) fn next_header(&self) -> Option<(u64, &Mapping, usize)> {
-        let (number, session) = self.current.as_ref()?;
-        Some((*number, session.server_segment(), session.next_header()))
+        let (number, server) = self.current.as_ref()?;
+        Some((*number, server.server_segment(), server.next_header()))
     }
 
     /// Whether a request that has met this obstacle is worth another attempt.
     pub(super) fn may_send(&mut self, obstacle: Obstacle) -> bool {
         match (obstacle, &mut self.current) {
-            (Obstacle::NoRoom { session, stall }, Some((number, current)))
-                if session == *number =>
-            {
+            (Obstacle::NoRoom { server, stall }, Some((number, current))) if server == *number => {
                 current.may_have_room(stall)
             }
             (Obstacle::Connecting, None) => self.dialer.is_none(),
@@ -371,8 +369,8 @@ impl Calls {
     /// Asks to be woken when the obstacle may be gone, and returns until when a sleep is safe.
     pub(super) fn arm_for_sending(&mut self, obstacle: Obstacle) -> Deadline {
         match (self.may_send(obstacle), obstacle, &mut self.current, &mut self.dialer) {
-            (false, Obstacle::NoRoom { stall, .. }, Some((_, session)), _) => {
-                session.arm_for_room(stall)
+            (false, Obstacle::NoRoom { stall, .. }, Some((_, server)), _) => {
+                server.arm_for_room(stall)
             }
             // Another caller may have taken the dialer's event before this one began to sleep.
             (false, Obstacle::Connecting, _, Some(_)) => Deadline::retry(),
@@ -382,11 +380,11 @@ impl Calls {
 
     /// Asks to be woken by any answer, and returns until when a sleep is safe.
     pub(super) fn arm_for_answers(&mut self) -> Deadline {
-        if self.current.as_ref().is_some_and(|(_, session)| session.refusal().is_some()) {
+        if self.current.as_ref().is_some_and(|(_, server)| server.refusal().is_some()) {
             return Deadline::Now;
         }
-        let sessions = self.sessions();
-        sessions.fold(Deadline::Never, |until, (_, it)| until.or_sooner(|| it.arm_for_answers()))
+        let servers = self.servers();
+        servers.fold(Deadline::Never, |until, (_, it)| until.or_sooner(|| it.arm_for_answers()))
     }
 
     /// Asks to be woken by all that the user's event loop may wait for, and returns until when a
@@ -414,8 +412,8 @@ impl Calls {
                 WAKE_UP => self.sleepers.read_wake_ups(),
                 DIALER => {}
                 _ => {
-                    if let Some(session) = self.session(token / 2) {
-                        session.handle_event(token as usize % 2);
+                    if let Some(server) = self.server(token / 2) {
+                        server.handle_event(token as usize % 2);
                     }
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::calls::CallId;
-use super::session::Answer;
+use super::remote_server::Answer;
 use super::waiter::{Shared, Waiter};
 use crate::channel::{Message, Parts, Payload};
 use crate::config::Config;
@@ -81,11 +81,11 @@ impl Client {
         let mut call = None;
         // With no other call under way, the caller keeps the lock while it spins for a quick reply.
         // Errors are ignored here, because the slow path meets them again.
-        if let Some((session, backoff)) = calls.alone()
-            && session.try_send(parts, deadline).is_ok_and(|is_sent| is_sent)
+        if let Some((server, backoff)) = calls.alone()
+            && server.try_send(parts, deadline).is_ok_and(|is_sent| is_sent)
         {
-            if let Some(record) = session.spin_for_reply(backoff)
-                && let Ok(reply) = session.take_reply(record)
+            if let Some(record) = server.spin_for_reply(backoff)
+                && let Ok(reply) = server.take_reply(record)
             {
                 return Ok(reply);
             }

@@ -7,17 +7,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Request;
-use super::peer::Peer;
+use super::remote_client::RemoteClient;
 use crate::error::Result;
 use crate::sys::Poller;
 use crate::tuning::RETRIES_AT_ONCE;
 
 #[derive(Default)]
 pub(super) struct Clients {
-    polled: Vec<(u64, Box<Peer>)>,
+    polled: Vec<(u64, Box<RemoteClient>)>,
     /// The position in `polled` of the client that was served last, or that has a request waiting.
     turn: usize,
-    parked: BTreeMap<u64, Box<Peer>>,
+    parked: BTreeMap<u64, Box<RemoteClient>>,
     stalled: BTreeSet<u64>,
     last_retried: u64,
     last_id: u64,
@@ -39,24 +39,24 @@ impl Clients {
 
     #[inline]
     pub(super) fn any_has_record(&self) -> bool {
-        self.polled.iter().any(|(_, peer)| peer.has_record())
+        self.polled.iter().any(|(_, client)| client.has_record())
     }
 
     /// The tokens of a client's sockets are twice its id, plus their index. No id is zero.
-    pub(super) fn add(&mut self, peer: Peer, poller: &Poller) -> Result<()> {
+    pub(super) fn add(&mut self, client: RemoteClient, poller: &Poller) -> Result<()> {
         self.last_id += 1;
-        for (token, socket) in (2 * self.last_id..).zip(peer.descriptors()) {
+        for (token, socket) in (2 * self.last_id..).zip(client.descriptors()) {
             poller.add_edge(socket, token)?;
         }
-        self.polled.push((self.last_id, Box::new(peer)));
+        self.polled.push((self.last_id, Box::new(client)));
         Ok(())
     }
 
     pub(super) fn handle_event(&mut self, token: u64) {
         self.unpark(token / 2);
         // The search starts at the end, where `unpark` has just put the client.
-        if let Some((_, peer)) = self.polled.iter_mut().rfind(|(id, _)| *id == token / 2) {
-            peer.handle_event(token as usize % 2);
+        if let Some((_, client)) = self.polled.iter_mut().rfind(|(id, _)| *id == token / 2) {
+            client.handle_event(token as usize % 2);
         }
     }
 
@@ -66,8 +66,9 @@ impl Clients {
     }
 
     /// Parks each client that `may_park` accepts and that has no request waiting.
-    pub(super) fn park(&mut self, mut may_park: impl FnMut(&mut Peer) -> bool) {
-        self.parked.extend(self.polled.extract_if(.., |(_, peer)| may_park(peer) && peer.arm()));
+    pub(super) fn park(&mut self, mut may_park: impl FnMut(&mut RemoteClient) -> bool) {
+        self.parked
+            .extend(self.polled.extract_if(.., |(_, client)| may_park(client) && client.arm()));
     }
 
     /// Checks whether stalled clients can go on. It takes only a few, in turn, so the cost does not
@@ -77,7 +78,7 @@ impl Clients {
             let later = self.stalled.range(self.last_retried + 1..).next();
             let Some(&id) = later.or(self.stalled.first()) else { break };
             self.last_retried = id;
-            if self.parked.get_mut(&id).is_some_and(|peer| peer.prepare()) {
+            if self.parked.get_mut(&id).is_some_and(|client| client.prepare()) {
                 self.unpark(id);
             }
         }
@@ -86,8 +87,8 @@ impl Clients {
     /// Reserves space for the answer to the next request of the client that was served last.
     #[inline(always)]
     pub(super) fn prepare_last(&mut self) {
-        if let Some((_, peer)) = self.polled.get_mut(self.turn) {
-            peer.prepare();
+        if let Some((_, client)) = self.polled.get_mut(self.turn) {
+            client.prepare();
         }
     }
 
@@ -122,22 +123,22 @@ impl Clients {
     pub(super) fn next(&mut self, poller: &Poller) -> Result<Option<Request>> {
         for _ in 0..self.polled.len() {
             let turn = self.pass_turn();
-            let peer = &mut self.polled[turn].1;
-            let failure = match peer.prepare().then(|| peer.next()) {
+            let client = &mut self.polled[turn].1;
+            let failure = match client.prepare().then(|| client.next()) {
                 Some(Ok(None)) => continue,
                 Some(Ok(request)) => return Ok(request),
                 Some(Err(error)) => Some(error),
                 None => None,
             };
-            let (id, peer) = self.polled.remove(turn);
+            let (id, client) = self.polled.remove(turn);
             self.turn = turn.checked_sub(1).unwrap_or(self.polled.len());
-            if peer.has_ended() {
+            if client.has_ended() {
                 // Its requests and loans may keep the sockets open.
-                peer.descriptors().into_iter().for_each(|socket| poller.remove(socket));
+                client.descriptors().into_iter().for_each(|socket| poller.remove(socket));
                 continue;
             }
             self.stalled.insert(id);
-            self.parked.insert(id, peer);
+            self.parked.insert(id, client);
             failure.map_or(Ok(()), Err)?;
         }
         Ok(None)

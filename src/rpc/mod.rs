@@ -54,12 +54,13 @@
 mod calls;
 mod client;
 mod clients;
+mod envelopes;
 mod overflow;
-mod peer;
+mod remote_client;
+mod remote_server;
 mod replies;
 mod request;
 mod server;
-mod session;
 mod shared_words;
 mod sleepers;
 mod waiter;

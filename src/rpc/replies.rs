@@ -8,16 +8,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::envelopes::Envelopes;
 use super::overflow::{OverflowWriter, too_many_descriptors};
 use super::shared_words::{CallSet, SharedWords};
-use crate::channel::{Body, Outbox, Parts, Stall};
+use crate::channel::{Outbox, Parts, Stall};
 use crate::connection::{Connection, PeerSocket};
 use crate::error::{Error, Result};
 use crate::sys::process::Creator;
 use crate::sys::sync::{Mutex, MutexGuard};
 use crate::sys::{Credentials, Deadline, Descriptor, Socket, lock};
 use crate::tuning::MAX_UNREAD_PARCELS;
-use crate::wire::rpc::{CONTROL_SPACE, CONTROL_TAG, Control};
+use crate::wire::rpc::{CONTROL_SPACE, Control};
 
 pub(super) struct Replies {
     sending: Mutex<Sending>,
@@ -38,7 +39,7 @@ struct Sending {
     /// How many last answers have been sent, and the call of the latest.
     answers: u64,
     last_answered: u64,
-    has_open_envelope: bool,
+    envelopes: Envelopes,
     overflow: OverflowWriter,
     /// The number of the last answer that overflowed, counted as in `answers`. `None` once the client
     /// has read it.
@@ -58,7 +59,7 @@ impl Replies {
             reserved: 0,
             answers: 0,
             last_answered: 0,
-            has_open_envelope: false,
+            envelopes: Envelopes::default(),
             overflow: OverflowWriter::default(),
             overflowed_until: None,
             parcels: VecDeque::new(),
@@ -155,9 +156,8 @@ impl Replies {
     #[inline(always)]
     pub(super) fn reply(&self, call: u64, parts: Parts<'_>) -> Result<()> {
         let mut sending = self.lock()?;
-        let is_plain = call == sending.last_answered + 1
-            && parts.tag != CONTROL_TAG
-            && !sending.has_open_envelope;
+        let is_plain =
+            call == sending.last_answered + 1 && !sending.envelopes.is_needed_for(parts.tag);
         let sent = match is_plain.then(|| sending.outbox.send_at_once(parts)) {
             Some(Some(sent)) => sent,
             _ => sending.reply_slowly(call, &{ parts }, &self.socket),
@@ -213,8 +213,7 @@ impl Sending {
 
     fn reply_slowly(&mut self, call: u64, parts: &Parts<'_>, socket: &Socket) -> Result<()> {
         let tag = parts.tag;
-        let needs_envelope =
-            call != self.last_answered + 1 || tag == CONTROL_TAG || self.has_open_envelope;
+        let needs_envelope = call != self.last_answered + 1 || self.envelopes.is_needed_for(tag);
         let extent =
             match self.try_send(needs_envelope.then_some(Control::Reply { call, tag }), parts) {
                 Ok(true) => {
@@ -237,39 +236,15 @@ impl Sending {
     }
 
     fn try_send(&mut self, envelope: Option<Control>, parts: &Parts<'_>) -> Result<bool> {
-        try_send(&mut self.outbox, &mut self.has_open_envelope, envelope, parts)
+        self.envelopes.try_send(&mut self.outbox, envelope, parts)
     }
 
     /// Sends a control message in the space that was reserved for it.
     fn send_reserved(&mut self, control: Control) -> Result<()> {
         self.outbox.keep_free(0);
-        self.has_open_envelope = false;
-        if send_control(&mut self.outbox, control)? {
+        if self.envelopes.try_send_control(&mut self.outbox, control)? {
             return Ok(());
         }
         Err(self.outbox.finish(Error::corrupt("a position that takes reserved space back")))
     }
-}
-
-fn send_control(outbox: &mut Outbox, control: Control) -> Result<bool> {
-    control.encode(|bytes| {
-        outbox.try_send(&Parts { tag: CONTROL_TAG, ..Parts::plain(Body::Bytes(bytes)) })
-    })
-}
-
-/// Sends a message after its envelope, if it has one. Returns whether there was room for both.
-pub(super) fn try_send(
-    outbox: &mut Outbox,
-    has_open_envelope: &mut bool,
-    envelope: Option<Control>,
-    parts: &Parts<'_>,
-) -> Result<bool> {
-    let Some(envelope) = envelope else { return outbox.try_send(parts) };
-    outbox.check(parts)?;
-    if !send_control(outbox, envelope)? {
-        return Ok(false);
-    }
-    *has_open_envelope = true;
-    *has_open_envelope = !outbox.try_send(&Parts { tag: 0, ..*parts })?;
-    Ok(!*has_open_envelope)
 }

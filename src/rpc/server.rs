@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Request;
 use super::clients::Clients;
-use super::peer::Peer;
+use super::remote_client::RemoteClient;
 use crate::config::Config;
 use crate::connection::{Acceptor, Connection, Local};
 use crate::error::Result;
@@ -153,7 +153,7 @@ impl Server {
         (self.calls_left, self.looked_at) = (CALLS_PER_LOOK, Tick::now());
         if self.maintenance.is_due() {
             self.maintenance.restart();
-            self.clients.park(Peer::has_been_quiet);
+            self.clients.park(RemoteClient::has_been_quiet);
         } else if self.clients.polled_count() > MAX_POLLED_CLIENTS {
             self.clients.park(|_| true);
         }
@@ -192,7 +192,7 @@ impl Server {
     }
 
     fn add(&mut self, connection: &Connection) -> Result<()> {
-        self.clients.add(Peer::new(connection, &self.local)?, &self.poller)
+        self.clients.add(RemoteClient::new(connection, &self.local)?, &self.poller)
     }
 
     /// Asks all clients to make the descriptor readable with their next request. Returns whether it

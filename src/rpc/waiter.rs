@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::calls::{CallId, Calls, Obstacle};
-use super::session::Answer;
+use super::remote_server::Answer;
 use super::sleepers::{Goal, Sleeper};
 use crate::channel::{Message, Parts};
 use crate::connection::{Connection, Local};
@@ -80,7 +80,7 @@ pub(crate) struct Waiter<'a> {
     /// Whether the call is cancelled when this is dropped.
     owns_call: bool,
     backoff: Backoff,
-    /// A session's number and its server's segment, and the offset of the header to spin on.
+    /// A server's number and its segment, and the offset of the header to spin on.
     watched: Option<(u64, Mapping, Cell<usize>)>,
     /// A task's waker. A thread has none.
     waker: Option<Waker>,
@@ -181,12 +181,10 @@ impl<'a> Waiter<'a> {
 
     fn watch(&mut self, calls: &Calls) {
         match (calls.next_header(), &self.watched) {
-            (Some((session, _, at)), Some((known, _, offset))) if session == *known => {
-                offset.set(at)
-            }
+            (Some((server, _, at)), Some((known, _, offset))) if server == *known => offset.set(at),
             (next, _) => {
                 self.watched =
-                    next.map(|(session, segment, at)| (session, segment.clone(), at.into()))
+                    next.map(|(server, segment, at)| (server, segment.clone(), at.into()))
             }
         }
     }
@@ -207,7 +205,7 @@ impl<'a> Waiter<'a> {
             return true;
         }
         match (calls.next_header(), &self.watched) {
-            (Some((session, _, at)), Some((known, _, offset))) if session == *known => {
+            (Some((server, _, at)), Some((known, _, offset))) if server == *known => {
                 offset.set(at);
                 false
             }

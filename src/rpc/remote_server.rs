@@ -1,7 +1,7 @@
 //! A client's connection to one server process. A client has a new one after each restart.
 
+use super::envelopes::Envelopes;
 use super::overflow::OverflowReader;
-use super::replies;
 use super::shared_words::{CallSet, SharedWords};
 use crate::channel::{self, Inbox, Message, Outbox, Parts, Stall};
 use crate::connection::{Connection, Local, PeerSocket};
@@ -37,7 +37,7 @@ impl Answer {
     }
 }
 
-pub(super) struct Session {
+pub(super) struct RemoteServer {
     outbox: Outbox,
     inbox: Inbox,
     /// The socket on which the server rings for room.
@@ -47,7 +47,7 @@ pub(super) struct Session {
     server_segment: Mapping,
     credentials: Credentials,
     sent: u64,
-    has_open_envelope: bool,
+    envelopes: Envelopes,
     /// How many last answers have been read, and the call of the latest.
     answers: u64,
     last_answered: u64,
@@ -56,7 +56,7 @@ pub(super) struct Session {
     overflow: OverflowReader,
 }
 
-impl Session {
+impl RemoteServer {
     pub(super) fn new(connection: Connection, local: &Local) -> Result<Self> {
         let (outbox, inbox) = channel::open(&connection, local.options(), None)?;
         let Connection { outgoing, own_layout, peer_layout, credentials, .. } = connection;
@@ -69,7 +69,7 @@ impl Session {
             outgoing: PeerSocket::for_doorbells(outgoing.socket),
             credentials,
             sent: 0,
-            has_open_envelope: false,
+            envelopes: Envelopes::default(),
             answers: 0,
             last_answered: 0,
             control: None,
@@ -91,16 +91,13 @@ impl Session {
     #[inline(always)]
     pub(super) fn try_send(&mut self, parts: Parts<'_>, deadline: Deadline) -> Result<bool> {
         let deadline = if let Deadline::At(at) = deadline { Some(at) } else { None };
-        let needs_envelope =
-            deadline.is_some() || parts.tag == CONTROL_TAG || self.has_open_envelope;
+        let needs_envelope = deadline.is_some() || self.envelopes.is_needed_for(parts.tag);
         let is_sent = match (!needs_envelope).then(|| self.outbox.send_at_once(parts)) {
             Some(Some(sent)) => sent.map(|()| true)?,
             _ => {
                 let envelope =
                     needs_envelope.then_some(Control::Request { tag: parts.tag, deadline });
-                replies::try_send(&mut self.outbox, &mut self.has_open_envelope, envelope, &{
-                    parts
-                })?
+                self.envelopes.try_send(&mut self.outbox, envelope, &{ parts })?
             }
         };
         self.sent += u64::from(is_sent);
@@ -159,7 +156,7 @@ impl Session {
         self.inbox.next_header()
     }
 
-    /// The next answer, and its call. An error is final if the session [has ended](Self::has_ended).
+    /// The next answer, and its call. An error is final if the server [has ended](Self::has_ended).
     pub(super) fn next(&mut self) -> Result<Option<(u64, Answer)>> {
         self.read().map_err(|error| match error.kind() {
             ErrorKind::LimitReached => error,
@@ -271,7 +268,7 @@ impl Session {
 
     /// Whether a wake-up has been read from the socket since the last call of this. Fetching a
     /// descriptor can consume one that a sleeping thread is waiting for.
-    pub(super) fn take_stolen_doorbell(&mut self) -> bool {
+    pub(super) fn take_has_read_bell(&mut self) -> bool {
         let has_news = self.inbox.socket.has_news();
         self.inbox.socket.clear_news();
         has_news

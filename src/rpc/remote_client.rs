@@ -17,7 +17,7 @@ use crate::wire::rpc::{CONTROL_TAG, Control};
 /// Envelopes in a row that are read before the other clients have their turn.
 const ENVELOPES_AT_ONCE: usize = 64;
 
-pub(super) struct Peer {
+pub(super) struct RemoteClient {
     inbox: Inbox,
     replies: Arc<Replies>,
     /// The shared memory in which the server publishes how many requests it has taken.
@@ -33,7 +33,7 @@ pub(super) struct Peer {
     taken_before: u64,
 }
 
-impl Peer {
+impl RemoteClient {
     pub(super) fn new(connection: &Connection, local: &Local) -> Result<Self> {
         let (outbox, inbox) = channel::open(connection, local.options(), None)?;
         Ok(Self {
