@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod run;
+mod shell;
 mod stress;
 mod table;
 mod units;
@@ -26,6 +27,20 @@ enum Command {
     /// An engine that does not work is no failure, since the next one takes over. The status is 1
     /// if an option is invalid, or if the plain engine or a forced one does not work.
     Doctor(doctor::Arguments),
+    /// Publish the arguments, or the lines of the standard input, on a topic
+    ///
+    /// The subscribers that are there get the messages, even if they read them after this command
+    /// has ended. The status is 124 if the timeout passes.
+    Pub(shell::Publish),
+    /// Print the messages of a topic, each on a line
+    ///
+    /// It goes on while publishers come and go. The status is 124 if the timeout passes.
+    Sub(shell::Subscribe),
+    /// Send the arguments, or the lines of the standard input, to an rpc server, and print the replies
+    ///
+    /// Each part of a reply is printed as it comes. The first call that fails ends the command. The
+    /// status is 124 if the timeout passes.
+    Call(shell::Call),
     /// Start the ranks of a job, which join with Group::from_env
     ///
     /// Signals are passed on to the ranks, and only rank 0 gets the standard input. When a rank
@@ -56,6 +71,9 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Bench(arguments) => bench::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Pub(arguments) => shell::status(shell::publish(&arguments)),
+        Command::Sub(arguments) => shell::status(shell::subscribe(&arguments)),
+        Command::Call(arguments) => shell::status(shell::call(&arguments)),
         Command::Run(arguments) => run::run(&arguments),
         Command::Stress(arguments) => stress::run(&arguments),
         Command::Completions { shell } => print_completions(shell),
