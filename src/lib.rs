@@ -169,6 +169,7 @@ manual! {
     open_mpi_page: "docs/guides/open-mpi.md",
     options_page: "docs/reference/options.md",
     performance_page: "docs/reference/performance.md",
+    pipelines_page: "docs/guides/pipelines.md",
     program_page: "docs/reference/program.md",
     plug_ins_page: "docs/guides/plug-ins.md",
     registration_page: "docs/guides/registration.md",

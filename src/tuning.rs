@@ -114,7 +114,7 @@ pub(crate) const MIN_FRAGMENT: usize = 8 << 10;
 pub(crate) const MAX_FRAGMENT: usize = 32 << 10;
 /// The most living children that are watched for having inherited borrowed buffers. A fork handler
 /// cannot allocate, so their table has a fixed size. Past it, such buffers are never returned.
-pub(crate) const MAX_READING_CHILDREN: usize = 4096;
+pub(crate) const MAX_READING_CHILDREN: usize = 1024;
 /// The most event loop sources that watch a process's onward loans. The kernel allows only 100 paths
 /// of this depth to one descriptor, so further sources use their timers.
 pub(crate) const MAX_WATCHING_SOURCES: usize = 16;

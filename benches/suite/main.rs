@@ -4,6 +4,7 @@ mod crowd;
 mod endpoints;
 mod links;
 mod memory;
+mod onward;
 mod streams;
 mod sweep;
 
@@ -47,6 +48,8 @@ enum Name {
     Tails,
     /// Both processes on one core, against a Unix socket
     OneCore,
+    /// What passing a frame on costs a stage of a pipeline
+    Onward,
     /// The automatic choice against each forced engine
     Engines,
     /// An endpoint's round trip against a link's, and with 200 idle peers
@@ -118,6 +121,7 @@ fn run(name: Name, options: &Options) -> Result<String> {
             side::pin(cores.iter());
             report
         }
+        Name::Onward => paired(onward::run),
         Name::Engines => paired(links::engines),
         Name::Endpoint => paired(endpoints::round_trip),
         Name::Growth => paired(endpoints::growth),

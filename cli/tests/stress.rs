@@ -33,7 +33,7 @@ fn the_library_passes_on_every_path() {
     at_least(&summary["kills"], 20);
     at_least(&summary["messages"], 100_000);
     at_least(&summary["stops"], 1);
-    for path in ["fastbox", "fifo", "fragments", "loans", "puts", "gets", "atomics", "calls"] {
+    for path in ["fastbox", "fifo", "fragments", "loans", "onward", "handovers", "parcels", "puts", "gets", "atomics", "calls"] {
         at_least(&summary["paths"]["plain"][path], 1);
     }
     for engine in ["cma", "xpmem"].into_iter().filter_map(|engine| summary["paths"].get(engine)) {
@@ -61,6 +61,11 @@ fn a_torn_message_is_caught() {
 #[test]
 fn a_torn_put_is_caught() {
     catches("torn-put", "torn", "a put");
+}
+
+#[test]
+fn a_torn_handover_is_caught() {
+    catches("torn-handover", "torn", "the handover of parcel");
 }
 
 #[test]

@@ -115,6 +115,30 @@ impl Victim {
         (Self { side, pool, kept: Vec::new(), regions, key: None }, rogue.unwrap())
     }
 
+    /// Takes apart the messages that it has kept, writes what it may, and sends all of it back.
+    pub fn unpack(&mut self) {
+        for mut message in std::mem::take(&mut self.kept) {
+            let (mut buffers, _) = (message.take_bufs(), message.take_fds());
+            buffers.push(message.into_buf().unwrap());
+            let rewrite = |buffer: fastbox::Buf| match buffer.try_into_mut() {
+                Ok(mut buffer) => {
+                    buffer.fill(1);
+                    buffer.freeze()
+                }
+                Err(buffer) => buffer,
+            };
+            let buffers: Vec<_> = buffers.into_iter().map(rewrite).collect();
+            buffers.iter().for_each(|buffer| read(&[], buffer));
+            let attachments: Vec<_> = buffers.iter().map(Into::into).collect();
+            let parcel = fastbox::Parcel::new("", &attachments);
+            let sent = match &mut self.side {
+                Side::Link(link) => link.try_send(parcel),
+                Side::Endpoint(endpoint, peer) => endpoint.try_send(*peer, parcel),
+            };
+            tolerate(sent, EXPECTED);
+        }
+    }
+
     fn make(&mut self, call: Call) {
         let is_one_sided = matches!(call, Call::Get(..) | Call::Put(..) | Call::Atomic(_));
         tolerate(self.attempt(call), if is_one_sided { EXPECTED_OF_KEYS } else { EXPECTED });

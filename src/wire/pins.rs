@@ -68,6 +68,9 @@ fn notices() {
         (Notice::Chunk(7), [2, 7]),
         (Notice::Region(8), [3, 8]),
         (Notice::Service, [4, 0]),
+        (Notice::Keeper, [5, 0]),
+        (Notice::Forget(9), [6, 9]),
+        (Notice::Parcel(2), [7, 2]),
     ] {
         pin!(bytemuck::cast::<_, [u64; 2]>(notice.encode()), words);
         pin!(Notice::decode(bytemuck::cast(words)), Some(notice));
@@ -85,6 +88,33 @@ fn record_headers() {
     let header = Header(0x0001_2345_0000_ab06);
     pin!(Header::new(6, 0xab, 0x12345), header);
     pin!((header.kind(), header.tag(), header.len()), (6, 0xab, 0x12345));
+}
+
+#[test]
+fn handovers_and_parcels() {
+    use super::alignment::Alignment;
+    use super::loan::{Origin, Terms};
+    use super::parcel::*;
+    pin!([kind::HANDOVER, kind::PARCEL], [12, 13]);
+    let bits = [Capabilities::KEEPERS, Capabilities::HANDOVERS, Capabilities::PARCELS];
+    pin!(bits, [4, 8, 16].map(|bit| Capabilities::from_words([bit, 0])));
+    pin!([MAX_FDS, MAX_CHUNK_FDS, MAX_LOANS, super::notice::MAX_HOPS], [128, 64, 31, 8]);
+    let (origin, alignment) = (Origin::Copy, Alignment::LINE);
+    let terms = Terms {
+        origin,
+        alignment,
+        chunk_serial: 9,
+        chunk_slot: 2,
+        slot: 3,
+        offset: 64,
+        len: 70,
+        header_len: 0,
+    };
+    let manifest = Some(LoanEntry { terms, descriptors: 1 });
+    let words = [5, 4, 1, 10, 1, 9, 0x0600_0002_0000_0003, 64, 70, 0];
+    pin!(Envelope { len: 5, descriptors: 4, manifest }.encode(), (words, 10));
+    pin!(Entry::Copied { alignment, len: 5 }.encode(), [0, 0, 6, 5, 0, 0, 0]);
+    pin!(manifest_start(2, 3), [2, 3]);
 }
 
 #[test]

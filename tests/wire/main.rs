@@ -34,6 +34,8 @@ const BOARD: usize = 448;
 const FIRST_RELEASE: u64 = 0;
 const COPIES: u64 = 1;
 const LONG_RENDEZVOUS: u64 = 2;
+/// Keepers, handovers and parcels.
+const CARRYING: u64 = 0b1_1100;
 
 /// All that shapes the bytes is set, so that neither the machine nor the environment does.
 fn config(engine: Engine) -> Config {
@@ -130,6 +132,31 @@ fn record_copies() {
     }
     transcript.memory("rings", &hello.files[0], FASTBOX..END);
     transcript.compare("copies");
+}
+
+#[test]
+fn carrying() {
+    alone(|| {
+        let (link, hello) = mirrored_link(Engine::Plain, COPIES | CARRYING);
+        let (mut link, mut transcript, pool) = (link.unwrap(), begin(&hello), Pool::new().unwrap());
+        // In turn: a handover, that buffer lent onward, and a parcel whose manifest is in the
+        // record and then apart from it.
+        link.send((1, &pool.alloc(100).unwrap().into_handover())).unwrap();
+        let notice = mirror::receive(&hello.files[1], 2, MsgFlags::MSG_PEEK);
+        transcript.packet("keeper", &notice.unwrap());
+        let frame = link.recv().unwrap().into_buf().unwrap();
+        link.send((2, &frame)).unwrap();
+        assert!(link.recv().unwrap().is_lent());
+        let attachments = [(&frame).into(), std::os::fd::AsFd::as_fd(&hello.files[0]).into()];
+        for body in [&b"parcel"[..], &[3; 600]] {
+            link.send((3, fastbox::Parcel::new(body, &attachments))).unwrap();
+            let notice = mirror::receive(&hello.files[1], 2, MsgFlags::MSG_PEEK);
+            transcript.packet("notice", &notice.unwrap());
+            assert_eq!(link.recv().unwrap().take_fds().len(), 1);
+        }
+        transcript.memory("rings", &hello.files[0], FASTBOX..END);
+        transcript.compare("carrying");
+    });
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub enum Bug {
     Torn,
     /// One bit of a put is wrong
     TornPut,
+    /// One bit of a handover is wrong
+    TornHandover,
     /// Two messages change places
     Reordered,
     /// A message is sent twice

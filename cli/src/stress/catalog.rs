@@ -10,6 +10,9 @@ pub enum Path {
     Loans,
     /// Long messages that the receiver copied straight out of the sender's memory.
     Rendezvous,
+    OnwardLoans,
+    Handovers,
+    Parcels,
     Puts,
     Gets,
     Atomics,
@@ -18,12 +21,15 @@ pub enum Path {
 
 impl Path {
     /// Every path with its name in the summary.
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 12] = [
         (Self::Fastbox, "fastbox"),
         (Self::Fifo, "fifo"),
         (Self::Fragments, "fragments"),
         (Self::Loans, "loans"),
         (Self::Rendezvous, "rendezvous"),
+        (Self::OnwardLoans, "onward"),
+        (Self::Handovers, "handovers"),
+        (Self::Parcels, "parcels"),
         (Self::Puts, "puts"),
         (Self::Gets, "gets"),
         (Self::Atomics, "atomics"),
@@ -44,15 +50,18 @@ pub enum Thread {
     Client,
     /// It answers their calls.
     Server,
+    /// It feeds pipelines.
+    Source,
 }
 
 impl Thread {
     /// Every thread with its name in the report of a hang.
-    pub const ALL: [(Self, &str); 5] = [
+    pub const ALL: [(Self, &str); 6] = [
         (Self::Caller, "caller"),
         (Self::Acceptor, "acceptor"),
         (Self::Endpoint, "endpoint"),
         (Self::Client, "client"),
         (Self::Server, "server"),
+        (Self::Source, "source"),
     ];
 }

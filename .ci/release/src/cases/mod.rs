@@ -1,6 +1,7 @@
 //! The cases, by the part of the library that they use.
 
 mod calls;
+mod carrying;
 mod copies;
 mod endpoints;
 mod groups;
@@ -16,6 +17,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         links::CASES,
         loans::CASES,
         copies::CASES,
+        carrying::CASES,
         endpoints::CASES,
         regions::CASES,
         groups::CASES,

@@ -14,6 +14,7 @@
 mod calls;
 mod endpoints;
 mod links;
+mod pipelines;
 
 use fastbox::Result;
 use fastrand::Rng;
@@ -26,6 +27,7 @@ use super::worker::Worker;
 pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Driver>>> {
     Ok(vec![
         Box::new(links::Links::bind(worker, rng)?),
+        Box::new(pipelines::Pipelines::bind(worker, rng)?),
         Box::new(endpoints::Endpoints::bind(worker, rng)?),
         Box::new(calls::Calls::bind(worker, rng)?),
     ])
