@@ -33,7 +33,19 @@ fn the_library_passes_on_every_path() {
     at_least(&summary["kills"], 20);
     at_least(&summary["messages"], 100_000);
     at_least(&summary["stops"], 1);
-    for path in ["fastbox", "fifo", "fragments", "loans", "onward", "handovers", "parcels", "puts", "gets", "atomics", "calls"] {
+    for path in [
+        "fastbox",
+        "fifo",
+        "fragments",
+        "loans",
+        "onward",
+        "handovers",
+        "parcels",
+        "puts",
+        "gets",
+        "atomics",
+        "calls",
+    ] {
         at_least(&summary["paths"]["plain"][path], 1);
     }
     for engine in ["cma", "xpmem"].into_iter().filter_map(|engine| summary["paths"].get(engine)) {

@@ -17,7 +17,7 @@ use crate::sys::process::Local;
 use crate::sys::{self, Deadline, Descriptor, MODEL};
 use crate::tuning::MAINTENANCE_PERIOD;
 
-pub(crate) trait Background: Any + Send + Sync {
+pub(crate) trait Background: Send + Sync + 'static {
     /// Does the work that shows in shared memory. This usually makes no system call.
     fn poll(&self);
 
@@ -29,6 +29,9 @@ pub(crate) trait Background: Any + Send + Sync {
 
     fn count_sleepers(&self, change: isize);
 
+    /// Makes the descriptor readable for good, since there will be no more work.
+    fn retire(&self);
+
     /// Drops all that is left to do, as the death of the process would. Only the model needs it.
     fn discard(&self);
 
@@ -37,13 +40,34 @@ pub(crate) trait Background: Any + Send + Sync {
     fn tasks(&self) -> &super::BackgroundTasks;
 }
 
+/// What keeps the work going. Sleepers only keep its descriptor open, and let go when this is dropped.
+pub(crate) struct Shared<W: Background>(Arc<W>);
+
+impl<W: Background> std::ops::Deref for Shared<W> {
+    type Target = W;
+
+    #[inline]
+    fn deref(&self) -> &W {
+        &self.0
+    }
+}
+
+impl<W: Background> Drop for Shared<W> {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0) > 1 {
+            self.0.retire();
+        }
+    }
+}
+
+/// The work, and its [`Shared`].
 #[derive(Default)]
-struct Slot(Option<Weak<dyn Background>>);
+struct Slot(Option<(Weak<dyn Background>, Weak<dyn Any + Send + Sync>)>);
 
 impl Drop for Slot {
     fn drop(&mut self) {
         if MODEL && std::thread::panicking() {
-            self.0.iter().filter_map(Weak::upgrade).for_each(|work| work.discard());
+            self.0.iter().filter_map(|(work, _)| work.upgrade()).for_each(|work| work.discard());
         }
     }
 }
@@ -56,23 +80,31 @@ static IS_USED: AtomicBool = AtomicBool::new(false);
 static STARTED: AtomicUsize = AtomicUsize::new(0);
 
 /// Returns the background work of this process, and calls `make` if there is none. The work lasts
-/// until its last `Arc` is dropped.
-pub(crate) fn share<W: Background>(make: impl FnOnce() -> Result<W>) -> Result<Arc<W>> {
+/// until the last result of this is dropped.
+pub(crate) fn share<W: Background>(make: impl FnOnce() -> Result<W>) -> Result<Arc<Shared<W>>> {
     SLOT.with(|Slot(slot)| {
-        let known =
-            slot.as_ref().and_then(Weak::upgrade).map(|it| it as Arc<dyn Any + Send + Sync>);
-        if let Some(Ok(work)) = known.map(Arc::downcast) {
-            return Ok(work);
+        if let Some(Ok(known)) = slot.as_ref().and_then(|(_, it)| it.upgrade()).map(Arc::downcast) {
+            return Ok(known);
         }
-        let work = Arc::new(make()?);
+        let shared = Arc::new(Shared(Arc::new(make()?)));
         IS_USED.store(true, Ordering::Relaxed);
-        *slot = Some(Arc::<W>::downgrade(&work));
-        Ok(work)
+        *slot = Some((Arc::<W>::downgrade(&shared.0), Arc::<Shared<W>>::downgrade(&shared)));
+        Ok(shared)
     })
 }
 
 pub(super) fn current() -> Option<Arc<dyn Background>> {
-    IS_USED.load(Ordering::Relaxed).then(|| SLOT.with(|Slot(slot)| slot.as_ref()?.upgrade()))?
+    if !IS_USED.load(Ordering::Relaxed) {
+        return None;
+    }
+    let (work, is_shared) = SLOT.with(|Slot(slot)| {
+        slot.as_ref().and_then(|(work, shared)| Some((work.upgrade()?, shared.strong_count() > 0)))
+    })?;
+    is_shared.then_some(work)
+}
+
+fn is_current(work: &Arc<dyn Background>) -> bool {
+    current().is_some_and(|current| Arc::ptr_eq(&current, work))
 }
 
 /// While one of these exists, waits that are awake poll the background work. Otherwise only sleeping
@@ -143,6 +175,7 @@ pub(super) fn sleep(source: &mut impl Waitable, until: Deadline) -> Result<()> {
     let _sleeper = Sleeper::new(&work);
     while source.wait_beside(work.descriptor(), until.min(work.handle_events()))?
         && !until.has_passed()
+        && is_current(&work)
     {}
     Ok(())
 }

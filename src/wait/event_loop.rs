@@ -35,7 +35,8 @@ impl EventLoopSource {
     fn watch_background(&self, poller: &Poller) -> Deadline {
         let Some(work) = background::current() else { return Deadline::Never };
         let mut sleeper = self.1.lock().unwrap_or_else(PoisonError::into_inner);
-        if sleeper.as_ref().and_then(Sleeper::work).is_none() {
+        if sleeper.as_ref().and_then(Sleeper::work).is_none_or(|known| !Arc::ptr_eq(&known, &work))
+        {
             let is_added = Arc::weak_count(&work) <= MAX_WATCHING_SOURCES
                 && poller.add_edge(work.descriptor(), 0).is_ok();
             *sleeper = is_added.then(|| Sleeper::new(&work));

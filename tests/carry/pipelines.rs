@@ -249,6 +249,22 @@ fn all_descriptors_go_with_the_links() {
 }
 
 #[test]
+fn a_sleeping_thread_keeps_no_descriptor_of_loans_that_are_over() {
+    alone(|| {
+        let (mut idle, peer) = Link::pair().unwrap();
+        let (before, (mut source, mut input)) = (holdings(), Link::pair().unwrap());
+        source.send(&frame(&pool_of_one())).unwrap();
+        let borrowed = input.recv().unwrap();
+        let finish = || {
+            drop((source, input, borrowed));
+            eventually(|| holdings() == before);
+            drop(peer);
+        };
+        assert_eq!(kind(once_asleep(finish, || idle.recv())), ErrorKind::Closed);
+    });
+}
+
+#[test]
 fn without_descriptors_a_frame_is_copied_or_the_send_can_be_repeated() {
     alone(|| {
         let ((mut source, mut input), pool) = (Link::pair().unwrap(), pool_of_one());

@@ -32,6 +32,7 @@ use crate::sys::sync::{self, AtomicUsize, Ordering, fence};
 use crate::sys::{
     Descriptor, FileId, Forks, Inheritable, MODEL, Mapping, Protection, SharedFile, Socket,
 };
+use crate::wait::background::Shared;
 use crate::wire::alignment::Alignment;
 use crate::wire::loan::{Origin, Terms};
 use crate::wire::notice::MAX_HOPS;
@@ -41,7 +42,7 @@ use crate::wire::segment::{self, MAX_HELD_COPIES};
 pub(crate) struct Lender {
     segments: Segments,
     keeper: Arc<OnceLock<Descriptor>>,
-    relay: OnceLock<Arc<Relay>>,
+    relay: OnceLock<Arc<Shared<Relay>>>,
     /// Loans held, and their bytes.
     count: AtomicUsize,
     bytes: AtomicUsize,
@@ -95,7 +96,7 @@ impl Lender {
         self.segments.peer.load(segment::POOL_WAITERS) != 0
     }
 
-    fn relay(&self) -> Result<&Arc<Relay>> {
+    fn relay(&self) -> Result<&Arc<Shared<Relay>>> {
         match self.relay.get() {
             Some(relay) => Ok(relay),
             None => Relay::of_this_process().map(|relay| self.relay.get_or_init(|| relay)),
@@ -191,7 +192,7 @@ impl View {
         can_lend.then(|| self.export.serial())
     }
 
-    pub(super) fn relay(&self) -> Result<&Arc<Relay>> {
+    pub(super) fn relay(&self) -> Result<&Arc<Shared<Relay>>> {
         self.lender.relay()
     }
 
@@ -215,7 +216,7 @@ impl Drop for View {
         if let (Some(relay), Ok(recipients)) = (self.lender.relay.get(), self.recipients.get_mut())
             && !self.lender.creator.is_forked()
         {
-            recipients.drain(..).for_each(|to| relay.send_forget(to, self.export.serial()));
+            recipients.drain(..).for_each(|to| Relay::send_forget(relay, to, self.export.serial()));
         }
     }
 }

@@ -22,9 +22,10 @@ use super::waiting::drain;
 use super::{Borrower, Ticket};
 use crate::error::Result;
 use crate::queue::ring_doorbell;
+use crate::sys::process::Creator;
 use crate::sys::sync::{self, Mutex};
 use crate::sys::{Deadline, Descriptor, Forks, Poller, Socket, lock};
-use crate::wait::background::{self, Background, Started};
+use crate::wait::background::{self, Background, Shared, Started};
 
 /// Dropping a block can add to `postponed`, so that lock is taken after `state`, and no block is
 /// dropped under it.
@@ -34,6 +35,9 @@ pub(super) struct Relay {
     /// The end that is listened on, and the end that is rung.
     bell: OnceLock<(Socket, Socket)>,
     started: OnceLock<Started>,
+    /// A socket that has hung up, which wakes the last sleepers.
+    retired: OnceLock<Socket>,
+    creator: Creator,
     state: Mutex<State>,
     postponed: Mutex<Vec<Postponed>>,
     #[cfg(all(feature = "tokio", not(fastbox_loom)))]
@@ -63,16 +67,18 @@ enum Postponed {
     /// A claim that forked children may still be reading.
     Return { forks: Forks, _claim: Claim, _view: sync::Arc<View> },
     /// A notice for which the borrower's socket had no room.
-    Forget { to: Weak<Borrower>, serial: u64, _relay: Arc<Relay> },
+    Forget { to: Weak<Borrower>, serial: u64, _relay: Arc<Shared<Relay>> },
 }
 
 impl Relay {
-    pub(super) fn of_this_process() -> Result<Arc<Self>> {
+    pub(super) fn of_this_process() -> Result<Arc<Shared<Self>>> {
         background::share(|| {
             Ok(Self {
                 poller: Poller::new()?,
                 bell: OnceLock::new(),
                 started: OnceLock::new(),
+                retired: OnceLock::new(),
+                creator: Creator::current(),
                 state: Mutex::new(State::default()),
                 postponed: Mutex::new(Vec::new()),
                 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
@@ -137,10 +143,10 @@ impl Relay {
     }
 
     /// Tells a borrower to let go of a chunk, now or when its socket has room.
-    pub(super) fn send_forget(self: &Arc<Self>, to: Weak<Borrower>, serial: u64) {
+    pub(super) fn send_forget(this: &Arc<Shared<Self>>, to: Weak<Borrower>, serial: u64) {
         if !try_send_forget(&to, serial) {
-            lock(&self.postponed).push(Postponed::Forget { to, serial, _relay: self.clone() });
-            self.wake_sleepers();
+            lock(&this.postponed).push(Postponed::Forget { to, serial, _relay: this.clone() });
+            this.wake_sleepers();
         }
     }
 
@@ -165,6 +171,17 @@ impl Relay {
         });
         let are_watched = accounts.values().all(|account| account.is_watched);
         if are_watched { Deadline::Never } else { Deadline::retry() }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        // Event loops and tasks count as sleepers without keeping the relay.
+        if !self.creator.is_forked()
+            && let State { accounts, sleepers: 1.. } = &*lock(&self.state)
+        {
+            accounts.values().for_each(|it| it.ledger.borrower().count_waiting_pool(-1));
+        }
     }
 }
 
@@ -208,6 +225,15 @@ impl Background for Relay {
             for account in accounts.values() {
                 account.ledger.borrower().count_waiting_pool(change as i64);
             }
+        }
+    }
+
+    fn retire(&self) {
+        // Without a descriptor to spare, sleepers let go when something else wakes them.
+        if !self.creator.is_forked()
+            && let Ok((socket, _)) = Socket::pair()
+        {
+            let _ = self.poller.add(self.retired.get_or_init(|| socket).descriptor(), 0);
         }
     }
 
