@@ -44,10 +44,10 @@ pub(crate) struct Inbox {
     queue: Consumer,
     /// Lists the peer's segment as foreign memory, since a message may be sent on from there.
     _segment: ForeignMapping,
-    pub(crate) creator: Creator,
+    creator: Creator,
     stats: Stats,
-    pub(crate) socket: PeerSocket,
-    pub(crate) remote: RemoteMemory,
+    socket: PeerSocket,
+    remote: RemoteMemory,
     /// A message whose fragments are still arriving.
     assembly: Option<(Preview, PrivateCopy)>,
     /// The next message, if it has been received in advance.
@@ -84,6 +84,27 @@ impl Inbox {
             end: None,
             queue,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn creator(&self) -> Creator {
+        self.creator
+    }
+
+    #[inline(always)]
+    pub(crate) fn socket(&self) -> &PeerSocket {
+        &self.socket
+    }
+
+    #[inline(always)]
+    pub(crate) fn socket_mut(&mut self) -> &mut PeerSocket {
+        &mut self.socket
+    }
+
+    /// The sender's private memory, and the socket that tells whether the sender still lives.
+    #[inline(always)]
+    pub(crate) fn remote_and_socket(&mut self) -> (&mut RemoteMemory, &PeerSocket) {
+        (&mut self.remote, &self.socket)
     }
 
     /// Whether there may be a message. The caller has checked for a fork, here and below.

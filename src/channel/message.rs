@@ -1,6 +1,7 @@
 //! What is received.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -31,7 +32,36 @@ use crate::wire::record::INLINE;
 pub struct Message {
     /// The tag, and above it the length of an inline message.
     head: u64,
-    storage: Storage,
+    storage: Stored,
+}
+
+/// Storage whose drop is a single comparison for an inline message.
+struct Stored(ManuallyDrop<Storage>);
+
+impl Stored {
+    #[inline(always)]
+    fn new(storage: Storage) -> Self {
+        Self(ManuallyDrop::new(storage))
+    }
+
+    #[inline(always)]
+    fn take(&mut self) -> Storage {
+        std::mem::replace(&mut self.0, Storage::Inline(Default::default()))
+    }
+
+    #[inline(never)]
+    fn release(&mut self) {
+        self.take();
+    }
+}
+
+impl Drop for Stored {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !matches!(*self.0, Storage::Inline(_)) {
+            self.release();
+        }
+    }
 }
 
 /// Every field is made of whole words, so that the compiler can return a message in registers. A
@@ -80,7 +110,10 @@ impl Message {
     /// `words` hold the `len` bytes, of which there are at most `INLINE`.
     #[inline(always)]
     pub(crate) fn inline(tag: u8, len: usize, words: [u64; INLINE / 8]) -> Self {
-        Self { head: (len as u64) << 8 | u64::from(tag), storage: Storage::Inline(words) }
+        Self {
+            head: (len as u64) << 8 | u64::from(tag),
+            storage: Stored::new(Storage::Inline(words)),
+        }
     }
 
     /// Returns the same message, field by field. Without this, a slow path would write its result
@@ -92,11 +125,14 @@ impl Message {
     }
 
     pub(crate) fn private(tag: u8, copy: PrivateCopy) -> Self {
-        Self { head: tag.into(), storage: Storage::Private(copy) }
+        Self { head: tag.into(), storage: Stored::new(Storage::Private(copy)) }
     }
 
     pub(super) fn lent(tag: u8, loan: Loan, header: Option<PrivateCopy>) -> Self {
-        Self { head: tag.into(), storage: Storage::Lent { loan, header: header.map(Box::new) } }
+        Self {
+            head: tag.into(),
+            storage: Stored::new(Storage::Lent { loan, header: header.map(Box::new) }),
+        }
     }
 
     /// A message in this process's own memory.
@@ -110,7 +146,7 @@ impl Message {
     }
 
     pub(crate) fn is_parcel(&self) -> bool {
-        matches!(self.storage, Storage::Parcel(_))
+        matches!(*self.storage.0, Storage::Parcel(_))
     }
 
     pub(crate) fn with_tag(mut self, tag: u8) -> Self {
@@ -121,22 +157,23 @@ impl Message {
     pub(super) fn with_attachments(self, buffers: Vec<Self>, descriptors: Vec<Descriptor>) -> Self {
         let (head, creator) = (self.tag().into(), Creator::current());
         let parcel = Unpacked { message: self, buffers, descriptors, creator };
-        Self { head, storage: Storage::Parcel(Box::new(parcel)) }
+        Self { head, storage: Stored::new(Storage::Parcel(Box::new(parcel))) }
     }
 
     /// Makes the copy now that [`into_buf`](Self::into_buf) would have to make.
     pub(super) fn prepare_for_buf(&mut self) -> Result<()> {
-        if let Storage::Lent { loan, .. } = &self.storage
+        if let Storage::Lent { loan, .. } = &*self.storage.0
             && !loan.has_keeper()
         {
-            self.storage = Storage::Private(PrivateCopy::of(&[], loan.bytes(), loan.alignment())?);
+            *self.storage.0 =
+                Storage::Private(PrivateCopy::of(&[], loan.bytes(), loan.alignment())?);
         }
         Ok(())
     }
 
     /// How many of the sender's own buffers it holds.
     pub(super) fn loans(&self) -> u64 {
-        match &self.storage {
+        match &*self.storage.0 {
             Storage::Parcel(parcel) => {
                 parcel.buffers.iter().chain([&parcel.message]).map(Self::loans).sum()
             }
@@ -169,9 +206,12 @@ impl Message {
     /// # Errors
     /// `LimitReached` if there is no memory for a copy, and `Forked` in a child that has not
     /// inherited the bytes.
-    pub fn into_buf(self) -> Result<Buf> {
-        match self.storage {
-            Storage::Inline(_) => PrivateCopy::of(&[], &self, Alignment::WORD).map(Buf::private),
+    pub fn into_buf(mut self) -> Result<Buf> {
+        match self.storage.take() {
+            Storage::Inline(words) => {
+                let bytes = &bytemuck::bytes_of(&words)[..(self.head >> 8) as usize];
+                PrivateCopy::of(&[], bytes, Alignment::WORD).map(Buf::private)
+            }
             Storage::Private(copy) => Ok(Buf::private(copy)),
             Storage::Lent { loan, .. } => loan.into_buf(),
             Storage::Parcel(parcel) => parcel.message.into_buf(),
@@ -187,7 +227,7 @@ impl Message {
     ///
     /// There are none at a second call, and none in a forked child.
     pub fn take_bufs(&mut self) -> Vec<Buf> {
-        let Storage::Parcel(parcel) = &mut self.storage else { return Vec::new() };
+        let Storage::Parcel(parcel) = &mut *self.storage.0 else { return Vec::new() };
         let buffers = std::mem::take(&mut parcel.buffers).into_iter().map(Self::into_buf);
         buffers.filter(|_| !parcel.creator.is_forked()).flatten().collect()
     }
@@ -202,7 +242,7 @@ impl Message {
 
     /// Like [`take_fds`](Self::take_fds), for descriptors that a forked child is not to keep.
     pub(crate) fn take_descriptors(&mut self) -> Vec<Descriptor> {
-        let Storage::Parcel(parcel) = &mut self.storage else { return Vec::new() };
+        let Storage::Parcel(parcel) = &mut *self.storage.0 else { return Vec::new() };
         std::mem::take(&mut parcel.descriptors)
     }
 
@@ -211,7 +251,10 @@ impl Message {
         bytes: Box<dyn PinnedBytes>,
         header: Option<PrivateCopy>,
     ) -> Self {
-        Self { head: tag.into(), storage: Storage::Pinned { bytes, header: header.map(Box::new) } }
+        Self {
+            head: tag.into(),
+            storage: Stored::new(Storage::Pinned { bytes, header: header.map(Box::new) }),
+        }
     }
 
     /// The tag that it was sent with, or 0.
@@ -228,7 +271,7 @@ impl Message {
 
     /// Whether the bytes are the sender's own buffer, and not a copy.
     pub fn is_lent(&self) -> bool {
-        match &self.storage {
+        match &*self.storage.0 {
             Storage::Lent { loan, .. } => !loan.is_copy(),
             Storage::Parcel(parcel) => parcel.message.is_lent(),
             Storage::Pinned { bytes, .. } => !bytes.is_copy(),
@@ -238,7 +281,7 @@ impl Message {
 
     #[inline]
     pub(crate) fn as_message_ref(&self) -> MessageRef<'_> {
-        let (header, body, alignment) = match &self.storage {
+        let (header, body, alignment) = match &*self.storage.0 {
             Storage::Inline(_) => (&[][..], &**self, Alignment::WORD),
             Storage::Private(copy) => copy.parts(),
             Storage::Parcel(parcel) => return parcel.as_message_ref(),
@@ -256,7 +299,7 @@ impl Message {
 
     #[inline]
     fn is_inherited(&self) -> bool {
-        match &self.storage {
+        match &*self.storage.0 {
             Storage::Lent { loan, .. } => loan.is_inherited(),
             Storage::Parcel(parcel) => parcel.is_inherited(),
             Storage::Pinned { bytes, .. } => bytes.is_inherited(),
@@ -278,7 +321,7 @@ impl Deref for Message {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match &self.storage {
+        match &*self.storage.0 {
             Storage::Inline(words) => &bytemuck::bytes_of(words)[..(self.head >> 8) as usize],
             Storage::Private(copy) => copy.parts().1,
             Storage::Lent { loan, .. } => loan.bytes(),

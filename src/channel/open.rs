@@ -30,7 +30,7 @@ pub(crate) fn open(
         if engine_states.candidate(Some(forced)).is_none()
             && !engine_states.owner_is_exiting(forced)
             && !inbox.sender_is_gone()
-            && !inbox.socket.ask_for_hang_up()
+            && !inbox.socket().ask_for_hang_up()
         {
             return Err(engine_states.unavailable(forced));
         }

@@ -110,7 +110,7 @@ impl Spill {
             self.touched.push((Arc::downgrade(chunk), 0));
             self.touched.len() - 1
         });
-        let end = buffer.as_ptr_range().end.addr() - chunk.mapping.at(0, 0).addr();
+        let end = chunk.offset_of(buffer.as_ptr_range().end);
         let growth = end.saturating_sub(self.touched[index].1);
         let total: usize = self.touched.iter().map(|(_, reach)| reach).sum();
         let fits = total + growth <= self.reserve;

@@ -144,7 +144,7 @@ impl Endpoint {
         let (outbox, inbox) = channel::open(&connection, options, Some(&self.budget))?;
         let id = self.routes.add(fixed_id, outbox);
         let (directory, forced) = (self.operations.directory(), options.engine);
-        let session = (self.polling.poller().add_edge(inbox.socket.descriptor(), id.to_bits()))
+        let session = (self.polling.poller().add_edge(inbox.socket().descriptor(), id.to_bits()))
             .and_then(|()| Session::new(id, &connection, directory, &self.budget, forced))
             .inspect_err(|error| _ = self.routes.remove(id, error))?;
         self.operations.add(id, session);
@@ -212,7 +212,7 @@ impl Endpoint {
         self.advance_session(id);
         self.close_incoming(id, end);
         let Some((inbox, fifo_pages)) = self.peers.remove(id) else { return };
-        self.polling.remove(id, &inbox.socket);
+        self.polling.remove(id, inbox.socket());
         self.retries.remove(id);
         let stats = self.routes.remove(id, end).unwrap_or_default().plus(inbox.stats());
         self.past = self.past.plus(stats);

@@ -54,7 +54,7 @@ impl Endpoint {
 
     /// Wakes a peer. Returns false if the kernel had no memory for that.
     pub(crate) fn ring(&self, id: PeerId) -> bool {
-        self.peers.inbox(id).is_none_or(|inbox| inbox.socket.ring())
+        self.peers.inbox(id).is_none_or(|inbox| inbox.socket().ring())
     }
 
     /// The other members that have gone, in the order in which that was noticed.

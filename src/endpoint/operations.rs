@@ -89,7 +89,7 @@ impl Operations {
             && let (Some(session), Some(inbox)) = (self.sessions.get_mut(id), peers.inbox_mut(id))
         {
             session.abandon(operation);
-            inbox.socket.discard_regions(session.current());
+            inbox.socket_mut().discard_regions(session.current());
             // The next operation can begin now, and no bell will announce that, so the session must
             // be polled.
             if session.is_busy() {
@@ -102,7 +102,7 @@ impl Operations {
     pub(super) fn handle_bell(&mut self, id: PeerId, inbox: &mut Inbox) {
         let session = self.sessions.get(id);
         // A region's descriptor may arrive long after the operation that asked for it has ended.
-        inbox.socket.discard_regions(session.and_then(Session::current));
+        inbox.socket_mut().discard_regions(session.and_then(Session::current));
         if session.is_some_and(|session| session.uses_lane(inbox)) {
             self.hot.insert(id, ());
         }

@@ -112,7 +112,7 @@ impl Peers {
     pub(super) fn find(&self, address: Address) -> Option<PeerId> {
         let id = *self.addresses.get(&address)?;
         let inbox = self.inbox(id)?;
-        (!inbox.sender_is_gone() && !inbox.socket.ask_for_hang_up()).then_some(id)
+        (!inbox.sender_is_gone() && !inbox.socket().ask_for_hang_up()).then_some(id)
     }
 
     #[inline(always)]
@@ -224,7 +224,7 @@ impl Peers {
     /// Acts on a peer's bell. If the peer has stopped sending, this returns how it has ended.
     pub(super) fn handle_bell(&mut self, id: PeerId) -> Option<ErrorKind> {
         let peer = self.table.get_mut(id)?;
-        peer.inbox.socket.clear_news();
+        peer.inbox.socket_mut().clear_news();
         match peer.state {
             State::Open => self.hot.insert(id, ()),
             State::Postponed => {}

@@ -104,7 +104,7 @@ impl Routes {
         parts: &Parts<'_>,
         transfer: &mut Transfer,
     ) -> Result<bool> {
-        self.open(to)?.creator.check()?;
+        self.open(to)?.creator().check()?;
         self.reclaimable.add(to);
         if !self.flush(to) {
             return Ok(false);

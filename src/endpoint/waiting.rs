@@ -272,7 +272,7 @@ impl Endpoint {
             self.polling.add_unreadable(id);
         }
         if has_hung_up && let Ok(outbox) = self.routes.outbox(id) {
-            inbox.socket.handle_hang_up();
+            inbox.socket_mut().handle_hang_up();
             outbox.hang_up();
         }
         self.handle_bell(id);
@@ -281,7 +281,8 @@ impl Endpoint {
     /// Handles the bells that were read from a peer's socket outside a look, for instance to fetch a
     /// descriptor. The poll set will not report them.
     pub(super) fn handle_read_bells(&mut self, id: PeerId) {
-        if self.peers.inbox(id).is_some_and(|inbox| inbox.socket.has_news() || inbox.has_ended()) {
+        if self.peers.inbox(id).is_some_and(|inbox| inbox.socket().has_news() || inbox.has_ended())
+        {
             self.handle_bell(id);
         }
     }

@@ -51,7 +51,7 @@ impl Waitable for Receiver {
     }
 
     fn descriptor(&self) -> Option<&Descriptor> {
-        Some(self.inbox.socket.descriptor())
+        Some(self.inbox.socket().descriptor())
     }
 
     fn wait_for_events(&mut self, until: Deadline) -> Result<()> {
@@ -72,7 +72,7 @@ impl Source for Receiver {
     }
 
     fn is_forked(&self) -> bool {
-        self.inbox.creator.is_forked()
+        self.inbox.creator().is_forked()
     }
 }
 
@@ -273,7 +273,7 @@ impl Receiver {
     #[inline]
     pub(crate) fn item<T>(&mut self, received: Result<T>) -> Option<Result<T>> {
         let Err(error) = &received else { return Some(received) };
-        let has_ended = self.inbox.creator.is_forked() || self.inbox.has_ended();
+        let has_ended = self.inbox.creator().is_forked() || self.inbox.has_ended();
         let is_repeated = std::mem::replace(&mut self.has_reported_end, has_ended);
         let is_no_failure = matches!(error.kind(), ErrorKind::Closed | ErrorKind::WouldBlock);
         if is_repeated || is_no_failure { None } else { Some(received) }
@@ -282,7 +282,7 @@ impl Receiver {
     /// A short message that is there, or that comes in a moment.
     #[inline(always)]
     fn whole(&mut self, timeout: Duration) -> Option<Record> {
-        if self.inbox.creator.is_forked() {
+        if self.inbox.creator().is_forked() {
             return None;
         }
         if !timeout.is_zero() && !self.inbox.has_record() {
@@ -297,7 +297,7 @@ impl Receiver {
         timeout: Duration,
         mut attempt: impl FnMut(&mut Inbox) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.inbox.creator.check()?;
+        self.inbox.creator().check()?;
         wait::block(self, timeout, |this| match attempt(&mut this.inbox)? {
             None if this.hang_up_check.is_due() => {
                 this.hang_up_check.restart();
@@ -333,7 +333,7 @@ impl Receiver {
     /// # Ok::<(), fastbox::Error>(())
     /// ```
     pub fn arm(&mut self) -> bool {
-        !self.inbox.creator.is_forked() && wait::arm_event_loop(self, |this| &this.event_loop)
+        !self.inbox.creator().is_forked() && wait::arm_event_loop(self, |this| &this.event_loop)
     }
 
     /// Tries the engines on the peer's memory, and returns the best that can read it, and why.
@@ -341,7 +341,7 @@ impl Receiver {
     /// # Errors
     /// Only `Forked`.
     pub fn pull_engine(&mut self) -> Result<EngineChoice> {
-        self.inbox.creator.check()?;
+        self.inbox.creator().check()?;
         Ok(self.inbox.probe().choice(self.engine))
     }
 

@@ -52,7 +52,7 @@ impl<'a> Reservation<'a> {
     #[inline(always)]
     pub fn commit(self) -> Result<()> {
         let outbox = self.sender.outbox_mut();
-        outbox.creator.check()?;
+        outbox.creator().check()?;
         match self.place {
             Reserved::Ring(span) => {
                 let span = outbox.shorten(span, self.len);

@@ -172,7 +172,7 @@ impl Sender {
     /// After a send that said `WouldBlock`: asks the receiver to make the descriptor readable when
     /// there is more room. Returns whether it is now safe to sleep on it. If not, send again.
     pub fn arm(&mut self) -> bool {
-        !self.outbox.creator.is_forked() && wait::arm_event_loop(self, |this| &this.event_loop)
+        !self.outbox.creator().is_forked() && wait::arm_event_loop(self, |this| &this.event_loop)
     }
 
     /// Closes this direction as dropping would, and also stops waiting for the buffers that the
@@ -181,14 +181,14 @@ impl Sender {
     /// Those buffers are never used again, since the receiver may still be reading them. They stop
     /// counting against their pools' limits, and their memory is freed when the receiver ends.
     pub fn abort(mut self) {
-        if !self.outbox.creator.is_forked() {
+        if !self.outbox.creator().is_forked() {
             self.outbox.abort(ErrorKind::Closed.into());
         }
     }
 
     /// Closes this direction, as dropping would.
     pub(crate) fn close(&mut self) -> Result<()> {
-        self.outbox.creator.check()?;
+        self.outbox.creator().check()?;
         let text = "this side has shut down its sending; open another link to send more";
         self.outbox.finish(Error::new(ErrorKind::Closed, text));
         Ok(())

@@ -56,7 +56,7 @@ impl Pool {
 }
 
 fn registration_of<R: Registrar>(chunk: &Chunk) -> Option<&Registration<R>> {
-    chunk.registration.as_ref()?.downcast_ref::<Held<R>>().map(|held| &held.registration)
+    chunk.registration()?.downcast_ref::<Held<R>>().map(|held| &held.registration)
 }
 
 impl BufMut {

@@ -171,7 +171,7 @@ impl Session {
                 Err(error) => *error = self.end(inbox).unwrap_or_else(|| error.clone()),
             }
             self.complete(outcome).map(&mut finish);
-            inbox.socket.discard_regions(self.current());
+            inbox.socket_mut().discard_regions(self.current());
         }
     }
 
@@ -224,7 +224,8 @@ impl Session {
     fn map(&mut self, Operation { id, key, .. }: &Operation, inbox: &mut Inbox) -> Result<()> {
         let is_read_only = Access::READ.contains(key.access());
         let protection = if is_read_only { Protection::ReadOnly } else { Protection::ReadWrite };
-        let descriptor = inbox.socket.open(Notice::Region(id.0), |sent| Ok(sent.remove(0)))?;
+        let descriptor =
+            inbox.socket_mut().open(Notice::Region(id.0), |sent| Ok(sent.remove(0)))?;
         let mapping = SharedFile::map_from_peer(&descriptor, protection)?;
         if mapping.len() < key.len() {
             return Err(Error::corrupt("a region that is shorter than its key says"));
@@ -239,7 +240,7 @@ impl Session {
         if forced == Some(Engine::Plain) || matches!(action, Action::Atomic { .. }) {
             return Ok(false);
         }
-        let Inbox { remote, socket, .. } = inbox;
+        let (remote, socket) = inbox.remote_and_socket();
         let is_alive = || !socket.ask_for_hang_up();
         let address = key.address().wrapping_add(offset as u64);
         // SAFETY: whoever made the action keeps its buffer valid, and exclusive for a get.
@@ -298,7 +299,7 @@ impl Session {
         if self.regions.owner_has_closed() {
             return Some(ErrorKind::Closed.into());
         }
-        inbox.socket.has_hung_up().then(|| ErrorKind::PeerDied.into())
+        inbox.socket().has_hung_up().then(|| ErrorKind::PeerDied.into())
     }
 
     pub(crate) fn regions(&mut self) -> &mut RemoteRegions {
@@ -311,7 +312,7 @@ impl Session {
 
     /// Whether either side has begun to send requests.
     pub(crate) fn uses_lane(&self, inbox: &Inbox) -> bool {
-        self.lane.is_announced() || inbox.socket.uses_service_lane()
+        self.lane.is_announced() || inbox.socket().uses_service_lane()
     }
 
     /// Whether [`advance`](Self::advance) would get further now.

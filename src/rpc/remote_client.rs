@@ -51,7 +51,7 @@ impl RemoteClient {
     /// The socket on which the client announces requests, and the one on which it announces room for
     /// replies.
     pub(super) fn descriptors(&self) -> [&Descriptor; 2] {
-        [self.inbox.socket.descriptor(), self.replies.descriptor()]
+        [self.inbox.socket().descriptor(), self.replies.descriptor()]
     }
 
     /// Reads the socket of this index.

@@ -176,7 +176,7 @@ impl RemoteServer {
                     );
                 }
                 Some(Control::Overflow { call, tag, extent }) => {
-                    let reply = self.overflow.read(tag, extent, &mut self.inbox.socket)?;
+                    let reply = self.overflow.read(tag, extent, self.inbox.socket_mut())?;
                     break (call, Answer::Last(Ok(Some(reply))));
                 }
                 Some(Control::Request { .. }) => {
@@ -207,7 +207,7 @@ impl RemoteServer {
         let is_parcel = matches!(&answer, Answer::Last(Ok(Some(reply))) if reply.is_parcel());
         if is_parcel || matches!(control, Some(Control::Overflow { .. })) {
             // The server may take no further request until this has been read.
-            self.inbox.socket.ring();
+            self.inbox.socket().ring();
         }
         Ok(Some((call, answer)))
     }
@@ -245,12 +245,12 @@ impl RemoteServer {
     /// Lets the server send more parts for a call, or find out that it was cancelled.
     pub(super) fn resume(&self, call: u64) {
         self.own_words.remove(CallSet::Paused, call);
-        self.inbox.socket.ring();
+        self.inbox.socket().ring();
     }
 
     /// The socket for answers, and the one for room.
     pub(super) fn descriptors(&self) -> [&Descriptor; 2] {
-        [self.inbox.socket.descriptor(), self.outgoing.descriptor()]
+        [self.inbox.socket().descriptor(), self.outgoing.descriptor()]
     }
 
     /// Reads the socket of this index.
@@ -261,7 +261,7 @@ impl RemoteServer {
         } else if let Err(error) = self.outgoing.collect(Deadline::Now) {
             self.outbox.finish(error);
         }
-        if self.outgoing.has_hung_up() || self.inbox.socket.has_hung_up() {
+        if self.outgoing.has_hung_up() || self.inbox.socket().has_hung_up() {
             self.outbox.hang_up();
         }
     }
@@ -269,16 +269,16 @@ impl RemoteServer {
     /// Whether a wake-up has been read from the socket since the last call of this. Fetching a
     /// descriptor can consume one that a sleeping thread is waiting for.
     pub(super) fn take_has_read_bell(&mut self) -> bool {
-        let has_news = self.inbox.socket.has_news();
-        self.inbox.socket.clear_news();
+        let has_news = self.inbox.socket().has_news();
+        self.inbox.socket_mut().clear_news();
         has_news
     }
 
     /// Asks the kernel for a hang-up without consuming a wake-up. Returns whether one is new.
     pub(super) fn look_for_hang_up(&mut self) -> bool {
-        let is_new = !self.inbox.socket.has_hung_up() && self.inbox.socket.ask_for_hang_up();
+        let is_new = !self.inbox.socket().has_hung_up() && self.inbox.socket().ask_for_hang_up();
         if is_new {
-            self.inbox.socket.handle_hang_up();
+            self.inbox.socket_mut().handle_hang_up();
             self.outbox.hang_up();
         }
         is_new

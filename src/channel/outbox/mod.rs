@@ -34,7 +34,7 @@ pub(crate) enum Reserved {
 
 pub(crate) struct Outbox {
     queue: Producer,
-    pub(crate) creator: Creator,
+    creator: Creator,
     maintenance: Interval,
     /// The longest message that is one record.
     whole: usize,
@@ -83,6 +83,11 @@ impl Outbox {
             end: None,
             queue,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn creator(&self) -> Creator {
+        self.creator
     }
 
     /// Sends a short message, if that needs no wait and no maintenance. `None` if it has not.

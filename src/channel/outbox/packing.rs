@@ -76,7 +76,7 @@ impl Outbox {
             SpillBuffer::Pooled(buffer) => {
                 let serial = buffer.as_buf().chunk_serial();
                 let is_new = serial.and_then(|serial| self.lending.use_chunk(serial)).is_none();
-                is_new.then(|| buffer.chunk().file.descriptor())
+                is_new.then(|| buffer.chunk().descriptor())
             }
             SpillBuffer::File(file) => Some(file.descriptor()),
         });

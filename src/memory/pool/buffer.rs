@@ -275,7 +275,7 @@ impl Buf {
         match &self.lent_block().memory {
             Memory::Pooled(Allocation { extent, store, .. }) => {
                 let bell = store.bell.as_ref().map(|(_, bell)| bell.descriptor());
-                Ok([extent.chunk.file.descriptor()].into_iter().chain(bell).collect())
+                Ok([extent.chunk.descriptor()].into_iter().chain(bell).collect())
             }
             Memory::Borrowed(borrowed) => borrowed.view().descriptors(),
             Memory::Private(_) => unreachable!("it has no chunk"),
@@ -286,7 +286,7 @@ impl Buf {
     pub(crate) fn note_sent(&self, to: &Arc<Borrower>) -> SentChunk {
         match (&self.lent_block().memory, &self.pool) {
             (Memory::Pooled(Allocation { extent: Extent { chunk, .. }, .. }), Some(pool)) => {
-                chunk.export.note_sent(chunk.file.descriptor(), Owner::Pool(pool.downgrade()))
+                chunk.export.note_sent(chunk.descriptor(), Owner::Pool(pool.downgrade()))
             }
             (Memory::Borrowed(borrowed), _) => borrowed.view().note_sent(to),
             _ => unreachable!("it has no chunk"),

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::export::Export;
 use crate::config::HugePages;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::{Mapping, SharedFile, huge_page_sizes, page_size};
+use crate::sys::{Descriptor, Mapping, SharedFile, huge_page_sizes, page_size};
 
 /// Registers a new chunk, given its address and length. Dropping the result deregisters it.
 pub(crate) type ChunkHook =
@@ -16,9 +16,9 @@ pub(crate) type ChunkHook =
 
 pub(crate) struct Chunk {
     pub(super) export: Arc<Export>,
-    pub(crate) registration: Option<Box<dyn Any + Send + Sync>>,
-    pub(crate) file: SharedFile,
-    pub(crate) mapping: Mapping,
+    pub(super) registration: Option<Box<dyn Any + Send + Sync>>,
+    pub(super) file: SharedFile,
+    pub(super) mapping: Mapping,
     pub(super) is_huge: bool,
     /// A borrower may still read it when the pool is gone. Read only by `drop`, which the `Arc`
     /// orders, so Relaxed is enough.
@@ -100,6 +100,20 @@ impl Chunk {
             is_huge,
             is_abandoned: AtomicBool::new(false),
         })
+    }
+
+    pub(crate) fn descriptor(&self) -> &Descriptor {
+        self.file.descriptor()
+    }
+
+    /// The offset of an address within it.
+    pub(crate) fn offset_of(&self, address: *const u8) -> usize {
+        address.addr() - self.mapping.at(0, 0).addr()
+    }
+
+    /// What the pool's registrar has returned for it.
+    pub(crate) fn registration(&self) -> Option<&(dyn Any + Send + Sync)> {
+        self.registration.as_deref()
     }
 
     pub(super) fn abandon(&self) {
