@@ -1,14 +1,11 @@
-//! Heat in a square plate, by Jacobi iteration. Each rank has a band of rows, and hands its edges to
-//! its neighbours with `put_signal`. The result is the same, bit for bit, for any number of ranks.
+//! Heat in a square plate, by Jacobi iteration. Each rank has a band of rows, and swaps its edges with
+//! its neighbours. The result is the same, bit for bit, for any number of ranks.
 //!
 //!     fastbox run -n 4 target/release/examples/jacobi [SIDE [STEPS]]
 
 use std::error::Error;
 
-use fastbox::{Group, Hints, Op};
-
-const ABOVE: usize = 0;
-const BELOW: usize = 1;
+use fastbox::Group;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let argument = |index, default| std::env::args().nth(index).map_or(Ok(default), |n| n.parse());
@@ -18,18 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     if side < size {
         return Err(format!("{size} ranks need a side of at least {size}").into());
     }
-    let (first, end) = (rank * side / size, (rank + 1) * side / size);
-    let (rows, width) = (end - first, side + 2);
-
-    // A neighbour can be one step ahead, so the steps take turns between two pairs of halos.
-    let halos = group.alloc::<f64>(4 * width)?;
-    let halo =
-        |step: usize, from: usize| halos.slice((step % 2 * 2 + from) * width..).slice(..width);
-    let arrived = group.alloc_with::<u64>(2, Hints::new().own_line(true))?;
-    // For each neighbour: its rank, its direction, the row that is sent to it, and the border row
-    // that is filled from it.
-    let above = rank.checked_sub(1).map(|above| (above, ABOVE, 1, 0));
-    let below = (rank + 1 < size).then_some((rank + 1, BELOW, rows, rows + 1));
+    let rows_of = |rank: usize| (rank + 1) * side / size - rank * side / size;
+    let (rows, width) = (rows_of(rank), side + 2);
 
     // The band has a border all round. The plate's top and left edges are hot.
     let mut band = vec![0.0; (rows + 2) * width];
@@ -39,15 +26,21 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let mut next = band.clone();
 
-    for step in 0..steps {
-        for (neighbour, direction, edge, _) in above.into_iter().chain(below) {
-            let (row, seen_from) = (&band[edge * width..][..width], 1 - direction);
-            let (to, signal) = (halo(step, seen_from), arrived.at(seen_from));
-            group.put_signal(neighbour, to, row, signal, Op::Add(1))?;
-        }
-        for (_, direction, _, border) in above.into_iter().chain(below) {
-            group.wait_until(arrived.at(direction), |count| count > step as u64)?;
-            group.get(rank, halo(step, direction), &mut band[border * width..][..width])?;
+    // A rank swaps one row with each neighbour, and nothing with the others.
+    let counts: Vec<_> =
+        (0..size).map(|to| if to.abs_diff(rank) == 1 { width } else { 0 }).collect();
+    // For each neighbour: the row that is sent to it, and the border row that is filled from it.
+    let (above, below) =
+        ((rank > 0).then_some((1, 0)), (rank + 1 < size).then_some((rows, rows + 1)));
+    let neighbours: Vec<_> = above.into_iter().chain(below).collect();
+    let (mut edges, mut halos) = (Vec::new(), vec![0.0; neighbours.len() * width]);
+
+    for _ in 0..steps {
+        edges.clear();
+        edges.extend(neighbours.iter().flat_map(|(edge, _)| &band[edge * width..][..width]));
+        group.all_to_all_varying(&edges, &mut halos, &counts, &counts)?;
+        for ((_, border), halo) in neighbours.iter().zip(halos.chunks(width)) {
+            band[border * width..][..width].copy_from_slice(halo);
         }
         for at in (1..=rows).flat_map(|row| row * width + 1..=row * width + side) {
             next[at] = (band[at - width] + band[at + width] + band[at - 1] + band[at + 1]) / 4.0;
@@ -55,14 +48,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         std::mem::swap(&mut band, &mut next);
     }
 
-    let plate = group.alloc::<f64>(side * width)?;
-    group.put(0, plate.slice(first * width..), &band[width..][..rows * width])?;
-    group.barrier()?;
+    let counts: Vec<_> = (0..size).map(|rank| rows_of(rank) * width).collect();
+    let mut plate = vec![0.0_f64; if rank == 0 { side * width } else { 0 }];
+    group.gather_varying(0, &band[width..][..rows * width], &mut plate, &counts)?;
     if rank == 0 {
-        let mut cells = vec![0.0; plate.len()];
-        group.get(0, plate, &mut cells)?;
         let mix = |sum: u64, cell: &f64| (sum.rotate_left(5) ^ cell.to_bits()).wrapping_mul(31);
-        let (centre, digest) = (cells[side / 2 * width + width / 2], cells.iter().fold(0, mix));
+        let (centre, digest) = (plate[side / 2 * width + width / 2], plate.iter().fold(0, mix));
         println!("after {steps} steps the centre is at {centre:e}; digest {digest:016x}");
     }
     Ok(())

@@ -34,7 +34,7 @@
 //! | pass a buffer on, let a peer write it, or attach buffers and descriptors | [`Message::into_buf`], [`Handover`], [`Parcel`] |
 //! | talk to many processes from one thread, or embed a transport | [`Endpoint`] |
 //! | read and write a peer's memory | [`Endpoint::expose`], [`Region`], [`Key`] |
-//! | run a fixed set of ranks, with a barrier and a symmetric heap | [`Group`], [`Sym`] |
+//! | run a fixed set of ranks, with collectives and a symmetric heap | [`Group`], [`Reduce`], [`Sym`] |
 //! | register memory once, as for a network card | [`RegistrationCache`] |
 //!
 //! Any [`Payload`] can be sent, and arrives as a [`Message`]. Each send, receive and accept has
@@ -78,6 +78,7 @@
 //! | `tokio` | The module `tokio`: async links, listeners, endpoints and byte streams |
 //! | `serde` | The module `typed`: channels of any serde type |
 //! | `bytes` | `From<Message>` and `From<Buf>` for `bytes::Bytes`, without a copy |
+//! | `half` | Reductions of `f16` and `bf16`, the types of the crate `half` |
 //! | `tracing` | Events for connections, engines, fallbacks and deaths |
 //!
 //! Under `--cfg fastbox_loom`, the module `model` checks your own protocol with loom.
@@ -129,7 +130,7 @@ pub use endpoint::{
     Address, Context, Endpoint, Event, OwnedAttachment, OwnedParcel, OwnedPayload, Waker,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use group::{Group, Hints, Sym};
+pub use group::{Group, Hints, Number, Reduce, Sym};
 pub use id::PeerId;
 pub use link::{Link, Listener, Receiver, Reservation, Sender};
 pub use memory::{Buf, BufMut, Handover, Pool, PoolStats};

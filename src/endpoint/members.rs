@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::sys::Mapping;
 use crate::wait::Backoff;
+use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::Membership;
 
 /// A member that has gone.
@@ -50,6 +51,11 @@ impl Endpoint {
     /// The directory of a peer that is connected.
     pub(crate) fn directory_of(&mut self, id: PeerId) -> Option<Mapping> {
         Some(self.operations.session(id)?.regions().directory().clone())
+    }
+
+    /// What a peer has declared that it understands, while it is connected.
+    pub(crate) fn capabilities_of(&mut self, id: PeerId) -> Option<Capabilities> {
+        Some(self.routes.outbox(id).ok()?.capabilities())
     }
 
     /// Wakes a peer. Returns false if the kernel had no memory for that.

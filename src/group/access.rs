@@ -132,7 +132,7 @@ impl Group {
     }
 
     /// Checks that `rank` is there, and that `sym` is good for `len` bytes.
-    fn check_access<T>(&mut self, rank: usize, sym: Sym<T>, len: usize) -> Result<()> {
+    pub(super) fn check_access<T>(&mut self, rank: usize, sym: Sym<T>, len: usize) -> Result<()> {
         self.catch_up()?;
         if rank >= self.size() {
             return Err(Error::invalid(format_args!(
@@ -166,7 +166,7 @@ impl Group {
     }
 
     /// Replaces the endpoint's error about a rank that has gone by one that names the first cause.
-    fn explain(&mut self, rank: usize, error: Error) -> Error {
+    pub(super) fn explain(&mut self, rank: usize, error: Error) -> Error {
         if let end @ (ErrorKind::PeerDied | ErrorKind::Closed) = error.kind() {
             self.endpoint.log_departure(PeerId::rank(rank), end);
         }

@@ -12,7 +12,7 @@ use bytemuck::Pod;
 use super::barrier::Standing;
 use super::heap::{Location, Replica, Segment};
 use super::{Group, Hints, Sym};
-use crate::endpoint::one_sided::Check;
+use crate::endpoint::Endpoint;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::PeerId;
 use crate::rma::{Access, Key, Memory};
@@ -198,11 +198,8 @@ impl Group {
         let segment = self.heap.add_segment(segment);
 
         let (own, size) = (self.rank, if self.maps_on_first_use { 0 } else { self.size() });
-        let check: Check = |endpoint| match endpoint.departures() {
-            [] => Ok(()),
-            _ => Err(ErrorKind::WouldBlock.into()),
-        };
-        let mapped = (1..size).try_for_each(|step| self.map(segment, (own + step) % size, check));
+        let mapped = (1..size)
+            .try_for_each(|step| self.map(segment, (own + step) % size, stop_at_departure));
         // If a departure has ended a fetch, this round is not entered, and reports the departure.
         if let Err(error) = self.agree(call, bare, mapped.err()) {
             let region = self.heap.remove_segment(segment).region;
@@ -215,7 +212,12 @@ impl Group {
     }
 
     /// Fails on every rank unless all have the same arguments and none has failed.
-    fn agree(&mut self, call: Collective, note: Note, failure: Option<Error>) -> Result<Vec<Note>> {
+    pub(super) fn agree(
+        &mut self,
+        call: Collective,
+        note: Note,
+        failure: Option<Error>,
+    ) -> Result<Vec<Note>> {
         let notes =
             self.exchange(call, Note { failure: failure.as_ref().map(Error::kind), ..note })?;
         let objection = |(rank, theirs): (usize, &Note)| {
@@ -223,6 +225,11 @@ impl Group {
         };
         failure.or_else(|| notes.iter().enumerate().find_map(objection)).map_or(Ok(notes), Err)
     }
+}
+
+/// Ends the wait for another rank's memory once any rank has gone.
+pub(super) fn stop_at_departure(endpoint: &Endpoint) -> Result<()> {
+    if endpoint.departures().is_empty() { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
 }
 
 /// The note of a call about `len` elements, before it has a key or a failure.

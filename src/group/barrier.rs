@@ -84,7 +84,9 @@ impl<'a> Round<'a> {
     #[inline(always)]
     fn conclude(&self) -> Result<()> {
         fence(Ordering::Acquire); // SYNC: arrive
-        self.dissenter.get().map_or(Ok(()), |rank| Err(dissent(rank, self.call)))
+        self.dissenter
+            .get()
+            .map_or(Ok(()), |rank| Err(dissent(&self.members[rank], rank, self.number, self.call)))
     }
 }
 
@@ -129,14 +131,22 @@ impl Group {
     /// Enters the next round, and waits for its end.
     #[inline(always)]
     pub(super) fn pass(&mut self, call: Collective) -> Result<()> {
-        if !self.is_up_to_date() || self.departures_seen > 0 || self.standing != Standing::InStep {
-            self.check_standing()?;
-        }
+        self.check_standing_if_due()?;
         self.enter(call)
     }
 
+    /// [`check_standing`](Self::check_standing), unless nothing can have changed.
     #[inline(always)]
-    fn enter(&mut self, call: Collective) -> Result<()> {
+    pub(super) fn check_standing_if_due(&mut self) -> Result<()> {
+        if !self.is_up_to_date() || self.departures_seen > 0 || self.standing != Standing::InStep {
+            self.check_standing()?;
+        }
+        Ok(())
+    }
+
+    /// Like [`pass`](Self::pass), for a rank that has checked its standing.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, call: Collective) -> Result<()> {
         self.round += 1;
         let round = Round::new(&self.members, self.rank, self.round, call);
         self.board.store(board::stamp(self.round), call.stamp(self.round), Ordering::Release); // SYNC: arrive
@@ -195,9 +205,11 @@ impl Group {
 }
 
 #[cold]
-fn dissent(rank: usize, call: Collective) -> Error {
+fn dissent(member: &Member, rank: usize, round: u64, call: Collective) -> Error {
+    let theirs = Collective::of(member.board.load(board::stamp(round)));
+    let theirs = theirs.map_or(String::new(), |theirs| format!(" ({theirs:?})"));
     let text = format!(
-        "it is in another collective than this one ({call:?}); make the same calls in the same \
+        "it is in another collective{theirs} than this one ({call:?}); make the same calls in the same \
          order on every rank"
     );
     Error::new(ErrorKind::InvalidInput, text).about(PeerId::rank(rank))

@@ -7,10 +7,12 @@
 use std::time::Duration;
 
 use super::barrier::Standing;
+use super::collectives::Scratch;
 use super::failure;
 use super::heap::Heap;
+use super::team::Origin;
 use super::{Group, Member, launcher};
-use crate::config::Config;
+use crate::config::{Config, Options};
 use crate::connection::{Dialer, IfAbsent};
 use crate::endpoint::{Endpoint, Interest};
 use crate::error::{Error, ErrorKind, Result};
@@ -19,6 +21,7 @@ use crate::sys::Deadline;
 use crate::sys::process::Creator;
 use crate::tuning::JOIN_TIMEOUT;
 use crate::wire::board::{Blame, Collective, Fault};
+use crate::wire::capabilities::Capabilities;
 use crate::wire::hello::Membership;
 
 /// Each rank takes a descriptor and several mappings in every other.
@@ -53,35 +56,8 @@ impl Group {
                  and a rank below it"
             )));
         }
-        let options = config.resolve()?;
-        let deadline = Deadline::after(options.timeout.unwrap_or(JOIN_TIMEOUT));
-        let membership = Membership { rank, size };
-        let mut endpoint = Endpoint::bind_with(&rank_name(name, rank), config)
-            .map_err(|error| explain_taken(error, name, rank))?;
-        endpoint.begin_joining(membership, failure::on_departure)?;
-        let members = meet(&mut endpoint, name, membership, deadline)?;
-        let job =
-            bytemuck::pod_read_unaligned(&endpoint.peer_address(PeerId::rank(0))?.as_bytes()[..8]);
-        let mut group = Self {
-            endpoint,
-            rank,
-            board: members[rank].board.clone(),
-            members,
-            heap: Heap::new(job, rank),
-            creator: Creator::current(),
-            timeout: deadline.remaining().unwrap_or(Duration::MAX),
-            maps_on_first_use: options.keys_on_first_use,
-            round: 0,
-            standing: Standing::InStep,
-            signal_epoch: 0,
-            departures_seen: 0,
-        };
-        // A call that crossed this rank's own may still be turned away, and its rank then leaves.
-        let passed = group.pass(Collective::Join);
-        passed.map_err(|error| local_cause(&mut group.endpoint, error))?;
-        group.endpoint.end_joining();
-        group.timeout = options.timeout.unwrap_or(Duration::MAX);
-        Ok(group)
+        let deadline = Deadline::after(config.resolve()?.timeout.unwrap_or(JOIN_TIMEOUT));
+        Seat::take(name, Membership { rank, size }, config)?.meet(Absent::WillCall, deadline)
     }
 
     /// Joins the processes of this job on this machine, as started by `fastbox run`, `torchrun`,
@@ -101,6 +77,70 @@ impl Group {
     pub fn from_env_with(config: &Config) -> Result<Self> {
         let (name, Membership { rank, size }) = launcher::detect()?;
         Self::join_with(&name, rank, size, config)
+    }
+}
+
+/// What it means if nobody answers under a rank's name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Absent {
+    /// It has not started, or an earlier job's rank still has the name.
+    WillCall,
+    /// It is known to have bound its name.
+    HasGone,
+}
+
+/// A rank that has bound its name, and has not met the others yet.
+pub(super) struct Seat<'a> {
+    name: &'a str,
+    own: Membership,
+    endpoint: Endpoint,
+    options: Options,
+    origin: Origin,
+}
+
+impl<'a> Seat<'a> {
+    pub(super) fn take(name: &'a str, own: Membership, config: &Config) -> Result<Self> {
+        let mut endpoint = Endpoint::bind_with(&rank_name(name, own.rank), config)
+            .map_err(|error| explain_taken(error, name, own.rank))?;
+        endpoint.begin_joining(own, failure::on_departure)?;
+        let (options, origin) = (config.resolve()?, Origin::new(name, config));
+        Ok(Self { name, own, endpoint, options, origin })
+    }
+
+    /// Connects to all other ranks, and waits until they have done the same.
+    pub(super) fn meet(self, absent: Absent, deadline: Deadline) -> Result<Group> {
+        let Self { name, own, mut endpoint, options, origin } = self;
+        let members = meet(&mut endpoint, name, own, absent, deadline)?;
+        let job =
+            bytemuck::pod_read_unaligned(&endpoint.peer_address(PeerId::rank(0))?.as_bytes()[..8]);
+        let outdated = (0..own.size).find(|&rank| {
+            let declared = endpoint.capabilities_of(PeerId::rank(rank));
+            declared.is_some_and(|declared| !declared.contains(Capabilities::COLLECTIVES))
+        });
+        let mut group = Group {
+            endpoint,
+            rank: own.rank,
+            board: members[own.rank].board.clone(),
+            members,
+            heap: Heap::new(job, own.rank),
+            scratch: Scratch::default(),
+            outdated,
+            job,
+            origin: Box::new(origin),
+            creator: Creator::current(),
+            timeout: deadline.remaining().unwrap_or(Duration::MAX),
+            maps_on_first_use: options.keys_on_first_use,
+            round: 0,
+            standing: Standing::InStep,
+            signal_epoch: 0,
+            departures_seen: 0,
+        };
+        // A call that crossed this rank's own may still be turned away, and its rank then leaves.
+        let passed = group.pass(Collective::Join);
+        passed.map_err(|error| local_cause(&mut group.endpoint, error))?;
+        group.endpoint.end_joining();
+        group.timeout = options.timeout.unwrap_or(Duration::MAX);
+        Ok(group)
     }
 }
 
@@ -124,6 +164,7 @@ fn meet(
     endpoint: &mut Endpoint,
     name: &str,
     own: Membership,
+    absent: Absent,
     until: Deadline,
 ) -> Result<Vec<Member>> {
     let mut members = Vec::new();
@@ -133,7 +174,7 @@ fn meet(
         }
         check_others(endpoint).map(|()| (members.len() == own.size).then_some(()))
     };
-    let met = call_all(endpoint, name, own, until)
+    let met = call_all(endpoint, name, own, absent, until)
         .and_then(|()| endpoint.block_on(until.timeout(), Interest::Progress, (), has_all));
     let Err(error) = met else { return Ok(members) };
     let error = local_cause(endpoint, error);
@@ -155,7 +196,13 @@ fn local_cause(endpoint: &mut Endpoint, error: Error) -> Error {
     endpoint.take_refusals().into_iter().find(Error::is_local).unwrap_or(error)
 }
 
-fn call_all(endpoint: &mut Endpoint, name: &str, own: Membership, until: Deadline) -> Result<()> {
+fn call_all(
+    endpoint: &mut Endpoint,
+    name: &str,
+    own: Membership,
+    absent: Absent,
+    until: Deadline,
+) -> Result<()> {
     // Each begins with the rank after its own, so that ranks that start together do not queue up.
     for rank in (own.rank + 1..own.size).chain(0..own.rank) {
         check_others(endpoint)?;
@@ -166,7 +213,9 @@ fn call_all(endpoint: &mut Endpoint, name: &str, own: Membership, until: Deadlin
         let dialer = Dialer::new(&name, IfAbsent::Fail);
         let Err(error) = endpoint.dial((dialer, until.timeout())) else { continue };
         match error.kind() {
-            // It has not started, or an earlier job's rank still has the name. It will call.
+            ErrorKind::NotFound | ErrorKind::PeerDied if absent == Absent::HasGone => {
+                return Err(failure::report(endpoint, Blame { fault: Fault::Left, rank }));
+            }
             ErrorKind::NotFound | ErrorKind::PeerDied | ErrorKind::NameInUse => {}
             _ if error.is_timeout() => {
                 return Err(failure::report(endpoint, Blame { fault: Fault::Missing, rank }));

@@ -1,4 +1,4 @@
-//! A fixed set of ranks, with a barrier and a symmetric heap.
+//! A fixed set of ranks, with collectives and a symmetric heap.
 //!
 //! The group sends no message. Each rank writes to a board of its own, which all the others map, so
 //! the users' messages can neither mix with the group's traffic nor hold it up.
@@ -6,6 +6,7 @@
 mod access;
 mod allocation;
 mod barrier;
+mod collectives;
 mod failure;
 mod heap;
 mod hints;
@@ -13,10 +14,12 @@ mod joining;
 mod launcher;
 mod signal;
 mod sym;
+mod team;
 
 use std::fmt;
 use std::time::Duration;
 
+pub use collectives::{Number, Reduce};
 pub use hints::Hints;
 pub use sym::Sym;
 
@@ -27,13 +30,11 @@ use crate::sys::process::Creator;
 use crate::sys::sync::Ordering;
 use crate::wire::board::{Blame, Fault, LEFT};
 use barrier::Standing;
+use collectives::Scratch;
 use heap::Heap;
+use team::Origin;
 
 /// One rank's handle on a fixed set of processes, ranks `0..size`, on this machine.
-///
-/// A *collective* is a call that every rank makes, in the same order: [`barrier`](Self::barrier),
-/// and those that allocate, expose, resize and free. If the ranks disagree, or one of them fails,
-/// all get an error. Collectives wait no longer than [`Config::timeout`](crate::Config::timeout).
 ///
 /// A rank leaves by dropping its group, which ends all access to its memory. So let a barrier come
 /// first. To the others, a rank that panics or exits without that drop has died.
@@ -57,6 +58,21 @@ use heap::Heap;
 ///     }
 /// });
 /// ```
+///
+/// # Collectives
+///
+/// A *collective* is a call that every rank makes, in the same order: [`barrier`](Self::barrier),
+/// those that move or combine data, such as [`broadcast`](Self::broadcast) and
+/// [`all_reduce`](Self::all_reduce), [`split`](Self::split), and those that allocate, expose, resize
+/// and free. None returns before every rank has called it. A rank whose call has returned may exit at
+/// once, and the others still finish that call.
+///
+/// | error | when | afterwards |
+/// |---|---|---|
+/// | `InvalidInput` | The ranks disagree on the call, the length, the type, the root or the operation, or one's arguments are bad. | All have an error, no data has changed, and the group goes on. |
+/// | `VersionMismatch` | A rank runs fastbox 0.1, which has only the barrier and the heap. | The group goes on. |
+/// | `PeerDied`, `Closed` | A rank has died or left. The error names it. | The results may be partly written, and later collectives fail. |
+/// | `TimedOut` | A rank is later than [`Config::timeout`](crate::Config::timeout). | The same, except that a barrier can be called again. |
 pub struct Group {
     endpoint: Endpoint,
     rank: usize,
@@ -64,6 +80,12 @@ pub struct Group {
     /// This rank's board, which is writable.
     board: Mapping,
     heap: Heap,
+    scratch: Scratch,
+    /// A rank whose release has no collectives that move data.
+    outdated: Option<usize>,
+    /// A random number that all ranks share.
+    job: u64,
+    origin: Box<Origin>,
     creator: Creator,
     timeout: Duration,
     maps_on_first_use: bool,

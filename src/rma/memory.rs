@@ -92,6 +92,11 @@ impl Memory {
         self
     }
 
+    /// Its mapping, if it is shared.
+    pub(crate) fn mapping(&self) -> Option<&Mapping> {
+        if let Owner::Shared(shared) = &self.owner { Some(&shared.pages.mapping) } else { None }
+    }
+
     pub(crate) fn typed<T: bytemuck::Pod + Send + Sync>(mut vector: Vec<T>) -> Self {
         let (len, base) = (size_of_val(&*vector), Volatile(vector.as_mut_ptr().cast()));
         Self { base, len, owner: Owner::Typed { _vector: Box::new(vector) } }

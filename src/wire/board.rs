@@ -5,6 +5,7 @@
 //! | stamp and note of even rounds | of odd rounds | asleep in round | signal sleep, left, blame |
 //! stamp   the round, times 256, plus the collective that the rank is in
 //! note    0..4 the call's arguments   4 how it failed   5..11 a key   11 where the memory starts
+//!         or, in a collective that moves data: 0..3 its arguments, and then short data
 //! blame   one more than a rank, times 256, plus what that rank did
 //! ```
 
@@ -36,7 +37,14 @@ pub(crate) const fn note(round: u64, word: usize) -> usize {
     stamp(round) + 8 + word * 8
 }
 
-/// The collective that a round is a part of.
+/// The most data that travels beside a stamp.
+pub(crate) const DATA_LEN: usize = if MODEL { 8 } else { SPACING - data(0) };
+
+pub(crate) const fn data(round: u64) -> usize {
+    note(round, super::arguments::WORDS)
+}
+
+/// The collective that a round is a part of. Those after `Free` need `Capabilities::COLLECTIVES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Collective {
     Join,
@@ -45,9 +53,45 @@ pub(crate) enum Collective {
     Expose,
     Resize,
     Free,
+    /// A later round of a collective that moves data.
+    Next,
+    /// The ranks map each other's scratch.
+    Scratch,
+    Split,
+    Broadcast,
+    Gather,
+    AllGather,
+    Scatter,
+    AllToAll,
+    AllToAllVarying,
+    Reduce,
+    AllReduce,
+    ReduceScatter,
+    Scan,
+    BroadcastSym,
+    AllGatherSym,
+    AllToAllSym,
+    AllReduceSym,
 }
 
 impl Collective {
+    /// The collective of a stamp, if this build knows it.
+    pub(crate) fn of(stamp: u64) -> Option<Self> {
+        use Collective::*;
+        #[rustfmt::skip]
+        let all = [
+            Join, Barrier, Alloc, Expose, Resize, Free, Next, Scratch, Split, Broadcast, Gather,
+            AllGather, Scatter, AllToAll, AllToAllVarying, Reduce, AllReduce, ReduceScatter, Scan,
+            BroadcastSym, AllGatherSym, AllToAllSym, AllReduceSym,
+        ];
+        all.into_iter().find(|&call| call as u8 == stamp as u8)
+    }
+
+    pub(crate) fn is_in_place(self) -> bool {
+        use Collective::*;
+        matches!(self, BroadcastSym | AllGatherSym | AllToAllSym | AllReduceSym)
+    }
+
     /// What a rank stores when it enters `round` in this collective.
     #[inline(always)]
     pub(crate) fn stamp(self, round: u64) -> u64 {

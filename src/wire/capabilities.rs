@@ -23,10 +23,13 @@ impl Capabilities {
     pub(crate) const HANDOVERS: Self = Self([1 << 3, 0]);
     /// The record `PARCEL` and the notice `Parcel`.
     pub(crate) const PARCELS: Self = Self([1 << 4, 0]);
+    /// A rank of a group takes part in the collectives that move data, and in `split`.
+    pub(crate) const COLLECTIVES: Self = Self([1 << 12, 0]);
     /// All that this build understands.
     pub(crate) const OURS: Self = Self([
         Self::COPIES.0[0]
             | Self::LONG_RENDEZVOUS.0[0]
+            | Self::COLLECTIVES.0[0]
             | Self::KEEPERS.0[0]
             | Self::HANDOVERS.0[0]
             | Self::PARCELS.0[0],

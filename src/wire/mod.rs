@@ -3,6 +3,7 @@
 //! Numbers are fixed-width and in the machine's byte order, since both sides run on one machine.
 
 pub(crate) mod alignment;
+pub(crate) mod arguments;
 pub(crate) mod board;
 pub(crate) mod capabilities;
 pub(crate) mod engine;
@@ -18,6 +19,7 @@ mod pins;
 pub(crate) mod record;
 pub(crate) mod request;
 pub(crate) mod rpc;
+pub(crate) mod scratch;
 pub(crate) mod segment;
 pub(crate) mod shape;
 pub(crate) mod topic;

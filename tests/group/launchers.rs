@@ -122,6 +122,16 @@ fn the_stencil_equals_the_one_process_result_bit_for_bit() {
 }
 
 #[test]
+fn conjugate_gradients_find_the_solution_and_the_same_bits_again() {
+    for size in [1, 3, 7] {
+        let Some(printed) = run_example("conjugate_gradient", size, &["12"]) else { return };
+        let error: f64 = printed.trim().rsplit(' ').next().unwrap().parse().unwrap();
+        assert!(error < 1e-10, "{printed}");
+        assert_eq!(run_example("conjugate_gradient", size, &["12"]).unwrap(), printed);
+    }
+}
+
+#[test]
 fn the_hash_table_loses_no_key_and_no_count() {
     let Some(printed) = run_example("hash_table", 4, &["20000"]) else { return };
     assert_eq!(printed, "20000 keys, counted 80000 times\n");

@@ -1,12 +1,16 @@
-//! Groups of real processes: joining, the barrier, the symmetric heap, signals and failures.
+//! Groups of real processes: joining, collectives, teams, the heap, signals and failures.
 #![cfg(not(fastbox_loom))]
 
 #[path = "../common/mod.rs"]
 mod common;
+mod disagreements;
 mod failures;
 mod heap;
 mod joining;
 mod launchers;
+mod moving;
+mod reducing;
+mod teams;
 mod waiting;
 
 use std::process::Command;

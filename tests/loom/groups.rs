@@ -1,7 +1,7 @@
-//! Groups: joining, the barrier, collective allocation and signals.
+//! Groups: joining, the barrier, collectives, teams and signals.
 
 use fastbox::model;
-use fastbox::{ErrorKind, Group, Op, PeerId, Result, Sym};
+use fastbox::{ErrorKind, Group, Op, PeerId, Reduce, Result, Sym};
 
 use crate::support::*;
 
@@ -20,6 +20,16 @@ impl Rank {
         Self { group, data: words.at(0), signal: words.at(1) }
     }
 
+    /// Sums `LEN` words that differ by rank, by place and with `turn`.
+    fn sum<const LEN: usize>(&mut self, turn: usize) -> Result<()> {
+        let word = |rank: usize, at: usize| (turn + at) << (8 * rank);
+        let mut words: [_; LEN] = std::array::from_fn(|at| word(self.group.rank(), at));
+        self.group.all_reduce(&mut words, Reduce::Sum)?;
+        let sum = |at| (0..self.group.size()).map(|rank| word(rank, at)).sum::<usize>();
+        assert_eq!(words, std::array::from_fn(sum));
+        Ok(())
+    }
+
     fn own_data(&mut self) -> u64 {
         let mut word = [0];
         self.group.get(self.group.rank(), self.data, &mut word).unwrap();
@@ -36,9 +46,19 @@ impl Rank {
 }
 
 pub fn ranks<const N: usize>() -> [Rank; N] {
+    ranks_after(|_| ())
+}
+
+/// Ranks that have each run `prepare`.
+fn ranks_after<const N: usize>(prepare: fn(&mut Rank)) -> [Rank; N] {
+    let join = move |rank| {
+        let mut rank = Rank::join(rank, N);
+        prepare(&mut rank);
+        rank
+    };
     model::unexplored(|| {
-        let others: Vec<_> = (1..N).map(|rank| model::spawn(move || Rank::join(rank, N))).collect();
-        let first = Rank::join(0, N);
+        let others: Vec<_> = (1..N).map(|rank| model::spawn(move || join(rank))).collect();
+        let first = join(0);
         let mut all = [first].into_iter().chain(others.into_iter().flat_map(model::Process::join));
         [(); N].map(|()| all.next().unwrap())
     })
@@ -54,8 +74,16 @@ pub fn runs(mut rank: Rank, body: fn(&mut Rank)) -> model::Process<Rank> {
 
 /// Every rank runs `body`.
 fn all_run<const N: usize>(preemptions: usize, body: fn(&mut Rank)) {
+    all_run_after::<N>(|_| (), preemptions, body);
+}
+
+fn map_scratch(rank: &mut Rank) {
+    rank.sum::<2>(0).unwrap();
+}
+
+fn all_run_after<const N: usize>(prepare: fn(&mut Rank), preemptions: usize, body: fn(&mut Rank)) {
     check(preemptions, move || {
-        let mut ranks = ranks::<N>().into_iter();
+        let mut ranks = ranks_after::<N>(prepare).into_iter();
         let mut first = ranks.next().unwrap();
         let others: Vec<_> = ranks.map(|rank| runs(rank, body)).collect();
         body(&mut first);
@@ -207,6 +235,83 @@ fn a_waiter_gets_the_signal_or_learns_of_the_kill() {
         } else {
             assert_eq!(signalled.get(), 0);
             assert_blames(waited, ErrorKind::PeerDied, 1);
+        }
+    });
+}
+
+#[test]
+fn data_on_the_board_stays_until_all_have_read_it() {
+    all_run::<2>(2, |rank| (1..=3).for_each(|turn| rank.sum::<1>(turn).unwrap()));
+}
+
+#[test]
+fn pieces_in_the_scratch_stay_until_all_have_read_them() {
+    // Each rank's slot fills its half of the scratch, so the third piece overwrites the first.
+    all_run_after::<3>(map_scratch, 1, |rank| {
+        let (own, mut into) = (rank.group.rank(), [[0; 7]; 3]);
+        rank.group.all_to_all(&[0, 1, 2].map(|to| [3 * own + to; 7]), &mut into).unwrap();
+        assert_eq!(into, [0, 1, 2].map(|from| [3 * from + own; 7]));
+    });
+}
+
+#[test]
+fn a_reduction_that_is_shared_out_reaches_all() {
+    all_run_after::<3>(map_scratch, 1, |rank| rank.sum::<10>(1).unwrap());
+}
+
+#[test]
+fn ranks_that_disagree_about_a_length_both_fail_and_go_on() {
+    all_run::<2>(2, |rank| {
+        let failed = if rank.group.rank() == 0 { rank.sum::<1>(1) } else { rank.sum::<2>(1) };
+        assert_eq!(kind(failed), ErrorKind::InvalidInput);
+        rank.sum::<1>(2).unwrap();
+    });
+}
+
+#[test]
+fn a_rank_that_leaves_after_its_first_long_collective_fails_nobody() {
+    check(1, || {
+        let [mut first, mut second] = ranks();
+        let leaving = model::spawn(move || second.sum::<2>(1).unwrap());
+        first.sum::<2>(1).unwrap();
+        leaving.join();
+    });
+}
+
+#[test]
+fn a_rank_that_is_killed_in_a_collective_is_named() {
+    check(1, || {
+        let [mut first, mut second] = ranks();
+        let doomed = model::spawn_mortal(move || (second.sum::<3>(1).unwrap(), second));
+        let summed = first.sum::<3>(1);
+        if doomed.join().is_some() {
+            summed.unwrap();
+        } else if summed.is_err() {
+            assert_blames(summed, ErrorKind::PeerDied, 1);
+        }
+    });
+}
+
+#[test]
+fn a_reduction_in_place_is_whole_before_any_rank_returns() {
+    all_run::<2>(2, |rank| {
+        let own = rank.group.rank();
+        rank.group.put(own, rank.data, &[3 + own as u64]).unwrap();
+        rank.group.all_reduce_sym(rank.data, Reduce::Sum).unwrap();
+        assert_eq!(rank.own_data(), 7);
+    });
+}
+
+#[test]
+fn a_rank_that_is_killed_in_a_split_is_named_with_no_timeout() {
+    check(0, || {
+        let [mut first, mut second] = ranks_after(map_scratch);
+        let doomed = model::spawn_mortal(move || (second.group.split(0, 0).unwrap(), second));
+        let team = first.group.split(0, 1);
+        if doomed.join().is_some() {
+            assert_eq!(team.unwrap().rank(), 1);
+        } else if team.is_err() {
+            assert_blames(team, ErrorKind::PeerDied, 1);
         }
     });
 }

@@ -199,6 +199,11 @@ impl Outbox {
         self.has_hung_up.then(|| ErrorKind::PeerDied.into())
     }
 
+    /// What the receiver has declared that it understands.
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
     pub(crate) fn hang_up(&mut self) {
         self.has_hung_up = true;
         self.maintenance.expire();

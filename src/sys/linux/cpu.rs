@@ -57,6 +57,36 @@ pub(crate) fn hide(mut value: usize) -> usize {
     value
 }
 
+/// Runs a loop over two slices, compiled for the widest vectors that this processor has. `body` must
+/// be marked `#[inline(always)]`.
+#[inline(always)]
+pub(crate) fn with_wide_vectors(a: &mut [u8], b: &[u8], body: impl FnOnce(&mut [u8], &[u8])) {
+    #[cfg(target_arch = "x86_64")]
+    if a.len() >= 64 {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn avx512(a: &mut [u8], b: &[u8], body: impl FnOnce(&mut [u8], &[u8])) {
+            body(a, b);
+        }
+        #[target_feature(enable = "avx2")]
+        fn avx2(a: &mut [u8], b: &[u8], body: impl FnOnce(&mut [u8], &[u8])) {
+            body(a, b);
+        }
+        // Processors from before VBMI2 slow their clock for 512-bit instructions.
+        if is_x86_feature_detected!("avx512vbmi2")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+        {
+            // SAFETY: just detected, and VBMI2 implies the other two.
+            return unsafe { avx512(a, b, body) };
+        }
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: just detected.
+            return unsafe { avx2(a, b, body) };
+        }
+    }
+    body(a, b);
+}
+
 /// The address of a cache line. It is only ever prefetched, so it need not stay mapped.
 #[derive(Clone, Copy)]
 pub(crate) struct Line(pub(super) usize);

@@ -91,6 +91,10 @@ pub(crate) mod cpu {
         super::sync::fence(super::sync::Ordering::SeqCst);
     }
 
+    pub(crate) fn with_wide_vectors(a: &mut [u8], b: &[u8], body: impl FnOnce(&mut [u8], &[u8])) {
+        body(a, b);
+    }
+
     pub(crate) fn l2_size() -> usize {
         0
     }

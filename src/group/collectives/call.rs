@@ -1,0 +1,185 @@
+//! The first round of a collective, in which the ranks compare their arguments.
+
+use bytemuck::Pod;
+
+use super::number::element_of;
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::Group;
+use crate::id::PeerId;
+use crate::sys::Mapping;
+use crate::sys::sync::Ordering;
+use crate::wire::arguments::{self, Arguments, Element, NUMBERS, OPERATIONS};
+use crate::wire::board::{self, Collective};
+use crate::wire::scratch::Layout;
+
+/// A collective, and what the ranks must agree on.
+#[derive(Clone, Copy)]
+pub(super) struct Call {
+    collective: Collective,
+    arguments: Arguments,
+}
+
+impl Call {
+    /// A call about `len` elements.
+    #[inline(always)]
+    pub(super) fn new<T: Pod>(collective: Collective, len: usize) -> Self {
+        let (len, element) = (len as u64, element_of::<T>());
+        let arguments =
+            Arguments { len, element, root: 0, operation: 0, digest: 0, is_refused: false };
+        Self { collective, arguments }
+    }
+
+    #[inline(always)]
+    pub(super) fn root(mut self, root: usize) -> Self {
+        self.arguments.root = root.try_into().unwrap_or(u16::MAX);
+        self
+    }
+
+    #[inline(always)]
+    pub(super) fn operation(mut self, code: u8) -> Self {
+        self.arguments.operation = code;
+        self
+    }
+
+    #[inline(always)]
+    pub(super) fn digest(mut self, digest: u64) -> Self {
+        self.arguments.digest = digest;
+        self
+    }
+}
+
+impl Group {
+    /// Checks that every rank knows these collectives, and that this one may enter a round.
+    #[inline(always)]
+    pub(super) fn check_ready(&mut self, call: Call) -> Result<()> {
+        self.check_standing_if_due()?;
+        self.outdated.map_or(Ok(()), |rank| Err(outdated(rank, call.collective)))
+    }
+
+    /// Gets ready to write the first slot of a call.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, call: Call, layout: Layout) -> Result<()> {
+        self.check_ready(call)?;
+        if layout.is_on_board() || self.scratch.is_mapped() {
+            return Ok(());
+        }
+        self.begin_without_scratch(call)
+    }
+
+    /// Only ranks that agree on the call are sure to agree that it needs the scratch.
+    #[cold]
+    fn begin_without_scratch(&mut self, call: Call) -> Result<()> {
+        self.compare(call)?;
+        self.map_scratch()
+    }
+
+    /// Passes the round for the pieces that start `at` bytes into their blocks.
+    #[inline(always)]
+    pub(super) fn pass_piece(&mut self, call: Call, at: usize) -> Result<()> {
+        if at == 0 { self.compare(call) } else { self.pass(Collective::Next) }
+    }
+
+    /// Passes a round that shows the call's arguments, and fails unless all ranks have the same.
+    #[inline(always)]
+    pub(super) fn compare(&mut self, call: Call) -> Result<()> {
+        let (round, own) = (self.round + 1, call.arguments.encode());
+        for (word, value) in own.into_iter().enumerate() {
+            self.board.store(board::note(round, word), value, Ordering::Relaxed);
+        }
+        self.enter(call.collective)?;
+        for (rank, member) in self.members.iter().enumerate() {
+            if rank != self.rank {
+                let theirs = shown(&member.board, round);
+                if (0..arguments::WORDS).any(|word| theirs[word] != own[word]) {
+                    return Err(disagreement(call, rank, Arguments::decode(theirs)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes on what the checks of this rank's own arguments gave. If they failed, the other ranks
+    /// hear of it in the call's first round.
+    #[inline(always)]
+    pub(super) fn announce_failure<T>(&mut self, call: Call, checked: Result<T>) -> Result<T> {
+        checked.map_err(|error| self.refuse(call, error))
+    }
+
+    #[cold]
+    fn refuse(&mut self, mut call: Call, error: Error) -> Error {
+        call.arguments.is_refused = true;
+        match self.check_ready(call).map(|()| self.compare(call)) {
+            Err(unready) => unready,
+            Ok(Err(failed)) if failed.kind() != ErrorKind::InvalidInput => failed,
+            Ok(_) => error,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn check_root(&self, root: usize) -> Result<()> {
+        if root < self.size() { Ok(()) } else { Err(no_such_root(root, self.size())) }
+    }
+}
+
+#[inline(always)]
+fn shown(board: &Mapping, round: u64) -> [u64; arguments::WORDS] {
+    std::array::from_fn(|word| board.load(board::note(round, word)))
+}
+
+#[cold]
+fn no_such_root(root: usize, size: usize) -> Error {
+    Error::invalid(format_args!(
+        "there is no rank {root} in a group of {size}; give a root below Group::size"
+    ))
+}
+
+#[cold]
+fn outdated(rank: usize, collective: Collective) -> Error {
+    let text = format!(
+        "it runs fastbox 0.1, which lacks this collective ({collective:?}); build every rank with \
+         a later release"
+    );
+    Error::new(ErrorKind::VersionMismatch, text).about(PeerId::rank(rank))
+}
+
+#[cold]
+fn disagreement(
+    Call { collective, arguments: own }: Call,
+    rank: usize,
+    theirs: Arguments,
+) -> Error {
+    let named = |names: &[&str], code: u8| {
+        usize::from(code).checked_sub(1).and_then(|index| names.get(index)).map(|it| it.to_string())
+    };
+    let element = |Element { size, number }| {
+        named(&NUMBERS, number).unwrap_or_else(|| format!("a type of {size} bytes"))
+    };
+    let operation = |code| named(&OPERATIONS, code).unwrap_or_else(|| "none".into());
+    let difference = if theirs.element != own.element {
+        format!(
+            "elements of {}, and this rank of {}",
+            element(theirs.element),
+            element(own.element)
+        )
+    } else if theirs.root != own.root {
+        format!("the root {}, and this rank {}", theirs.root, own.root)
+    } else if theirs.operation != own.operation {
+        let (theirs, own) = (operation(theirs.operation), operation(own.operation));
+        format!("the operation {theirs}, and this rank {own}")
+    } else if theirs.len != own.len {
+        format!("a length of {}, and this rank {}", theirs.len, own.len)
+    } else if theirs.digest != own.digest {
+        let what = if collective.is_in_place() { "another handle" } else { "other counts" };
+        format!("{what} than this rank")
+    } else {
+        let text = format_args!(
+            "it gave this collective ({collective:?}) a slice of the wrong length, or counts or a \
+             handle that do not fit; see its error for which"
+        );
+        return Error::invalid(text).about(PeerId::rank(rank));
+    };
+    let text = format_args!(
+        "it gave this collective ({collective:?}) {difference}; pass the same on every rank"
+    );
+    Error::invalid(text).about(PeerId::rank(rank))
+}
