@@ -12,6 +12,16 @@ static double now_ns(void) {
   return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
 }
 
+static inline void read_all(const char *bytes, int size) {
+  static volatile uint64_t sink;
+  uint64_t sum = 0, word;
+  for (int at = 0; at + 8 <= size; at += 8) {
+    memcpy(&word, bytes + at, 8);
+    sum += word;
+  }
+  sink += sum;
+}
+
 static int by_value(const void *left, const void *right) {
   double a = *(const double *)left, b = *(const double *)right;
   return (a > b) - (a < b);

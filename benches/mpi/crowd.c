@@ -5,19 +5,9 @@
 enum { REPETITIONS = 200, ROUNDS = 3, LARGEST = 1024 };
 
 static int rank, ranks;
-static volatile uint64_t sink;
 // A slot for each rank.
 static char *outgoing, *incoming;
 static MPI_Request *requests;
-
-static void read_all(const char *bytes, int size) {
-  uint64_t sum = 0, word;
-  for (int at = 0; at + 8 <= size; at += 8) {
-    memcpy(&word, bytes + at, 8);
-    sum += word;
-  }
-  sink = sum;
-}
 
 static void take(int back, int size) {
   int from = (rank + ranks - back) % ranks;

@@ -11,7 +11,7 @@ use crate::turns::median;
 use crate::work::{Transport, read_all};
 use crate::{Options, ratio, units};
 
-const RANKS: usize = 16;
+pub const RANKS: usize = 16;
 const REPETITIONS: usize = 200;
 /// Larger messages might fill a ring or a socket while every rank is still sending.
 const LARGEST: usize = 4096;
@@ -180,7 +180,17 @@ fn socket_mesh() -> Result<Vec<Vec<UnixStream>>> {
 pub fn run(options: &Options) -> Result<String> {
     ensure!(options.sizes.iter().all(|&size| size <= LARGEST), "crowd takes sizes up to {LARGEST}");
     let name = format!("fastbox-crowd-{}", std::process::id());
-    let (mut meshes, mut children) = ([socket_mesh()?, socket_mesh()?], Vec::new());
+    let mut meshes = [socket_mesh()?, socket_mesh()?];
+    on_all_ranks(|rank| {
+        let [sockets, for_links] =
+            meshes.each_mut().map(|mesh| std::mem::take(mesh).swap_remove(rank));
+        Rank::join(rank, &name, sockets, for_links)?.report(options)
+    })
+}
+
+/// Runs `body` with each rank in a process of its own, and returns the report of rank 0.
+pub fn on_all_ranks(body: impl FnOnce(usize) -> Result<String>) -> Result<String> {
+    let mut children = Vec::new();
     let rank = loop {
         if children.len() == RANKS - 1 {
             break 0;
@@ -192,9 +202,7 @@ pub fn run(options: &Options) -> Result<String> {
             child => children.push(child),
         }
     };
-    let [sockets, for_links] = meshes.each_mut().map(|mesh| std::mem::take(mesh).swap_remove(rank));
-    let report =
-        Rank::join(rank, &name, sockets, for_links).and_then(|mut own| own.report(options));
+    let report = body(rank);
     if rank > 0 {
         std::process::exit(report.inspect_err(|error| eprintln!("{error:#}")).is_err().into());
     }

@@ -1,5 +1,6 @@
 //! Benchmarks that compare their contestants in turns, within one run. See `benches/README.md`.
 
+mod collectives;
 mod crowd;
 mod endpoints;
 mod links;
@@ -58,6 +59,8 @@ enum Name {
     Growth,
     /// A ring of 16 processes and all-to-all among them, against Unix sockets
     Crowd,
+    /// Four collectives among 16 ranks
+    Collectives,
     /// Put, get, fetch-and-add and the barrier, against the bare instruction and the floor
     OneSided,
     /// A byte stream's throughput, blocking and async, against a Unix socket
@@ -77,7 +80,7 @@ struct Options {
     /// Rounds in place of each benchmark's own number
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
-    /// For crowd and one-sided, print lines as the MPI twins do
+    /// For crowd, collectives and one-sided, print lines as the MPI twins do
     #[arg(long)]
     raw: bool,
     /// Cargo passes it.
@@ -127,6 +130,7 @@ fn run(name: Name, options: &Options) -> Result<String> {
         Name::Growth => paired(endpoints::growth),
         Name::Bytes => paired(streams::throughput),
         Name::Async => paired(streams::round_trips),
+        Name::Collectives => collectives::run(options),
         Name::Crowd => crowd::run(options),
         Name::OneSided => paired(memory::run),
     }

@@ -176,6 +176,25 @@ fn the_directory_and_the_service_lane() {
 }
 
 #[test]
+fn the_collectives() {
+    use super::arguments::{Arguments, CLOSURE, Element, digest};
+    use super::scratch::{self, Layout, is_shared_out, lane};
+    use board::Collective::*;
+    let calls = [Free, Next, Split, Broadcast, AllToAll, AllReduce, Scan, AllReduceSym];
+    pin!(calls.map(|call| call as u8), [5, 6, 8, 9, 13, 16, 18, 22]);
+    let element = Element { size: 8, number: 14 };
+    let arguments =
+        Arguments { len: 3, element, root: 2, operation: CLOSURE, digest: 7, is_refused: true };
+    pin!(arguments.encode(), [3, 0x880e_0002_0000_0008, 7]);
+    pin!(digest([0]), 0x9e37_79b9_7f4a_7c15_u64.rotate_left(29));
+    pin!([board::data(2), board::data(3), board::DATA_LEN, scratch::LEN], [32, 160, 96, 2 << 20]);
+    let piece = |longest| Layout::new(longest, 1, 1, 2).piece();
+    pin!([1000, 20_000, 128 << 10, 1 << 30].map(piece), [1000, 16 << 10, 32 << 10, 64 << 10]);
+    pin!(Layout::new(100, 1, 3, 4).offset(5, lane(2, 1, 4)), (1 << 20) + 2 * 512 + 2 * 128);
+    pin!([16 << 10, (16 << 10) + 1].map(|len| is_shared_out(len, 1, 4)), [false, true]);
+}
+
+#[test]
 fn the_board() {
     use board::*;
     pin!([stamp(2), note(2, 0), stamp(3), note(3, NOTE_WORDS - 1)], [0, 8, 128, 224]);

@@ -5,11 +5,21 @@ use fastbox::{ErrorKind, Group, Hints, Op, PeerId, Sym};
 use crate::case::Role::{Dies, Exits};
 use crate::case::{Case, Context};
 use crate::support::*;
+use crate::unreleased;
 
 pub const CASES: &[Case] = &[
     Case { name: "groups::heap", roles: &[const { Exits(use_heap) }; SIZE] },
     Case { name: "groups::keys_on_first_use", roles: &[const { Exits(fetch_keys_late) }; SIZE] },
     Case { name: "groups::disagreement", roles: &[const { Exits(disagree) }; SIZE] },
+    Case {
+        name: "groups::collectives",
+        roles: &[
+            unreleased!(try_collectives),
+            Exits(use_heap),
+            unreleased!(try_collectives),
+            Exits(use_heap),
+        ],
+    },
     Case {
         name: "groups::rank_dies",
         roles: &[Dies(join_and_die), Exits(outlive_rank), Exits(outlive_rank), Exits(outlive_rank)],
@@ -43,8 +53,31 @@ fn check_copies(group: &mut Group, data: Sym<u8>) -> Result {
     Ok(group.barrier()?)
 }
 
-fn use_heap(context: &Context) -> Result {
+/// The release lacks these collectives. They fail before their first round, so the ranks stay in step.
+#[cfg(feature = "unreleased")]
+fn try_collectives(context: &Context) -> Result {
     let mut group = join(context)?;
+    let refusals = [
+        ("AllReduce", group.all_reduce(&mut [1.0], fastbox::Reduce::Sum)),
+        ("Broadcast", group.broadcast(0, &mut pattern(0, LEN))),
+        ("Split", group.split(0, 0).map(drop)),
+    ];
+    for (name, refusal) in refusals {
+        let error = refusal.expect_err("rank 1 runs the release");
+        assert_eq!(
+            (error.kind(), error.peer()),
+            (ErrorKind::VersionMismatch, Some(PeerId::rank(1)))
+        );
+        assert!(error.to_string().contains(name), "{error}");
+    }
+    use_heap_of(group, context)
+}
+
+fn use_heap(context: &Context) -> Result {
+    use_heap_of(join(context)?, context)
+}
+
+fn use_heap_of(mut group: Group, context: &Context) -> Result {
     // Each rank works out the offsets for itself, so both builds must place these alike.
     let odd = [1, 4097, 17, 70_000].map(|len| group.alloc::<u8>(len).unwrap());
     group.free(odd[1])?;
