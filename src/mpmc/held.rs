@@ -99,7 +99,8 @@ impl Held {
         let state = cell.state();
         let is_job = state.used_as() == Use::Job;
         if is_job {
-            cell.publish(cell::STATE, state.turned(next).0);
+            // In the same generation, a receiver that is late to confirm the claim would revive the job.
+            cell.publish(cell::STATE, state.taken(next, member.id).0);
             if next == Use::Offered {
                 member.announce_offer();
             }
