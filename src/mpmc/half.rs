@@ -238,6 +238,14 @@ macro_rules! ways_to_join {
             }
         }
 
+        #[cfg(all(feature = "serde", not(fastbox_loom)))]
+        impl $half {
+            pub(crate) fn check_types(&self, config: &$crate::Config) -> Result<()> {
+                self.handle.half.check_process()?;
+                self.handle.half.member().check_types(&config.resolve()?)
+            }
+        }
+
         #[cfg(all(feature = "tokio", not(fastbox_loom)))]
         impl $half {
             pub(crate) fn check_process(&self) -> Result<()> {

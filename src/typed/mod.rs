@@ -41,6 +41,7 @@ pub(crate) mod codec;
 mod fd;
 mod link;
 mod listener;
+pub mod mpmc;
 mod receiver;
 pub mod rpc;
 mod sender;

@@ -11,22 +11,6 @@ fn hello() {
 }
 
 #[test]
-fn workers() {
-    let Some(mut workers) = example("workers") else { return };
-    let printed = output(&mut workers);
-    assert_eq!(printed.matches("a worker died").count(), 1, "{printed}");
-    assert!(printed.ends_with("found 9592 primes below 100000\n"), "{printed}");
-}
-
-#[test]
-fn workers_replaces_a_worker_that_panics() {
-    let Some(mut workers) = example("workers") else { return };
-    let printed = output(workers.arg("panic"));
-    assert_eq!(printed.matches("a worker died (exit status: 101)").count(), 1, "{printed}");
-    assert!(printed.ends_with("found 9592 primes below 100000\n"), "{printed}");
-}
-
-#[test]
 fn frames() {
     let Some(mut frames) = example("frames") else { return };
     let printed = output(&mut frames);

@@ -3,11 +3,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod examples;
 mod faults;
 mod jobs;
 mod joining;
 mod limits;
 mod traffic;
+mod types;
 mod waiting;
 
 use std::os::fd::AsRawFd;

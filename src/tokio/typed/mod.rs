@@ -20,6 +20,7 @@
 
 mod link;
 mod listener;
+pub mod mpmc;
 mod receiver;
 pub mod rpc;
 mod sender;
