@@ -33,6 +33,7 @@
 //! | send a buffer without a copy | [`Pool`], [`BufMut`], [`Buf`] |
 //! | pass a buffer on, let a peer write it, or attach buffers and descriptors | [`Message::into_buf`], [`Handover`], [`Parcel`] |
 //! | talk to many processes from one thread, or embed a transport | [`Endpoint`] |
+//! | share work among processes, and lose none when one dies | [`mpmc`] |
 //! | read and write a peer's memory | [`Endpoint::expose`], [`Region`], [`Key`] |
 //! | run a fixed set of ranks, with collectives and a symmetric heap | [`Group`], [`Reduce`], [`Sym`] |
 //! | register memory once, as for a network card | [`RegistrationCache`] |
@@ -179,6 +180,7 @@ manual! {
     tracing_page: "docs/reference/tracing.md",
     typed_channels_page: "docs/guides/typed-channels.md",
     verification_page: "docs/internals/verification.md",
+    work_queues_page: "docs/guides/work-queues.md",
     wire_format_page: "docs/internals/wire-format.md",
     zero_copy_page: "docs/guides/zero-copy.md",
 }
