@@ -10,7 +10,7 @@
 //! use fastbox::typed::{self, mpmc};
 //!
 //! let (jobs, workers) = mpmc::channel::<(u32, String)>()?;
-//! let (mut to_peer, mut peer) = typed::channel::<mpmc::Receiver<(u32, String)>>()?;
+//! let (to_peer, mut peer) = typed::channel::<mpmc::Receiver<(u32, String)>>()?;
 //! to_peer.send(&workers)?;
 //! jobs.send(&(7, "resize".to_owned()))?;
 //! let job = peer.recv()?.take()?;

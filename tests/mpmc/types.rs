@@ -51,7 +51,7 @@ fn halves_are_fields_of_a_typed_message() {
     });
     let ((sender, tasks), (lengths, receiver)) =
         (mpmc::channel().unwrap(), mpmc::channel().unwrap());
-    let (mut link, mut child) = typed::Link::<Setup, ()>::spawn(works.command("")).unwrap();
+    let (link, mut child) = typed::Link::<Setup, ()>::spawn(works.command("")).unwrap();
     link.send(&Setup { tasks, lengths }).unwrap();
     sender.send(&Task { id: 4, text: "four".into() }).unwrap();
     drop(sender);
@@ -63,7 +63,7 @@ fn halves_are_fields_of_a_typed_message() {
 fn a_type_may_contain_a_half_of_itself_but_a_channel_carries_no_half() {
     #[derive(Serialize, Deserialize)]
     struct Node(Option<Sender<Node>>);
-    let ((sender, receiver), (mut link, mut peer)) =
+    let ((sender, receiver), (link, mut peer)) =
         (mpmc::channel().unwrap(), typed::channel().unwrap());
     let node = Node(Some(sender.clone()));
     fails(sender.send(&node), ErrorKind::InvalidInput, &["mpmc::Sender", "links"]);
