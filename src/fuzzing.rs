@@ -9,7 +9,9 @@ use crate::connection::{Connection, Dialer, IfAbsent, Local, shapes};
 use crate::queue::Producer;
 use crate::sys::sync::Ordering;
 use crate::sys::{Mapping, SharedFile};
+use crate::topic::{Delivery, Publisher, Subscriber};
 use crate::wire::key::{DIRECTORY_LEN, ENTRY_WORDS, SLOTS, checksum, entry};
+use crate::wire::topic as log;
 use crate::{Config, Key, Result, rpc};
 
 fn local(is_endpoint: bool, config: &Config) -> Result<(Local, Mapping)> {
@@ -117,5 +119,53 @@ impl Rogue {
             self.directory.store(entry(slot % SLOTS) + 8 * index, word, Ordering::Relaxed);
         }
         key(slot % SLOTS, words)
+    }
+}
+
+/// Decodes the same bytes as each thing that members of a topic tell each other when they meet.
+pub fn decode_topic_meeting(bytes: &[u8]) -> Result<()> {
+    if let Some(seat) = str::from_utf8(bytes).ok().and_then(log::Seat::parse) {
+        assert_eq!(seat.to_string().as_bytes(), bytes);
+    }
+    if let Ok(chunk) = log::ChunkName::decode(bytes) {
+        assert!(bytes.starts_with(&chunk.encode()));
+    }
+    // The bytes follow a correct start, so that the later words are reached.
+    let mut hello = hello(false, &Config::new())?;
+    hello[32..].iter_mut().zip(bytes).for_each(|(to, byte)| *to = *byte);
+    let hello = crate::wire::hello::Hello::decode(&hello)?;
+    log::Seat::of_subscriber(&hello).map(drop).or_else(|_| log::Offer::decode(&hello).map(drop))
+}
+
+/// A publisher and a subscriber that have met, and whose log can be overwritten.
+pub struct RogueTopic {
+    /// It writes whatever it is told to.
+    pub publisher: Publisher,
+    /// It has the first block.
+    pub subscriber: Subscriber,
+}
+
+impl RogueTopic {
+    /// Neither waits for an answer, so they may have no thread.
+    pub fn new(delivery: Delivery, config: &Config) -> Result<Self> {
+        let name = format!("fuzz-topic-{}", std::process::id());
+        let (mut publisher, _) = Publisher::begin(&name, config)?;
+        let mut subscriber = Subscriber::begin(&name, delivery, config)?;
+        publisher.try_wait_for_subscribers(1)?;
+        assert_eq!(subscriber.publishers(), 1);
+        Ok(Self { publisher, subscriber })
+    }
+
+    /// Overwrites a word. The parts are the log's words, its ring, and the subscriber's block.
+    pub fn poke(&self, part: usize, index: usize, word: u64) {
+        let (mapping, layout) = self.publisher.log();
+        let block = layout.block(0)..layout.block(0) + log::block::PINS + 64;
+        let part = [0..log::RING, log::RING..layout.ring_end(), block][part % 3].clone();
+        mapping.store(part.start + index * 8 % part.len(), word, Ordering::Relaxed);
+    }
+
+    /// Commits a record that is well framed, if there is room for it.
+    pub fn record(&mut self, kind: u8, words: &[u64]) {
+        self.publisher.send_record(kind, bytemuck::cast_slice(words));
     }
 }

@@ -8,6 +8,7 @@ mod memory;
 mod onward;
 mod streams;
 mod sweep;
+mod topics;
 
 // The harness is that of `fastbox bench`, of which each of the two programs uses a part.
 #[allow(dead_code)]
@@ -67,6 +68,8 @@ enum Name {
     Bytes,
     /// Async round trips against a Unix socket; under `taskset -c 0`, on one core
     Async,
+    /// A topic's send to 1,000 subscribers, an open among 100 members, and an idle subscriber
+    Topics,
 }
 
 #[derive(Parser)]
@@ -131,6 +134,7 @@ fn run(name: Name, options: &Options) -> Result<String> {
         Name::Bytes => paired(streams::throughput),
         Name::Async => paired(streams::round_trips),
         Name::Collectives => collectives::run(options),
+        Name::Topics => paired(topics::run),
         Name::Crowd => crowd::run(options),
         Name::OneSided => paired(memory::run),
     }

@@ -45,6 +45,7 @@ fn the_library_passes_on_every_path() {
         "gets",
         "atomics",
         "calls",
+        "topics",
     ] {
         at_least(&summary["paths"]["plain"][path], 1);
     }

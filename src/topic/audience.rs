@@ -210,6 +210,13 @@ impl Audience {
         self.refusal = Some(cause);
     }
 
+    /// Returns whether there were any.
+    fn handle_events(&mut self) -> bool {
+        let events = self.meeting.events();
+        events.iter().for_each(|event| self.handle_event(event.token, event.has_hung_up));
+        !events.is_empty()
+    }
+
     fn handle_event(&mut self, token: u64, has_hung_up: bool) {
         let Some(one) = self.subscriptions.get_mut(&token) else { return };
         match one.read(self.meeting.local()) {
@@ -379,11 +386,9 @@ impl Peers for Audience {
     }
 
     fn serve(&mut self) -> bool {
-        let events = self.meeting.events();
-        let mut has_changed = !events.is_empty();
-        for event in events {
-            self.handle_event(event.token, event.has_hung_up);
-        }
+        // Those that have left free their blocks first.
+        let mut has_changed = self.handle_events();
+        let mut has_admitted = false;
         while let Some(caller) = self.meeting.next_caller() {
             // One that is turned away has been told why, and does not concern this publisher.
             let Ok((socket, peer)) = caller.map(|caller| caller.into_parts()) else { continue };
@@ -391,6 +396,11 @@ impl Peers for Audience {
             if self.admit(seat, socket.clone(), Initiator::Subscriber).is_err() {
                 self.meeting.local().refuse(&socket, Status::Exhausted);
             }
+            has_admitted = true;
+        }
+        if has_admitted {
+            // A caller may have hung up while it waited.
+            self.handle_events();
             has_changed = true;
         }
         if self.meeting.take_timer() {

@@ -519,6 +519,22 @@ impl Publisher {
     }
 }
 
+#[cfg(fuzzing)]
+impl Publisher {
+    pub(crate) fn log(&self) -> (crate::sys::Mapping, Layout) {
+        self.writer.log()
+    }
+
+    pub(crate) fn send_record(&mut self, kind: u8, payload: &[u8]) {
+        if let Some(span) =
+            (payload.len() <= self.max_record).then(|| self.claim(payload.len())).flatten()
+        {
+            self.writer.write(span, 0, payload);
+            self.commit(span, kind, 0);
+        }
+    }
+}
+
 /// A message whose body stays in a pool.
 struct Loan<'a> {
     kind: u8,

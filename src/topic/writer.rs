@@ -48,7 +48,8 @@ impl Checkpoints {
             self.0.pop_front();
         }
         if self.oldest().position != before {
-            log.store(word::OLDEST, self.oldest().position, Ordering::Release); // SYNC: topic-jump
+            // Relaxed: the record there was committed long ago, and each commit ends with a fence.
+            log.store(word::OLDEST, self.oldest().position, Ordering::Relaxed);
             fence(Ordering::Release); // SYNC: topic-overwrite
         }
     }
@@ -71,6 +72,11 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn new(log: Mapping, layout: Layout) -> Self {
         Self { log, at: RING, limit: 0, cleared: 0, lap: 0, sent: 0, layout }
+    }
+
+    #[cfg(fuzzing)]
+    pub(super) fn log(&self) -> (Mapping, Layout) {
+        (self.log.clone(), self.layout)
     }
 
     pub(super) fn sent(&self) -> u64 {

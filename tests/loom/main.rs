@@ -23,3 +23,4 @@ mod sleeping;
 mod support;
 mod tasks;
 mod ticks;
+mod topics;

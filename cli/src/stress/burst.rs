@@ -43,6 +43,18 @@ impl Burst {
         Self { path, count: rng.usize(1..=max_count), lengths }
     }
 
+    /// The lengths lie around the longest records of a small log and of a default one.
+    pub fn pick_for_topic(rng: &mut Rng) -> Self {
+        let (max_count, lengths) = match rng.u8(..8) {
+            0..3 => (50_000, 8..=64),
+            3..5 => (4000, 0..=512),
+            5 => (400, 0..=9 << 10),
+            6 => (50, (64 << 10) - 9..=(64 << 10) + 9),
+            _ => (4, 0..=1 << 20),
+        };
+        Self { path: Path::Topics, count: rng.usize(1..=max_count), lengths }
+    }
+
     pub fn path(&self) -> Path {
         self.path
     }

@@ -17,11 +17,12 @@ pub enum Path {
     Gets,
     Atomics,
     Calls,
+    Topics,
 }
 
 impl Path {
     /// Every path with its name in the summary.
-    pub const ALL: [(Self, &str); 12] = [
+    pub const ALL: [(Self, &str); 13] = [
         (Self::Fastbox, "fastbox"),
         (Self::Fifo, "fifo"),
         (Self::Fragments, "fragments"),
@@ -34,6 +35,7 @@ impl Path {
         (Self::Gets, "gets"),
         (Self::Atomics, "atomics"),
         (Self::Calls, "calls"),
+        (Self::Topics, "topics"),
     ];
 }
 
@@ -52,16 +54,22 @@ pub enum Thread {
     Server,
     /// It feeds pipelines.
     Source,
+    /// It publishes on other workers' topics.
+    Publisher,
+    /// It subscribes to the worker's own topic.
+    Subscriber,
 }
 
 impl Thread {
     /// Every thread with its name in the report of a hang.
-    pub const ALL: [(Self, &str); 6] = [
+    pub const ALL: [(Self, &str); 8] = [
         (Self::Caller, "caller"),
         (Self::Acceptor, "acceptor"),
         (Self::Endpoint, "endpoint"),
         (Self::Client, "client"),
         (Self::Server, "server"),
         (Self::Source, "source"),
+        (Self::Publisher, "publisher"),
+        (Self::Subscriber, "subscriber"),
     ];
 }

@@ -23,6 +23,8 @@ pub struct Worker {
     config: Config,
     pool: Pool,
     bug: Option<Bug>,
+    /// The workers below this index inject a bug.
+    first_sound: usize,
     /// The other workers with the same engine, which are the only ones that this one talks to.
     partners: Vec<usize>,
     name_prefix: String,
@@ -41,6 +43,7 @@ impl Worker {
             config,
             // A kill in the middle of an injected bug could make it look like another bug.
             bug: setup.bug.filter(|_| index < setup.first_killable()),
+            first_sound: setup.bug.map_or(0, |_| setup.first_killable()),
             partners: setup.workers_with(engine).filter(|&other| other != index).collect(),
             name_prefix: setup.name_prefix.clone(),
         })
@@ -74,6 +77,11 @@ impl Worker {
     /// The bug that this worker is to inject.
     pub fn bug(&self) -> Option<Bug> {
         self.bug
+    }
+
+    /// Whether the worker with this index injects a bug.
+    pub fn injects_bug(&self, index: usize) -> bool {
+        index < self.first_sound
     }
 
     #[inline]

@@ -8,6 +8,7 @@ mod groups;
 pub mod links;
 mod loans;
 mod regions;
+mod topics;
 mod typed;
 
 use crate::case::Case;
@@ -23,6 +24,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         groups::CASES,
         typed::CASES,
         calls::CASES,
+        topics::CASES,
     ]
     .into_iter()
     .flatten()

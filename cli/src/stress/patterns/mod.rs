@@ -15,6 +15,7 @@ mod calls;
 mod endpoints;
 mod links;
 mod pipelines;
+mod topics;
 
 use fastbox::Result;
 use fastrand::Rng;
@@ -30,5 +31,6 @@ pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Dr
         Box::new(pipelines::Pipelines::bind(worker, rng)?),
         Box::new(endpoints::Endpoints::bind(worker, rng)?),
         Box::new(calls::Calls::bind(worker, rng)?),
+        Box::new(topics::Topics::new(worker, rng)),
     ])
 }
