@@ -148,11 +148,13 @@ pub struct RogueTopic {
 impl RogueTopic {
     /// Neither waits for an answer, so they may have no thread.
     pub fn new(delivery: Delivery, config: &Config) -> Result<Self> {
-        let name = format!("fuzz-topic-{}", std::process::id());
+        // In a folder, only the seats that are taken are called, which is much quicker.
+        let name = format!("/tmp/fastbox-fuzz-topic-{}", std::process::id());
         let (mut publisher, _) = Publisher::begin(&name, config)?;
         let mut subscriber = Subscriber::begin(&name, delivery, config)?;
         publisher.try_wait_for_subscribers(1)?;
         assert_eq!(subscriber.publishers(), 1);
+        std::fs::remove_dir_all(name).expect("the members have made the folder");
         Ok(Self { publisher, subscriber })
     }
 

@@ -161,12 +161,12 @@ impl Pin {
         let index = (0..PINS).find(|index| block.load(block::PINS + 8 * index) == 0);
         let index =
             index.ok_or_else(|| Error::corrupt("a log in which pins have been overwritten"))?;
-        // Another thread may have freed this pin, and its reads must be over before the next store.
-        fence(Ordering::Acquire); // SYNC: topic-unpin
         if block.load(block::PINS_USED) <= index as u64 {
             block.store(block::PINS_USED, index as u64 + 1, Ordering::Relaxed);
         }
-        block.store(block::PINS + 8 * index, number, Ordering::Release); // SYNC: topic-unpin
+        // Another thread may have freed this pin. Unlike a store, this keeps that release in force for
+        // a publisher that reads the new number.
+        block.log().fetch_or(block.offset(block::PINS + 8 * index), number, Ordering::Relaxed);
         lender.held_bytes.fetch_add(place.len, Ordering::Relaxed);
         Ok(Self { lender: lender.clone(), view, index, place, alignment, is_copy })
     }
