@@ -102,6 +102,7 @@ pub mod fuzzing;
 mod getters;
 mod group;
 mod id;
+pub mod inspect;
 mod link;
 mod memory;
 #[cfg(fastbox_loom)]

@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["wire"],
     &["wait"],
     &["queue"],
-    &["copy"],
+    &["copy", "inspect"],
     &["memory"],
     &["connection"],
     &["channel"],

@@ -2,6 +2,7 @@
 
 mod bench;
 mod doctor;
+mod list;
 mod run;
 mod shell;
 mod stress;
@@ -27,6 +28,11 @@ enum Command {
     /// An engine that does not work is no failure, since the next one takes over. The status is 1
     /// if an option is invalid, or if the plain engine or a forced one does not work.
     Doctor(doctor::Arguments),
+    /// Show the names in use on this machine, with their processes, rates, backlog and memory
+    ///
+    /// It only reads /proc, so it works while members are stopped, and none of them notices. A dash
+    /// stands for a figure that cannot be known.
+    List(list::Arguments),
     /// Publish the arguments, or the lines of the standard input, on a topic
     ///
     /// The subscribers that are there get the messages, even if they read them after this command
@@ -71,6 +77,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Bench(arguments) => bench::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::List(arguments) => list::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Pub(arguments) => shell::status(shell::publish(&arguments)),
         Command::Sub(arguments) => shell::status(shell::subscribe(&arguments)),
         Command::Call(arguments) => shell::status(shell::call(&arguments)),

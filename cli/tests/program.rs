@@ -47,7 +47,8 @@ fn it_tells_its_version_and_its_commands() {
         format!("fastbox {}\n", env!("CARGO_PKG_VERSION"))
     );
     let help = printed(&mut fastbox("--help"));
-    for command in ["bench", "doctor", "run", "stress", "completions"] {
+    for command in ["bench", "doctor", "list", "pub", "sub", "call", "run", "stress", "completions"]
+    {
         assert_contains(&help, &[&format!("\n  {command} ")]);
         let usage = format!("Usage: fastbox {command}");
         assert_contains(&printed(&mut fastbox(&format!("{command} --help"))), &[&usage]);

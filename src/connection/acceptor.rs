@@ -6,6 +6,7 @@
 //! uses an acceptor only has to call it when the poll set is readable.
 
 use std::collections::VecDeque;
+use std::ffi::CString;
 use std::sync::Arc;
 
 use super::handshake::PeerMemory;
@@ -15,11 +16,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, ListeningSocket, Poller, Ready, Sent, Socket, Timer};
 use crate::trace::trace;
 use crate::wire::hello::{Hello, Status};
+use crate::wire::label::{Accepted, Kind, Label};
 
 /// Past this many pending handshakes, the oldest is dropped.
 const MOST_PENDING: usize = 256;
-/// The poll set's tokens. Pending handshakes get higher ones, in the order of their arrival.
-const LISTENING: u64 = 0;
+/// The timer's token in the poll set. Pending handshakes get the next ones, in the order of their
+/// arrival. A listening socket has that of its [`Kind`], which `/proc` shows to monitors.
 const TIMER: u64 = 1;
 
 /// A process that has connected and sent its hello, and waits for the answer.
@@ -52,6 +54,8 @@ pub(crate) struct Acceptor {
     poller: Arc<Poller>,
     timer: Timer,
     listening: Vec<ListeningSocket>,
+    /// The name that it was given last. An endpoint's first is only its address.
+    name: String,
     /// Connections whose hello has not come, by their tokens.
     pending: VecDeque<(u64, Socket)>,
     last_token: u64,
@@ -76,6 +80,7 @@ impl Acceptor {
             poller,
             timer,
             listening,
+            name: String::new(),
             pending,
             last_token: TIMER,
             ready,
@@ -94,8 +99,9 @@ impl Acceptor {
 
     pub(crate) fn listen(&mut self, name: &str, local: &Local) -> Result<()> {
         let socket = ListeningSocket::bind(name, local.options().users.audience())?;
-        self.poller.add(socket.descriptor(), LISTENING)?;
+        self.poller.add(socket.descriptor(), Kind::of(local.hello()).token())?;
         self.listening.push(socket);
+        name.clone_into(&mut self.name);
         trace!(DEBUG, "listening", name = name);
         Ok(())
     }
@@ -139,11 +145,12 @@ impl Acceptor {
     /// Callers that die or send an invalid hello are just dropped.
     pub(crate) fn next_caller(&mut self, local: &Local) -> Result<Option<Caller>> {
         self.has_more = true;
+        let listening = Kind::of(local.hello()).token();
         let was_paused = std::mem::take(&mut self.is_paused);
         for socket in &mut self.listening {
             socket.update_credentials();
             if was_paused {
-                self.poller.add(socket.descriptor(), LISTENING)?;
+                self.poller.add(socket.descriptor(), listening)?;
             }
         }
         // The limit keeps a stream of callers that never ends from holding this thread.
@@ -156,7 +163,7 @@ impl Acceptor {
                 break;
             };
             let socket = match token {
-                LISTENING => self.accept(local)?,
+                token if token == listening => self.accept(local)?,
                 TIMER if !self.postponed.is_empty() => return Ok(self.take_postponed()),
                 token => self.take_pending(token),
             };
@@ -217,13 +224,23 @@ impl Acceptor {
         self.postponed.pop_front()
     }
 
+    /// The name of this side's segment, by which a monitor tells which name a connection belongs to.
+    fn label(&self, caller: &Caller, hello: &Hello) -> CString {
+        let theirs = caller.hello();
+        let rings = [hello.fastbox_size, hello.fifo_size, theirs.fastbox_size, theirs.fifo_size];
+        let caller = caller.peer.descriptors[0].file_id().map_or(0, |(_, inode)| inode);
+        let segment = Accepted { rings, caller };
+        CString::new(Label::encode(Kind::of(hello), &self.name, Some(segment))).unwrap_or_default()
+    }
+
     /// Answers a caller. `None` if it has left, or if the answer has been postponed. New callers are
     /// still accepted meanwhile. Their unread hellos count against the kernel's limit on descriptors
     /// in flight, so reading them makes room for the answer.
     pub(crate) fn answer(&mut self, caller: Caller, local: &Local) -> Result<Option<Connection>> {
         let send = || {
             let memory = PeerMemory::map(&caller.peer)?;
-            let mut handshake = Handshake::new(caller.socket.clone(), local)?;
+            let label = self.label(&caller, local.hello());
+            let mut handshake = Handshake::with_label(caller.socket.clone(), local, &label)?;
             Ok((handshake.send(local)?, handshake, memory))
         };
         match send() {

@@ -10,6 +10,7 @@
 //! copy of the first socket, but not of these. So a death always shows as a hang-up. An endpoint
 //! keeps the first socket.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use super::local::{Local, PeerHello};
@@ -72,12 +73,17 @@ impl Handshake {
     }
 
     /// Makes this side's segment.
-    pub(super) fn new(socket: Arc<Socket>, local: &Local) -> Result<Self> {
+    fn new(socket: Arc<Socket>, local: &Local) -> Result<Self> {
+        Self::with_label(socket, local, c"fastbox")
+    }
+
+    /// Like [`new`](Self::new), with the name that `/proc` shows for the segment.
+    pub(super) fn with_label(socket: Arc<Socket>, local: &Local, label: &CStr) -> Result<Self> {
         let hello = local.hello();
         let layout = Layout::new(hello.fastbox_size, hello.fifo_size)?;
         let own_shapes = local.options().shapes.as_deref();
         let len = layout.len + own_shapes.map_or(0, shapes::space);
-        let file = SharedFile::create(c"fastbox", len.next_multiple_of(sys::page_size()), None)?;
+        let file = SharedFile::create(label, len.next_multiple_of(sys::page_size()), None)?;
         let segment = file.map_writable()?;
         if let Some(own_shapes) = own_shapes {
             shapes::write(&segment, layout.len, own_shapes);

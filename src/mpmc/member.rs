@@ -19,6 +19,7 @@ use crate::memory::foreign::ForeignMapping;
 use crate::sys::process::Creator;
 use crate::sys::sync::{Ordering, fence};
 use crate::sys::{ByteLock, EventFd, GrowingFile, Mapping, Socket, cpu, page_size};
+use crate::wire::label::{Kind, Label};
 use crate::wire::mpmc::{self as wire, Class, MAX_MEMBERS, header, member, member_entry};
 
 /// Which half of a channel.
@@ -68,7 +69,7 @@ pub(super) fn create_file(
 ) -> Result<GrowingFile> {
     let shapes_len = options.shapes.as_ref().map_or(0, |it| shapes::space(it));
     let (start, shapes_len) = (control_len(), shapes_len.next_multiple_of(page_size()));
-    let file = GrowingFile::create(&format!("fastbox-mpmc:{name}"))?;
+    let file = GrowingFile::create(&Label::encode(Kind::Mpmc, name, None))?;
     file.grow(start + shapes_len)?;
     if let Some(own) = &options.shapes {
         shapes::write(&file.map(start, shapes_len)?, 0, own);

@@ -28,6 +28,7 @@
 //!
 //! **Sleep** and **closing** are explained in [`sleep`].
 
+mod backlog;
 mod consumer;
 mod grant;
 mod producer;
@@ -35,6 +36,7 @@ mod sleep;
 
 use std::sync::Arc;
 
+pub(crate) use backlog::backlog;
 pub(crate) use consumer::{Consumer, Record};
 pub(crate) use grant::Budget;
 pub(crate) use producer::{Fit, Producer};

@@ -26,6 +26,7 @@ use crate::tuning::{
 use crate::wait::{self, Backoff, EventLoopSource, Waitable};
 use crate::wire::LINE;
 use crate::wire::alignment::Alignment;
+use crate::wire::label::{Kind, Label};
 use crate::wire::record::{OVERHEAD, Span};
 use crate::wire::topic::{Frame, Layout, MAGIC, Part, Place, block, kind, word};
 
@@ -122,7 +123,7 @@ fn sizes(options: &Options) -> (usize, usize) {
 
 fn create_log(name: &TopicName, ring_size: usize, options: &Options) -> Result<Log> {
     let (layout, shape) = (Layout::new(ring_size)?, options.shapes.as_deref().unwrap_or(&[]));
-    let label = CString::new(format!("fastbox-topic:{}", name.as_str()).replace('\0', "?"));
+    let label = CString::new(Label::encode(Kind::Topic, name.as_str(), None));
     let len = (layout.shape() + shapes::space(shape)).next_multiple_of(page_size());
     let file = SharedFile::create(&label.unwrap_or_default(), len, None)?;
     let (mapping, publisher) = (file.map_writable()?, process::random());

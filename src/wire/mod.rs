@@ -10,6 +10,7 @@ pub(crate) mod engine;
 pub(crate) mod head;
 pub(crate) mod hello;
 pub(crate) mod key;
+pub(crate) mod label;
 pub(crate) mod loan;
 pub(crate) mod mpmc;
 pub(crate) mod notice;

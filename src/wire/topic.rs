@@ -299,7 +299,7 @@ impl Seat {
         (self.part as u64) << 32 | self.number as u64
     }
 
-    fn decode(word: u64) -> Option<Self> {
+    pub(crate) fn decode(word: u64) -> Option<Self> {
         let (part, number) = (*Part::ALL.get((word >> 32) as usize)?, word as u32 as usize);
         (number < part.seats()).then_some(Self { part, number })
     }

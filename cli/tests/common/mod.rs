@@ -1,4 +1,5 @@
 //! Starts the program, and makes sure that no copy of it outlives its test.
+#![allow(dead_code, reason = "each test uses a part")]
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
