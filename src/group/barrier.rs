@@ -146,10 +146,23 @@ impl Group {
 
     /// Like [`pass`](Self::pass), for a rank that has checked its standing.
     #[inline(always)]
-    pub(super) fn enter(&mut self, call: Collective) -> Result<()> {
+    fn enter(&mut self, call: Collective) -> Result<()> {
+        self.arrive(call);
+        self.finish_round(call)
+    }
+
+    /// The first half of [`enter`](Self::enter). Work between the two halves hides the time that the
+    /// stamps take to cross, but may delay the bell for a rank that sleeps.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, call: Collective) {
         self.round += 1;
-        let round = Round::new(&self.members, self.rank, self.round, call);
         self.board.store(board::stamp(self.round), call.stamp(self.round), Ordering::Release); // SYNC: arrive
+    }
+
+    /// Waits for the end of the round in which this rank has arrived.
+    #[inline(always)]
+    pub(super) fn finish_round(&mut self, call: Collective) -> Result<()> {
+        let round = Round::new(&self.members, self.rank, self.round, call);
         fence(Ordering::SeqCst); // SYNC: round sleep
         if round.is_full() {
             round.wake_sleepers(&self.endpoint);

@@ -2,18 +2,20 @@
 //! region that its rank alone writes.
 //!
 //! In each round a rank fills one *slot*. That has one *lane* if all ranks read the same bytes, and
-//! else a lane for each reader. A lane holds one *piece* of a block. Even rounds use the first half
-//! of the scratch, and odd rounds the second.
+//! else a lane for each reader. A lane holds one *piece* of a block. The rounds use the four quarters
+//! of the scratch in turn.
 //!
 //! Every rank works the layout out for itself, so the numbers here are a part of the protocol.
 
 use super::{LINE, board};
 use crate::sys::MODEL;
 
-/// The slots of a half are used in turn. By the time that one is written again, it has left the
+/// Long slots move on through their quarter. By the time that one is written again, it has left the
 /// caches of its readers.
-const HALF: usize = if MODEL { 128 } else { 1 << 20 };
-pub(crate) const LEN: usize = 2 * HALF;
+const QUARTER: usize = if MODEL { 128 } else { 512 << 10 };
+pub(crate) const LEN: usize = 4 * QUARTER;
+/// Slots up to this length stay at the start of their quarter, which is quicker for so few lines.
+const SHORT_SLOT: usize = 2 << 10;
 
 /// A block goes in at least this many pieces, so that one is read while the next is written.
 const PIECES: usize = 4;
@@ -33,7 +35,7 @@ pub(crate) fn is_shared_out(len: usize, unit: usize, ranks: usize) -> bool {
 /// The longest piece that fits a slot of this many lanes.
 #[inline(always)]
 pub(crate) fn lane_capacity(lanes: usize) -> usize {
-    HALF / lanes.next_power_of_two()
+    QUARTER / lanes.next_power_of_two()
 }
 
 /// How the blocks of one call are cut up and placed.
@@ -78,7 +80,8 @@ impl Layout {
         let slot = if self.is_on_board() {
             board::data(round)
         } else {
-            (round % 2) as usize * HALF + ((round / 2) as usize).wrapping_mul(self.slot) % HALF
+            let step = if self.slot <= SHORT_SLOT { 0 } else { self.slot };
+            (round % 4) as usize * QUARTER + ((round / 4) as usize).wrapping_mul(step) % QUARTER
         };
         slot + lane * self.lane
     }

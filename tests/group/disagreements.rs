@@ -131,17 +131,19 @@ fn bad_arguments_on_all_ranks_are_explained() {
 }
 
 #[test]
-fn a_closure_that_panics_halfway_fails_the_others() {
-    everywhere(2, &patient(), |group| {
+fn a_closure_that_panics_halfway_puts_its_rank_out_of_step() {
+    let either = part("either", &patient(), |mut group| {
         let mut data = vec![0_u64; 20_000];
         if group.rank() == 0 {
             let give_up = |_, _| std::panic::resume_unwind(Box::new(()));
             catch_unwind(AssertUnwindSafe(|| group.all_reduce_by(&mut data, give_up))).unwrap_err();
-            assert_blames(group.barrier(), ErrorKind::InvalidInput, 1);
+            fails(group.barrier(), ErrorKind::InvalidInput, &["out of step"]);
         } else {
-            assert_blames(group.all_reduce_by(&mut data, u64::max), ErrorKind::InvalidInput, 0);
+            assert_blames(group.all_reduce_by(&mut data, u64::max), ErrorKind::Closed, 0);
         }
     });
+    let job = unique_name();
+    [0, 1].map(|rank| either.start(&job, rank, 2)).into_iter().for_each(Process::succeeds);
 }
 
 #[test]

@@ -73,20 +73,26 @@ impl Group {
         self.map_scratch()
     }
 
-    /// Passes the round for the pieces that start `at` bytes into their blocks.
-    #[inline(always)]
-    pub(super) fn pass_piece(&mut self, call: Call, at: usize) -> Result<()> {
-        if at == 0 { self.compare(call) } else { self.pass(Collective::Next) }
-    }
-
     /// Passes a round that shows the call's arguments, and fails unless all ranks have the same.
     #[inline(always)]
     pub(super) fn compare(&mut self, call: Call) -> Result<()> {
-        let (round, own) = (self.round + 1, call.arguments.encode());
-        for (word, value) in own.into_iter().enumerate() {
-            self.board.store(board::note(round, word), value, Ordering::Relaxed);
+        self.arrive_with(call);
+        self.finish_comparing(call)
+    }
+
+    /// The first half of [`compare`](Self::compare).
+    #[inline(always)]
+    pub(super) fn arrive_with(&mut self, call: Call) {
+        for (word, value) in call.arguments.encode().into_iter().enumerate() {
+            self.board.store(board::note(self.round + 1, word), value, Ordering::Relaxed);
         }
-        self.enter(call.collective)?;
+        self.arrive(call.collective);
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_comparing(&mut self, call: Call) -> Result<()> {
+        self.finish_round(call.collective)?;
+        let (round, own) = (self.round, call.arguments.encode());
         for (rank, member) in self.members.iter().enumerate() {
             if rank != self.rank {
                 let theirs = shown(&member.board, round);

@@ -4,9 +4,13 @@
 //! need of it into a *slot*: beside its stamp if that is short, and else in its *scratch*. After the
 //! round it reads their slots. The barrier's own ordering publishes the bytes (`SYNC: arrive`).
 //!
-//! **Slots are never overwritten too early.** Odd and even rounds use different memory. A rank
-//! writes its slot for round `n + 2` only after it has passed round `n + 1`, and every other rank
-//! entered that only after it had finished reading round `n`.
+//! **Slots are never overwritten too early.** On the board, odd and even rounds use different memory.
+//! A rank writes there for round `n + 2` only after it has passed round `n + 1`, which every other
+//! rank entered only after it had read round `n`.
+//!
+//! In the scratch, a rank may write one round further ahead, and read one further behind. So four
+//! rounds in a row use different memory. A rank writes for round `n + 4` only after it has passed
+//! round `n + 2`, which every other rank entered only after it had read round `n`.
 //!
 //! **Agreement.** The first round also carries the call's arguments, which each rank compares with
 //! its own. If any two ranks differ, every rank differs from one of them. So all stop after that
@@ -22,9 +26,10 @@ mod in_place;
 mod moving;
 mod number;
 mod reducing;
+mod scratch;
 mod slots;
 
 pub use number::{Number, Reduce};
-pub(super) use slots::Scratch;
+pub(super) use scratch::Scratch;
 
 use call::Call;

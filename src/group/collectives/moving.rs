@@ -238,38 +238,30 @@ impl Group {
         let layout = Layout::new(longest, 1, lanes.max(1), ranks);
         let piece = |block, at| part(in_bytes::<T>(block), at, layout.piece());
         let target = Target::for_len(into.len());
-        self.begin(call, layout)?;
-        let mut at = 0;
-        loop {
-            let kept = match &sent {
-                Sent::Whole => {
-                    // SAFETY: this rank has passed its last round, and the bytes are a piece.
-                    unsafe { self.write_lane(layout, 0, &from[piece(whole.clone(), at)]) };
-                    whole.clone()
-                }
+        let others = || (0..ranks).filter(move |&rank| rank != own);
+        self.in_pieces(
+            (call, layout, longest),
+            into,
+            #[inline(always)]
+            |slot, _, at| match &sent {
+                Sent::Whole => slot.write(0, &from[piece(whole.clone(), at)]),
                 Sent::ToEach(block) => {
-                    for rank in (0..ranks).filter(|&rank| rank != own) {
-                        let bytes = &from[piece(block(rank), at)];
-                        // SAFETY: as above.
-                        unsafe { self.write_lane(layout, lane(own, rank, ranks), bytes) };
+                    for rank in others() {
+                        slot.write(lane(own, rank, ranks), &from[piece(block(rank), at)]);
                     }
-                    block(own)
                 }
-            };
-            self.pass_piece(call, at)?;
-            for rank in (0..ranks).filter(|&rank| rank != own) {
-                let into = &mut into[piece(received(rank), at)];
-                let lane = if let Sent::ToEach(_) = sent { lane(rank, own, ranks) } else { 0 };
-                // SAFETY: the round is passed, and the length is that of a piece.
-                target.fill(into, unsafe { self.lane(rank, layout, lane, into.len()) });
-            }
-            target.fill(&mut into[piece(received(own), at)], &from[piece(kept, at)]);
-            at += layout.piece();
-            if at >= longest {
-                self.prefetch_slot(layout);
-                return Ok(());
-            }
-        }
+            },
+            #[inline(always)]
+            |slots, into, at| {
+                for rank in others() {
+                    let into = &mut into[piece(received(rank), at)];
+                    let lane = if let Sent::ToEach(_) = sent { lane(rank, own, ranks) } else { 0 };
+                    target.fill(into, slots.lane(rank, lane, into.len()));
+                }
+                let kept = if let Sent::ToEach(block) = &sent { block(own) } else { whole.clone() };
+                target.fill(&mut into[piece(received(own), at)], &from[piece(kept, at)]);
+            },
+        )
     }
 }
 

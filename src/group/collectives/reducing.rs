@@ -14,6 +14,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::Call;
 use super::blocks::{Blocks, Even, Varying, in_bytes, part};
 use super::number::{BuiltIn, Closure, Number, Operation, Reduce};
+use super::slots::{Incoming, Outgoing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::wire::board::Collective;
@@ -57,7 +58,7 @@ impl Group {
     /// them may work out an element for the others.
     ///
     /// # Errors
-    /// Those of [every collective](Self#collectives), and `TooLarge` if `T` has more than 1 MiB.
+    /// Those of [every collective](Self#collectives), and `TooLarge` if `T` has more than 512 KiB.
     pub fn all_reduce_by<T: Pod>(&mut self, data: &mut [T], op: impl Fn(T, T) -> T) -> Result<()> {
         self.reduce_for(Receivers::All, data, Closure::new(op))
     }
@@ -116,7 +117,7 @@ impl Group {
     /// Like [`reduce_scatter`](Self::reduce_scatter), with an operation of your own.
     ///
     /// # Errors
-    /// As for [`reduce_scatter`](Self::reduce_scatter), and `TooLarge` for a `T` of more than 1 MiB
+    /// As for [`reduce_scatter`](Self::reduce_scatter), and `TooLarge` for a `T` of more than 512 KiB
     /// divided by the size of the group, rounded up to a power of two.
     pub fn reduce_scatter_by<T: Pod>(
         &mut self,
@@ -183,34 +184,36 @@ impl Group {
         count: usize,
         mut op: O,
     ) -> Result<()> {
-        let len = data.len();
+        let (own, len) = (self.rank, data.len());
         let layout = Layout::new(len, size_of::<O::Element>(), 1, self.size());
-        self.begin(call, layout)?;
-        let mut at = 0;
-        loop {
-            let piece = &mut data[part(0..len, at, layout.piece())];
-            // SAFETY: this rank has passed its last round, and the bytes are a piece.
-            unsafe { self.write_lane(layout, 0, piece) };
-            self.pass_piece(call, at)?;
-            let piece_len = piece.len();
-            // SAFETY: the round is passed, and the length is that of a piece.
-            let of = |rank| unsafe { self.lane(rank, layout, 0, piece_len) };
-            // Ranks 0 and 1 already hold an operand of the first step, which saves them a copy.
-            match self.rank {
-                _ if count == 0 => {}
-                0 => (1..count).for_each(|rank| op.append(piece, of(rank))),
-                1 => {
-                    op.prepend(piece, of(0));
-                    (2..count).for_each(|rank| op.append(piece, of(rank)));
+        let piece = |at| part(0..len, at, layout.piece());
+        self.in_pieces(
+            (call, layout, len),
+            data,
+            #[inline(always)]
+            |slot, data, at| slot.write(0, &data[piece(at)]),
+            #[inline(always)]
+            |slots, data, at| {
+                let (result, of) =
+                    (&mut data[piece(at)], |rank| slots.lane(rank, 0, piece(at).len()));
+                // Ranks 0 and 1 already hold an operand of the first step, which saves them a copy.
+                let done = match own {
+                    _ if count == 0 => return,
+                    0 => 1,
+                    1 => {
+                        op.prepend(result, of(0));
+                        2
+                    }
+                    _ => {
+                        result.copy_from_slice(of(0));
+                        1
+                    }
+                };
+                for rank in done..count {
+                    op.append(result, of(rank));
                 }
-                _ => fold(&mut op, piece, count, of),
-            }
-            at += layout.piece();
-            if at >= len {
-                self.prefetch_slot(layout);
-                return Ok(());
-            }
-        }
+            },
+        )
     }
 
     /// In each round, a rank's slot has the others' shares of the next pieces. Its own lane has the
@@ -227,24 +230,22 @@ impl Group {
         let layout = Layout::new(share, unit, ranks, ranks);
         let piece = |rank: usize, at| part(part(0..len, rank * share, share), at, layout.piece());
         let receives = !matches!(receivers, Receivers::Root(root) if root != own);
-        let result_lane = ranks - 1;
+        let (place, result_lane) = ((own, ranks), lane(own, own, ranks));
         self.begin(call, layout)?;
         for at in (0..share + layout.piece()).step_by(layout.piece()) {
-            self.deal(layout, data, |rank| piece(rank, at));
-            self.pass_piece(call, at)?;
+            // SAFETY: this rank has passed its last round.
+            deal(&mut unsafe { self.outgoing(layout) }, place, data, |rank| piece(rank, at));
+            if at == 0 { self.compare(call) } else { self.pass(Collective::Next) }?;
+            // SAFETY: it has passed this one too.
+            let (slots, mut next) = unsafe { (self.incoming(layout), self.outgoing(layout)) };
             if let Some(before) = at.checked_sub(layout.piece()).filter(|_| receives) {
                 for rank in 0..ranks {
                     let into = &mut data[piece(rank, before)];
-                    // SAFETY: the round is passed, and the length is that of a piece.
-                    into.copy_from_slice(unsafe {
-                        self.lane(rank, layout, result_lane, into.len())
-                    });
+                    into.copy_from_slice(slots.lane(rank, result_lane, into.len()));
                 }
             }
             let mine = &data[piece(own, at)];
-            // SAFETY: as above. The next round's lane overlaps none of this round's.
-            let result = unsafe { self.lane_mut(layout, result_lane, mine.len()) };
-            self.fold_dealt(layout, mine, result, &mut op);
+            reduce_dealt(slots, place, mine, next.lane(result_lane, mine.len()), &mut op);
         }
         Ok(())
     }
@@ -265,51 +266,43 @@ impl Group {
         let (longest, len) = (blocks.longest() * size_of::<T>(), mine.len());
         let layout = Layout::new(longest, size_of::<T>(), (ranks - 1).max(1), ranks);
         let piece = |rank, at| part(in_bytes::<T>(blocks.of(rank)), at, layout.piece());
-        self.begin(call, layout)?;
-        for at in (0..longest.max(1)).step_by(layout.piece().max(1)) {
-            self.deal(layout, all, |rank| piece(rank, at));
-            self.pass_piece(call, at)?;
-            let result = &mut mine[part(0..len, at, layout.piece())];
-            self.fold_dealt(layout, &all[piece(own, at)], result, &mut op);
-        }
-        Ok(())
-    }
-
-    /// Writes a piece of `data` for each other rank. This rank has passed its last round.
-    #[inline(always)]
-    fn deal(&self, layout: Layout, data: &[u8], piece: impl Fn(usize) -> Range<usize>) {
-        for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
-            let lane = lane(self.rank, rank, self.size());
-            // SAFETY: both callers have passed their last round, and give pieces.
-            unsafe { self.write_lane(layout, lane, &data[piece(rank)]) };
-        }
-    }
-
-    /// Combines `mine` with the pieces that the others dealt this rank in the round just passed.
-    #[inline(always)]
-    fn fold_dealt(&self, layout: Layout, mine: &[u8], result: &mut [u8], op: &mut impl Operation) {
-        fold(op, result, self.size(), |rank| {
-            let lane = lane(rank, self.rank, self.size());
-            // SAFETY: both callers have passed the round, and `mine` is a piece.
-            if rank == self.rank {
-                mine
-            } else {
-                unsafe { self.lane(rank, layout, lane, mine.len()) }
-            }
-        });
+        self.in_pieces(
+            (call, layout, longest),
+            mine,
+            |slot, _, at| deal(slot, (own, ranks), all, |rank| piece(rank, at)),
+            |slots, mine, at| {
+                let result = &mut mine[part(0..len, at, layout.piece())];
+                reduce_dealt(slots, (own, ranks), &all[piece(own, at)], result, &mut op);
+            },
+        )
     }
 }
 
-/// Fills `result` with the combination of the first `count` ranks' pieces, in their order.
-#[inline(always)]
-fn fold<'a>(
-    op: &mut impl Operation,
-    result: &mut [u8],
-    count: usize,
-    of: impl Fn(usize) -> &'a [u8],
+/// Writes a piece of `data` for each rank but `own`.
+fn deal(
+    slot: &mut Outgoing<'_>,
+    (own, ranks): (usize, usize),
+    data: &[u8],
+    piece: impl Fn(usize) -> Range<usize>,
 ) {
+    for rank in (0..ranks).filter(|&rank| rank != own) {
+        slot.write(lane(own, rank, ranks), &data[piece(rank)]);
+    }
+}
+
+/// Combines `mine` with the pieces that the others have dealt to `own`, in the order of the ranks.
+fn reduce_dealt(
+    slots: Incoming<'_>,
+    (own, ranks): (usize, usize),
+    mine: &[u8],
+    result: &mut [u8],
+    op: &mut impl Operation,
+) {
+    let of = |rank| {
+        if rank == own { mine } else { slots.lane(rank, lane(rank, own, ranks), mine.len()) }
+    };
     result.copy_from_slice(of(0));
-    (1..count).for_each(|rank| op.append(result, of(rank)));
+    (1..ranks).for_each(|rank| op.append(result, of(rank)));
 }
 
 /// Checks that an operation applies, and that an element fits a slot of this many lanes.

@@ -1,128 +1,148 @@
-//! Writing this rank's slot, reading the others', and mapping the scratch that holds the long ones.
+//! Writing this rank's slots and reading the others', a piece in each round.
 
-use crate::config::HugePages;
-use crate::error::{Error, Result};
+use super::Call;
+use crate::error::Result;
 use crate::group::Group;
-use crate::group::allocation::stop_at_departure;
-use crate::id::PeerId;
-use crate::rma::{Access, Key, Memory, Region};
+use crate::group::barrier::Standing;
 use crate::sys::Mapping;
 use crate::tuning::SLOT_PREFETCH;
 use crate::wire::LINE;
-use crate::wire::board::{Collective, Note};
-use crate::wire::scratch::{self, Layout};
+use crate::wire::board::Collective;
+use crate::wire::scratch::Layout;
 
-/// The scratch of every rank. A group has none until a collective needs it.
-#[derive(Default)]
-pub(in crate::group) struct Scratch {
-    /// This rank's. It stays after a failure too, since a rank that is late may still fetch it.
-    region: Option<Region>,
-    /// By rank. It is empty unless all ranks have mapped all.
-    mappings: Vec<Mapping>,
+/// This rank's slot for the next round, which no rank reads yet.
+pub(super) struct Outgoing<'a> {
+    memory: &'a Mapping,
+    layout: Layout,
+    round: u64,
 }
 
-impl Scratch {
+impl Outgoing<'_> {
     #[inline(always)]
-    pub(super) fn is_mapped(&self) -> bool {
-        !self.mappings.is_empty()
+    pub(super) fn write(&mut self, lane: usize, piece: &[u8]) {
+        debug_assert!(piece.len() <= self.layout.piece());
+        // SAFETY: a piece stays within its lane, and the slot is this rank's alone.
+        unsafe { self.memory.write(self.layout.offset(self.round, lane), piece) };
+    }
+
+    /// The first `len` bytes of a lane, to be filled in place.
+    #[inline(always)]
+    pub(super) fn lane(&mut self, lane: usize, len: usize) -> &mut [u8] {
+        debug_assert!(len <= self.layout.piece());
+        // SAFETY: as in `write`.
+        unsafe { self.memory.slice_mut(self.layout.offset(self.round, lane), len) }
+    }
+}
+
+/// Every rank's slot for a round that this rank has passed.
+#[derive(Clone, Copy)]
+pub(super) struct Incoming<'a> {
+    group: &'a Group,
+    layout: Layout,
+    round: u64,
+}
+
+impl<'a> Incoming<'a> {
+    /// The first `len` bytes of one of a rank's lanes.
+    #[inline(always)]
+    pub(super) fn lane(self, rank: usize, lane: usize, len: usize) -> &'a [u8] {
+        let Self { group, layout, round } = self;
+        debug_assert!(len <= layout.piece());
+        let memory =
+            if layout.is_on_board() { &group.members[rank].board } else { group.scratch.of(rank) };
+        // SAFETY: its rank writes it again only after this one has entered a later round, which the
+        // borrow of the group rules out.
+        unsafe { memory.slice(layout.offset(round, lane), len) }
     }
 }
 
 impl Group {
+    /// Runs a call on blocks of up to `longest` bytes. For each piece, `write` fills this rank's slot
+    /// from `data`, and `read` then takes in the others'. Both are told where in a block it starts.
+    ///
+    /// The writing is one piece ahead, so that a stamp has long crossed when it is waited for.
     #[inline(always)]
-    fn slots_of(&self, rank: usize, layout: Layout) -> &Mapping {
-        if layout.is_on_board() { &self.members[rank].board } else { &self.scratch.mappings[rank] }
+    pub(super) fn in_pieces<D: ?Sized>(
+        &mut self,
+        (call, layout, longest): (Call, Layout, usize),
+        data: &mut D,
+        write: impl Fn(&mut Outgoing<'_>, &D, usize),
+        mut read: impl FnMut(Incoming<'_>, &mut D, usize),
+    ) -> Result<()> {
+        self.begin(call, layout)?;
+        // SAFETY: this rank has passed its last round.
+        write(&mut unsafe { self.outgoing(layout) }, data, 0);
+        self.arrive_with(call);
+        if longest > layout.piece() {
+            return self.in_many_pieces((call, layout, longest), data, write, read);
+        }
+        self.finish_comparing(call)?;
+        read(Incoming { group: self, layout, round: self.round }, data, 0);
+        self.prefetch_slot(layout);
+        Ok(())
     }
 
-    #[inline(always)]
-    fn own_slots(&self, layout: Layout) -> &Mapping {
-        if layout.is_on_board() { &self.board } else { &self.scratch.mappings[self.rank] }
+    /// Goes on with a call of several pieces, whose first has been written and announced.
+    #[inline(never)]
+    fn in_many_pieces<D: ?Sized>(
+        &mut self,
+        (call, layout, longest): (Call, Layout, usize),
+        data: &mut D,
+        write: impl Fn(&mut Outgoing<'_>, &D, usize),
+        mut read: impl FnMut(Incoming<'_>, &mut D, usize),
+    ) -> Result<()> {
+        for at in (0..longest).step_by(layout.piece()) {
+            let has_more = longest - at > layout.piece();
+            if has_more {
+                // SAFETY: the slot is in the scratch, and this rank has passed the round before last.
+                write(&mut unsafe { self.outgoing(layout) }, data, at + layout.piece());
+            }
+            if at == 0 {
+                self.finish_comparing(call)
+            } else {
+                self.finish_round(Collective::Next)
+            }?;
+            let round = self.round;
+            if has_more {
+                self.arrive(Collective::Next);
+                // A user's operation may panic, and leave this rank in the middle of that round.
+                self.standing = Standing::OutOfStep;
+            }
+            read(Incoming { group: self, layout, round }, data, at);
+            self.standing = Standing::InStep;
+        }
+        Ok(())
     }
 
-    /// Fills a lane of this rank's slot for the next round.
+    /// The slot for the round after the last that this rank has entered.
     ///
     /// # Safety
-    /// This rank has passed the last round that it entered, and the bytes are at most a piece.
+    /// This rank has passed that last round, or for a slot in the scratch the one before. There is no
+    /// other `Outgoing`.
     #[inline(always)]
-    pub(super) unsafe fn write_lane(&self, layout: Layout, lane: usize, bytes: &[u8]) {
-        // SAFETY: every rank finished with this memory before it entered the round just passed.
-        unsafe { self.own_slots(layout).write(layout.offset(self.round + 1, lane), bytes) };
+    pub(super) unsafe fn outgoing(&self, layout: Layout) -> Outgoing<'_> {
+        let memory = if layout.is_on_board() { &self.board } else { self.scratch.of(self.rank) };
+        Outgoing { memory, layout, round: self.round + 1 }
     }
 
-    /// A lane of this rank's slot for the next round, to be filled in place.
+    /// The slots for the last round that this rank has entered.
     ///
     /// # Safety
-    /// As for [`write_lane`](Self::write_lane), and there is no other reference to the lane.
+    /// This rank has passed that round.
     #[inline(always)]
-    #[allow(clippy::mut_from_ref)]
-    pub(super) unsafe fn lane_mut(&self, layout: Layout, lane: usize, len: usize) -> &mut [u8] {
-        // SAFETY: as in `write_lane`.
-        unsafe { self.own_slots(layout).slice_mut(layout.offset(self.round + 1, lane), len) }
-    }
-
-    /// What `rank` wrote to a lane for the round that this rank has just passed.
-    ///
-    /// # Safety
-    /// This rank has passed the last round that it entered, and `len` is at most a piece.
-    #[inline(always)]
-    pub(super) unsafe fn lane(
-        &self,
-        rank: usize,
-        layout: Layout,
-        lane: usize,
-        len: usize,
-    ) -> &[u8] {
-        // SAFETY: its rank writes it again only after this one has entered the next round, which
-        // the borrow of `self` rules out.
-        unsafe { self.slots_of(rank, layout).slice(layout.offset(self.round, lane), len) }
+    pub(super) unsafe fn incoming(&self, layout: Layout) -> Incoming<'_> {
+        Incoming { group: self, layout, round: self.round }
     }
 
     /// Takes the first lines of the next slot from the other cores, in case the next call is like
     /// this one.
     #[inline(always)]
-    pub(super) fn prefetch_slot(&self, layout: Layout) {
+    fn prefetch_slot(&self, layout: Layout) {
         if !layout.is_on_board() {
-            let (slots, start) = (self.own_slots(layout), layout.offset(self.round + 1, 0));
+            let (memory, start) = (self.scratch.of(self.rank), layout.offset(self.round + 1, 0));
             for at in (0..layout.piece().min(SLOT_PREFETCH)).step_by(LINE) {
-                slots.line(start + at).fetch_for_write();
+                memory.line(start + at).fetch_for_write();
             }
-        }
-    }
-
-    /// Makes a scratch and maps all the others', on every rank or on none.
-    pub(super) fn map_scratch(&mut self) -> Result<()> {
-        let own = self.expose_scratch();
-        let mut note = Note::default();
-        if let Some(region) = &self.scratch.region {
-            note.key = bytemuck::pod_read_unaligned(region.key().as_bytes());
-        }
-        let notes = self.agree(Collective::Scratch, note, own.as_ref().err().cloned())?;
-        let (own, own_rank) = (own?, self.rank);
-        let map = |(rank, note)| {
-            if rank == own_rank { Ok(own.clone()) } else { self.fetch_scratch(rank, note) }
-        };
-        let mappings: Result<Vec<_>> = notes.iter().enumerate().map(map).collect();
-        // If a departure has ended a fetch, this round is not entered, and reports the departure.
-        self.agree(Collective::Scratch, Note::default(), mappings.as_ref().err().cloned())?;
-        self.scratch.mappings = mappings?;
-        Ok(())
-    }
-
-    fn expose_scratch(&mut self) -> Result<Mapping> {
-        let memory = Memory::shared_in(scratch::LEN, HugePages::Never)?.lingering();
-        let mapping = memory.mapping().expect("the memory is shared").clone();
-        self.scratch.region = Some(self.endpoint.expose(memory, Access::all())?);
-        Ok(mapping)
-    }
-
-    fn fetch_scratch(&mut self, rank: usize, note: &Note) -> Result<Mapping> {
-        let peer = PeerId::rank(rank);
-        let corrupt = || Error::corrupt("a scratch that is too short, or not shared").about(peer);
-        let key = Key::from_bytes(bytemuck::cast_slice(&note.key)).ok().filter(Key::is_shared);
-        match self.endpoint.take_mapping(peer, &key.ok_or_else(corrupt)?, stop_at_departure) {
-            Ok(mapping) if mapping.len() >= scratch::LEN => Ok(mapping),
-            Ok(_) => Err(corrupt()),
-            Err(error) => Err(self.explain(rank, error)),
         }
     }
 }
