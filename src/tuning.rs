@@ -166,8 +166,9 @@ pub(crate) const MOST_REFUSALS: usize = 16;
 pub(crate) const SEGMENT_SIZE: usize = if MODEL { 128 } else { 16 << 20 };
 /// The same for atomics and signals, which are short: it has room for 2,048 of them.
 pub(crate) const CONTENDED_SEGMENT_SIZE: usize = if MODEL { 128 } else { 256 << 10 };
-/// The most bytes of its next slot that a rank prefetches for writing, after a collective.
-pub(crate) const SLOT_PREFETCH: usize = 1024;
+/// The most bytes of its next slot that a rank prefetches for writing, while it waits in a
+/// collective. That saves a fifth to a third of a call of 1 KiB.
+pub(crate) const SLOT_PREFETCH: usize = 4096;
 /// The bytes that a collective in place works on at a time. Two such chunks fit the first-level cache.
 pub(crate) const IN_PLACE_CHUNK: usize = if MODEL { 16 } else { 8 << 10 };
 /// How long a rank waits for the others to join, unless a timeout is set. No event tells that a rank

@@ -52,8 +52,11 @@ impl PeerMemory {
         if segment.len() < layout.len {
             return Err(Error::corrupt("a segment that is too small for its rings"));
         }
+        // A member's directory is polled, and some processors hand a writable line over sooner.
+        let is_member = peer.hello.membership.is_some();
+        let protection = if is_member { Protection::ReadWrite } else { Protection::ReadOnly };
         let directory = (peer.hello.role == Role::Endpoint)
-            .then(|| SharedFile::map_from_peer(&peer.descriptors[1], Protection::ReadOnly))
+            .then(|| SharedFile::map_from_peer(&peer.descriptors[1], protection))
             .transpose()?;
         Ok(Self { segment, layout, directory })
     }

@@ -1,5 +1,5 @@
 //! A rank's board: what it tells its whole group. It opens the endpoint's directory, which the rank
-//! alone writes and every peer maps read-only.
+//! alone writes and every peer maps.
 //!
 //! ```text
 //! | stamp and note of even rounds | of odd rounds | asleep in round | signal sleep, left, blame |

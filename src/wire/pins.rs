@@ -189,8 +189,9 @@ fn the_collectives() {
     pin!(digest([0]), 0x9e37_79b9_7f4a_7c15_u64.rotate_left(29));
     pin!([board::data(2), board::data(3), board::DATA_LEN, scratch::LEN], [32, 160, 96, 2 << 20]);
     let piece = |longest| Layout::new(longest, 1, 1, 2).piece();
-    pin!([1000, 20_000, 128 << 10, 1 << 30].map(piece), [1000, 16 << 10, 32 << 10, 64 << 10]);
-    pin!(Layout::new(100, 1, 3, 4).offset(5, lane(2, 1, 4)), (1 << 20) + 2 * 512 + 2 * 128);
+    pin!([1000, 20_000, 128 << 10, 1 << 30].map(piece), [1000, 16 << 10, 32 << 10, 128 << 10]);
+    pin!(Layout::new(100, 1, 3, 4).offset(5, lane(2, 1, 4)), (512 << 10) + 2 * 128);
+    pin!(Layout::new(3000, 1, 1, 2).offset(11, 0), 3 * (512 << 10) + 2 * 4096);
     pin!([16 << 10, (16 << 10) + 1].map(|len| is_shared_out(len, 1, 4)), [false, true]);
 }
 

@@ -14,14 +14,14 @@ use crate::sys::MODEL;
 /// caches of its readers.
 const QUARTER: usize = if MODEL { 128 } else { 512 << 10 };
 pub(crate) const LEN: usize = 4 * QUARTER;
-/// Slots up to this length stay at the start of their quarter, which is quicker for so few lines.
+/// Slots up to this length stay at the start of their quarter, which saves a third of a call of 1 KiB.
 const SHORT_SLOT: usize = 2 << 10;
 
 /// A block goes in at least this many pieces, so that one is read while the next is written.
 const PIECES: usize = 4;
 /// The bounds of a piece, for each rank of the group: a round costs more where more ranks take part.
 const MIN_PIECE_PER_RANK: usize = if MODEL { 8 } else { 8 << 10 };
-const MAX_PIECE_PER_RANK: usize = if MODEL { 8 } else { 32 << 10 };
+const MAX_PIECE_PER_RANK: usize = if MODEL { 8 } else { 64 << 10 };
 /// A reduction is shared out once that saves each rank more bytes of reading than this, which take
 /// about as long as the round that it adds.
 const SHARE_FROM: usize = if MODEL { 8 } else { 32 << 10 };

@@ -55,7 +55,7 @@ fn one_rank_keeps_its_own_blocks() {
 #[test]
 fn two_ranks_move_blocks_of_every_length() {
     everywhere(2, &patient(), |group| {
-        let thresholds = [1, 32, 96, 8 << 10, 16 << 10, 64 << 10, 256 << 10, 3 << 20];
+        let thresholds = [1, 32, 96, 2 << 10, 16 << 10, 64 << 10, 512 << 10, 3 << 20];
         around(&thresholds).for_each(|len| move_blocks_of(group, len));
     });
 }

@@ -246,12 +246,8 @@ fn data_on_the_board_stays_until_all_have_read_it() {
 
 #[test]
 fn pieces_in_the_scratch_stay_until_all_have_read_them() {
-    // Each rank's slot fills its half of the scratch, so the third piece overwrites the first.
-    all_run_after::<3>(map_scratch, 1, |rank| {
-        let (own, mut into) = (rank.group.rank(), [[0; 7]; 3]);
-        rank.group.all_to_all(&[0, 1, 2].map(|to| [3 * own + to; 7]), &mut into).unwrap();
-        assert_eq!(into, [0, 1, 2].map(|from| [3 * from + own; 7]));
-    });
+    // There are five pieces, and the last overwrites the first.
+    all_run_after::<2>(map_scratch, 2, |rank| rank.sum::<10>(1).unwrap());
 }
 
 #[test]

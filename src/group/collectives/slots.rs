@@ -76,9 +76,9 @@ impl Group {
         if longest > layout.piece() {
             return self.in_many_pieces((call, layout, longest), data, write, read);
         }
+        self.prefetch_slot(layout);
         self.finish_comparing(call)?;
         read(Incoming { group: self, layout, round: self.round }, data, 0);
-        self.prefetch_slot(layout);
         Ok(())
     }
 
