@@ -28,6 +28,8 @@
 //! |---|---|
 //! | talk to one process | [`Link`], which splits into a [`Sender`] and a [`Receiver`] |
 //! | accept links under a name | [`Listener`] |
+//! | wait for several things at once | [`select()`] |
+//! | send requests, and get their replies | The module [`rpc`] |
 //! | publish to many processes, which come and go | The module [`topic`] |
 //! | read and write a link like a socket | [`ByteStream`] |
 //! | send a buffer without a copy | [`Pool`], [`BufMut`], [`Buf`] |
@@ -56,8 +58,8 @@
 //!   [`PeerDied`](ErrorKind::PeerDied) after its last message. One that is stopped is only slow.
 //! - **Nothing outlives the processes**, after `kill -9` too. The exception is a socket at a path
 //!   that you chose, which the next `bind` takes over.
-//! - **No output, and no background thread** but one for topics. There is a signal handler only once XPMEM is in use.
-//!   A forked child cannot disturb its parent's links, and must make its own.
+//! - **No output, and no background thread** but one for topics. There is a signal handler only once
+//!   XPMEM is in use. A forked child cannot disturb its parent's links, and must make its own.
 //! - **A faulty peer is an error, not a crash.** By default only the same user may connect. A peer
 //!   is trusted not to rewrite a message that is being read or written in place, and one that is
 //!   lent a buffer can see that buffer's whole pool.
@@ -76,7 +78,8 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `tokio` | The module `tokio`: async links, listeners, endpoints and byte streams |
+//! | `tokio` | The module `tokio`: the async form of everything but groups |
+//! | `tower` | `tower::Service` for the async client of [`rpc`], and a server that runs one |
 //! | `serde` | The module `typed`: channels of any serde type |
 //! | `bytes` | `From<Message>` and `From<Buf>` for `bytes::Bytes`, without a copy |
 //! | `half` | Reductions of `f16` and `bf16`, the types of the crate `half` |

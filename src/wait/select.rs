@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::sys::{Deadline, MODEL, PollList};
 use crate::tuning::QUICK_SELECTS;
 
-/// What [`select`] can wait for.
+/// What [`select()`] can wait for.
 ///
 /// | source | is ready for |
 /// |---|---|
@@ -125,18 +125,18 @@ pub fn select(sources: &mut [&mut dyn Selectable]) -> Result<usize> {
     select_timeout(sources, Duration::MAX)
 }
 
-/// Like [`select`], but it fails with `WouldBlock` if no source is ready.
+/// Like [`select()`], but it fails with `WouldBlock` if no source is ready.
 ///
 /// # Errors
-/// As for [`select`], and `WouldBlock`.
+/// As for [`select()`], and `WouldBlock`.
 pub fn try_select(sources: &mut [&mut dyn Selectable]) -> Result<usize> {
     select_timeout(sources, Duration::ZERO)
 }
 
-/// Like [`select`], but it waits no longer than `timeout`.
+/// Like [`select()`], but it waits no longer than `timeout`.
 ///
 /// # Errors
-/// As for [`select`], and `TimedOut`.
+/// As for [`select()`], and `TimedOut`.
 pub fn select_timeout(sources: &mut [&mut dyn Selectable], timeout: Duration) -> Result<usize> {
     if sources.is_empty() {
         return Err(Error::invalid("select has no source, so it would never end; give it one"));
