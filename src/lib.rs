@@ -38,6 +38,7 @@
 //! | share work among processes, and lose none when one dies | [`mpmc`] |
 //! | read and write a peer's memory | [`Endpoint::expose`], [`Region`], [`Key`] |
 //! | run a fixed set of ranks, with collectives and a symmetric heap | [`Group`], [`Reduce`], [`Sym`] |
+//! | read other processes' counters, as `fastbox list` does | The module [`inspect`] |
 //! | register memory once, as for a network card | [`RegistrationCache`] |
 //!
 //! Any [`Payload`] can be sent, and arrives as a [`Message`]. Each send, receive and accept has
