@@ -23,7 +23,7 @@ use crate::wire::alignment::Alignment;
     message = "`{Self}` cannot be sent as a fastbox payload",
     label = "expected a shared reference to bytes, to text or to a `Buf`",
     note = "send `&vec`, `&string`, `&bytes[..]` or `&number.to_le_bytes()`; a tag is a `u8`",
-    note = "to lend a `BufMut` without a copy, send `&buffer.freeze()`",
+    note = "to lend a `BufMut` without a copy, send `&buffer.freeze()`, or `&buffer.into_handover()`",
     note = "a pair is `(tag, payload)` with a `u8`, or `(&header, &buf)` with bytes or text and a `Buf`",
     note = "for other types, use `bytemuck::cast_slice`, or `fastbox::typed` with the feature `serde`"
 )]

@@ -17,6 +17,7 @@ use crate::sys::Volatile;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be owned by a started send",
     label = "expected a `Vec<u8>`, a `Buf` or a `Message`, by value",
+    note = "a `Handover` goes by value too, and a parcel as an `OwnedParcel`",
     note = "`Vec::from` takes text and slices; a tag is a `u8`",
     note = "a pair is `(tag, payload)` with a `u8`, or `(header, buf)` with a `Vec<u8>` and a `Buf`"
 )]

@@ -6,7 +6,8 @@ use crate::common::system::{holdings, resident};
 use crate::common::{PATIENCE, alone, role, unique_name};
 use crate::{FRAME, pool_of_one};
 
-const LAPS: u64 = 20_000;
+/// Several times a connection's loan slots.
+const LAPS: u64 = 2000;
 
 /// Passes the buffer on, and checks that this process holds no more at the end than early on.
 fn take_turns(input: &mut Link, output: &mut Link, laps: u64, pass: fn(Message, &mut Link)) {

@@ -148,6 +148,32 @@ fn a_started_send_that_fails_gives_its_handover_back() {
     assert!(Arc::into_inner(handover).unwrap().take_back().is_some());
 }
 
+#[test]
+fn calls_carry_all_three() {
+    let server = role("server", |name| {
+        let mut server = fastbox::rpc::Server::bind(name).unwrap();
+        loop {
+            let (mut message, responder) = server.recv().unwrap().into_parts();
+            let mut handed = message.take_bufs().remove(0).try_into_mut().unwrap();
+            handed.fill(message.tag());
+            let (handover, fds) = (handed.into_handover(), message.take_fds());
+            let attachments = [(&handover).into(), fds[0].as_fd().into()];
+            responder.reply(Parcel::new(&message.into_buf().unwrap(), &attachments)).unwrap();
+        }
+    });
+    let (name, pools) = (unique_name(), [pool_of_one(), pool_of_one()]);
+    let _server = server.start(&name);
+    let client = fastbox::rpc::Client::connect_timeout(&name, PATIENCE).unwrap();
+    for tag in [0, 1, 2, 254, 255].repeat(10) {
+        let (lent, fd) = (frame(&pools[0]), null());
+        let handover = pools[1].alloc(FRAME).unwrap().into_handover();
+        let attachments = [(&handover).into(), fd.as_fd().into()];
+        let mut reply = client.call((tag, Parcel::new(&lent, &attachments))).unwrap();
+        assert!(reply.is_lent() && reply == pattern(1, FRAME) && reply.take_fds().len() == 1);
+        assert!(reply.take_bufs().remove(0).try_into_mut().unwrap() == [tag; FRAME]);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn tasks_send_parcels_and_sinks_own_them() {
     let (one, other) = Link::pair().unwrap();

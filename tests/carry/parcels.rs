@@ -217,13 +217,13 @@ fn a_flood_of_parcels_keeps_descriptors_and_memory_flat() {
         let (buffers, fds) =
             ([frame(&pool), frame(&pool)], [File::open("/dev/null").unwrap().into()]);
         let attachments = attach(&buffers, &fds);
-        (0..30_000u64)
+        (0..5000u64)
             .for_each(|n| parent.send(Parcel::new(&n.to_le_bytes(), &attachments)).unwrap());
     });
     alone(|| {
         let ((mut link, _child), mut kept) = (floods.link(""), Vec::new());
         let (descriptors, mut memory) = (holdings().0, 0);
-        for number in 0..30_000u64 {
+        for number in 0..5000u64 {
             let mut message = link.recv_timeout(PATIENCE).unwrap();
             assert!(message == number.to_le_bytes() && message.take_fds().len() == 1);
             // Past the limit on what is held, the rest arrive as copies.

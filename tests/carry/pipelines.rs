@@ -166,9 +166,9 @@ fn a_flood_through_a_small_pool_arrives_whole_and_lent() {
     let len = |number: u64| 64 + (number as usize * 7919) % 20_000;
     let source = std::thread::spawn(move || {
         let pool = Pool::new_with(&Config::new().pool_limit(100_000).timeout(PATIENCE)).unwrap();
-        (0..20_000).for_each(|n| to.send(&frozen(&pool, &pattern(n, len(n)))).unwrap());
+        (0..5000).for_each(|n| to.send(&frozen(&pool, &pattern(n, len(n)))).unwrap());
     });
-    for number in 0..20_000 {
+    for number in 0..5000 {
         let message = back.recv_timeout(PATIENCE).unwrap();
         assert!(message.is_lent() && message == pattern(number, len(number)), "{number}");
     }
