@@ -165,11 +165,14 @@ fn a_late_rank_is_named_and_still_gets_its_result() {
 fn a_rank_with_no_room_for_its_scratch_fails_all_until_it_has() {
     everywhere(3, &patient(), |group| {
         let mut data = [group.rank(); 100];
-        let failed = match group.rank() {
-            ODD_RANK => system::with_spare_descriptors(0, || group.broadcast(2, &mut data)),
-            _ => group.broadcast(2, &mut data),
-        };
-        fails(failed, ErrorKind::LimitReached, &[]);
+        // With no descriptor it cannot make its own, and with one it cannot fetch another's.
+        for spare in [0, 1] {
+            let failed = match group.rank() {
+                ODD_RANK => system::with_spare_descriptors(spare, || group.broadcast(2, &mut data)),
+                _ => group.broadcast(2, &mut data),
+            };
+            fails(failed, ErrorKind::LimitReached, &[]);
+        }
         group.broadcast(2, &mut data).unwrap();
         assert_eq!(data, [2; 100]);
     });
