@@ -45,6 +45,7 @@ fn the_library_passes_on_every_path() {
         "gets",
         "atomics",
         "calls",
+        "jobs",
         "topics",
     ] {
         at_least(&summary["paths"]["plain"][path], 1);
@@ -94,6 +95,11 @@ fn a_doubled_message_is_caught() {
 #[test]
 fn a_reply_to_the_wrong_call_is_caught() {
     catches("wrong-reply", "torn", "the reply");
+}
+
+#[test]
+fn a_lost_job_is_caught() {
+    catches("lost-job", "lost", "was never done");
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub enum Bug {
     Doubled,
     /// Two calls get each other's replies
     WrongReply,
+    /// A job is finished without its work
+    LostJob,
     /// A receiver is never woken
     Hang,
     /// Each link leaves a descriptor behind

@@ -18,11 +18,13 @@ pub enum Path {
     Atomics,
     Calls,
     Topics,
+    /// Jobs of a work queue that another worker has taken.
+    Jobs,
 }
 
 impl Path {
     /// Every path with its name in the summary.
-    pub const ALL: [(Self, &str); 13] = [
+    pub const ALL: [(Self, &str); 14] = [
         (Self::Fastbox, "fastbox"),
         (Self::Fifo, "fifo"),
         (Self::Fragments, "fragments"),
@@ -36,6 +38,7 @@ impl Path {
         (Self::Atomics, "atomics"),
         (Self::Calls, "calls"),
         (Self::Topics, "topics"),
+        (Self::Jobs, "jobs"),
     ];
 }
 
@@ -58,11 +61,13 @@ pub enum Thread {
     Publisher,
     /// It subscribes to the worker's own topic.
     Subscriber,
+    /// It hands out jobs, and works on those of others.
+    Queue,
 }
 
 impl Thread {
     /// Every thread with its name in the report of a hang.
-    pub const ALL: [(Self, &str); 8] = [
+    pub const ALL: [(Self, &str); 9] = [
         (Self::Caller, "caller"),
         (Self::Acceptor, "acceptor"),
         (Self::Endpoint, "endpoint"),
@@ -71,5 +76,6 @@ impl Thread {
         (Self::Source, "source"),
         (Self::Publisher, "publisher"),
         (Self::Subscriber, "subscriber"),
+        (Self::Queue, "queue"),
     ];
 }

@@ -16,6 +16,7 @@ mod endpoints;
 mod links;
 mod pipelines;
 mod topics;
+mod work_queues;
 
 use fastbox::Result;
 use fastrand::Rng;
@@ -29,6 +30,7 @@ pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Dr
     Ok(vec![
         Box::new(links::Links::bind(worker, rng)?),
         Box::new(pipelines::Pipelines::bind(worker, rng)?),
+        Box::new(work_queues::WorkQueues::new(worker, rng)),
         Box::new(endpoints::Endpoints::bind(worker, rng)?),
         Box::new(calls::Calls::bind(worker, rng)?),
         Box::new(topics::Topics::new(worker, rng)),
