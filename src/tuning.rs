@@ -196,8 +196,6 @@ pub(crate) const MESSAGES_PER_LANE: usize = 32;
 pub(crate) const QUICK_SEGMENT: u64 = 1_000_000;
 /// Busy lanes use this many large segments in turn, which is more than a receiver's L2 cache holds.
 pub(crate) const CELLS_IN_ROTATION: usize = if MODEL { 1 } else { 8 };
-/// How far beyond its tail a lane's owner takes cache lines from the receivers.
-pub(crate) const LANE_PREFETCH: usize = 256;
 /// The most cells of one size that keep their pages for a while when they are free, and the most
 /// bytes in those. Fresh pages cost several times as much as the copy into them.
 pub(crate) const WARM_CELLS: usize = if MODEL { 2 } else { 64 };

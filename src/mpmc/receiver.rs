@@ -12,7 +12,7 @@ use super::cell::Cell;
 use super::half::{Half, ways_to_join};
 use super::held::{Held, message_in};
 use super::job::Job;
-use super::lane::Found;
+use super::lane::{Found, Record};
 use super::member::Member;
 #[cfg(not(fastbox_loom))]
 use super::member::Side;
@@ -23,7 +23,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Deadline, Descriptor, sync};
 use crate::tuning::MESSAGES_PER_LANE;
 use crate::wait::{self, Backoff, Polled, Source, Waitable};
-use crate::wire::mpmc::{CellId, Class, State, Use, header};
+use crate::wire::mpmc::{CellId, Class, Header, Kind, State, Use, header};
 
 /// The receiving half of a [`channel`](super::channel). Each message goes to one receiver.
 ///
@@ -94,10 +94,24 @@ impl Receiver {
     /// As for [`recv`](Self::recv), and `TimedOut`.
     #[inline(always)]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Message> {
-        match self.recv_at_once() {
+        let record = self.look();
+        match record.and_then(|record| self.claim_inline(record)) {
             Some(message) => Ok(message),
-            None => Ok(self.wait(timeout, Self::poll_message)?.rejoin()),
+            None => Ok(self.recv_slowly(record.map(|it| it.header), timeout)?.rejoin()),
         }
+    }
+
+    /// `seen` is what was at the head of the present lane.
+    #[inline(never)]
+    fn recv_slowly(&self, seen: Option<Header>, timeout: Duration) -> Result<Message> {
+        if seen.is_some_and(|header| header.kind() == Kind::Plain)
+            && let Some(record) = self.look().filter(|it| it.header.kind() == Kind::Plain)
+            && let Some(message) =
+                self.counted(self.claim_message(Item::New(Found::Short(record))))?
+        {
+            return Ok(message);
+        }
+        self.wait(seen, timeout, Self::poll_message)
     }
 
     /// Waits for the next message, and takes it as a job. If this process dies before it calls
@@ -132,7 +146,7 @@ impl Receiver {
     /// # Errors
     /// As for [`take`](Self::take), and `TimedOut`.
     pub fn take_timeout(&self, timeout: Duration) -> Result<Job> {
-        self.wait(timeout, Self::poll_job)
+        self.wait(self.look().map(|record| record.header), timeout, Self::poll_job)
     }
 
     /// Waits for each message, and ends at `Closed`. Any other error is the last item.
@@ -153,14 +167,19 @@ impl Receiver {
         self.handle.arm_event_loop()
     }
 
-    /// A message of a few bytes that is next in the present lane.
+    /// What is at the head of the present lane, unless something else needs attention first.
     #[inline(always)]
-    pub(crate) fn recv_at_once(&self) -> Option<Message> {
+    fn look(&self) -> Option<Record<'_>> {
         let member = &**self.member();
         if member.creator.is_forked() || is_raised(member.control.read(header::OFFERS)) {
             return None;
         }
-        let record = member.lane(self.lane.load(Relaxed)).look()?;
+        member.lane(self.lane.load(Relaxed)).look()
+    }
+
+    /// Receives a message of a few bytes.
+    #[inline(always)]
+    fn claim_inline(&self, record: Record<'_>) -> Option<Message> {
         let message = record.copy_inline()?;
         record.claim().then(|| {
             self.count_message();
@@ -191,12 +210,18 @@ impl Receiver {
     #[inline(never)]
     fn wait<T>(
         &self,
+        seen: Option<Header>,
         timeout: Duration,
         poll: impl Fn(&Self, &mut Waiter) -> Result<Option<T>>,
     ) -> Result<T> {
         self.handle.with_waiter(|waiter| {
-            if !timeout.is_zero() {
-                waiter.spin_briefly(self.count.load(Relaxed) as u64);
+            // A second look at a lone lane would find the next message of a flood, and never pause.
+            if !timeout.is_zero()
+                && seen == Some(Header(0))
+                && (self.member().lanes_used() == 1 || !waiter.is_ready())
+            {
+                waiter.pause_in_flood(self.count.load(Relaxed) as u64);
+                waiter.spin_briefly();
             }
             wait::block(waiter, timeout, |waiter| poll(self, waiter))
         })
@@ -205,7 +230,7 @@ impl Receiver {
     /// One attempt to receive.
     #[inline]
     pub(crate) fn poll_message(&self, waiter: &mut Waiter) -> Result<Option<Message>> {
-        match self.recv_at_once() {
+        match self.look().and_then(|record| self.claim_inline(record)) {
             None => self.poll(waiter, |item| self.counted(self.claim_message(item))),
             message => Ok(message),
         }

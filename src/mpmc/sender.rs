@@ -210,7 +210,8 @@ impl Sender {
         self.handle.with_waiter(|waiter| {
             waiter.needed = cost;
             if !timeout.is_zero() {
-                waiter.spin_briefly(count);
+                waiter.pause_in_flood(count);
+                waiter.spin_briefly();
             }
             wait::block(waiter, timeout, |waiter| self.poll_room(waiter, cost))
         })

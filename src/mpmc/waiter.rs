@@ -92,15 +92,19 @@ impl Waiter {
         }
     }
 
-    /// Waits for a moment, which is as a rule enough. Its half has had `count` messages so far.
+    /// For a call that has just had to stop, when its half has had `count` messages. In a flood it
+    /// stays away for a moment, and so stops taking the cache lines that the other side needs next.
     #[inline]
-    pub(super) fn spin_briefly(&mut self, count: u64) {
+    pub(super) fn pause_in_flood(&mut self, count: u64) {
+        self.count = self.count.max(count);
+        self.backoff.pause_in_flood(self.count);
+    }
+
+    /// Waits for a moment, which is as a rule enough.
+    #[inline]
+    pub(super) fn spin_briefly(&mut self) {
         let (half, watch, needed) = (&*self.poll_set.half, &self.watch, self.needed);
-        if !is_ready(half, watch, needed) {
-            self.count = self.count.max(count);
-            self.backoff.pause_in_flood(self.count);
-            self.backoff.spin_briefly(half.member().lanes_used(), || is_ready(half, watch, needed));
-        }
+        self.backoff.spin_briefly(half.member().lanes_used(), || is_ready(half, watch, needed));
     }
 }
 

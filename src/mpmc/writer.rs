@@ -15,7 +15,10 @@ use crate::channel::Parts;
 use crate::error::{Error, Result};
 use crate::sys::sync::{Ordering, fence};
 use crate::sys::{MODEL, Mapping, clock};
-use crate::tuning::{CELLS_IN_ROTATION, LANE_PREFETCH, QUICK_SEGMENT};
+use crate::tuning::{
+    CELLS_IN_ROTATION, MAX_WRITE_PREFETCH, QUICK_SEGMENT, WRITE_PREFETCH_DISTANCE,
+};
+use crate::wire::LINE;
 use crate::wire::mpmc::{
     Class, Header, Kind, MAX_LANES, Position, STEP, Use, cell, header, lane, lane_entry,
     record_size,
@@ -203,7 +206,9 @@ impl Writer {
         if !MODEL && next < self.end {
             self.mapping.store(next, 0, Ordering::Relaxed);
             self.cleared = next;
-            self.mapping.line(next + LANE_PREFETCH).fetch_for_write();
+            let start = next + WRITE_PREFETCH_DISTANCE;
+            let ahead = start..start + record_size(len).min(MAX_WRITE_PREFETCH);
+            ahead.step_by(LINE).for_each(|line| self.mapping.line(line).fetch_for_write());
         }
     }
 
