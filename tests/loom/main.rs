@@ -13,6 +13,7 @@ mod event_loop;
 mod groups;
 mod kills;
 mod loans;
+mod mpmc;
 mod onward;
 mod polling;
 mod regions;
