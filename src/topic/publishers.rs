@@ -58,7 +58,9 @@ pub(super) struct Publishers {
 /// Maps a log, unless another subscriber of this process has. At one address, they share the
 /// processor's translations and first-level cache lines.
 fn map_log(file: &Descriptor, key: (u32, u64)) -> Result<Arc<ForeignMapping>> {
-    static LOGS: PerProcess<Mutex<BTreeMap<(u32, u64), Weak<ForeignMapping>>>> = PerProcess::new();
+    /// By the publisher's user and id.
+    type Logs = BTreeMap<(u32, u64), Weak<ForeignMapping>>;
+    static LOGS: PerProcess<Mutex<Logs>> = PerProcess::new();
     let map = || {
         let mapping = SharedFile::map_from_peer(file, Protection::ReadWrite)?;
         Ok(Arc::new(ForeignMapping::new(mapping)))
