@@ -31,12 +31,15 @@ pub fn channel_with(config: &Config) -> Result<(Sender, Receiver)> {
     mpmc::channel_with(config).map(|(sender, receiver)| (sender.into(), receiver.into()))
 }
 
-/// Waiters that no task is using, each with its place in the reactor, which is dropped first.
+/// A waiter and its place in the reactor, which is dropped first. It is moved at every wait.
+type Registered = Box<(Registration, Waiter)>;
+
+/// Waiters that no task is using.
 #[derive(Default)]
-struct Waiters(Mutex<Vec<Box<(Registration, Waiter)>>>);
+struct Waiters(Mutex<Vec<Registered>>);
 
 /// A waiter that goes back to its half when the wait ends, or when its future is dropped.
-struct Borrowed<'a>(&'a Waiters, Option<Box<(Registration, Waiter)>>);
+struct Borrowed<'a>(&'a Waiters, Option<Registered>);
 
 impl Drop for Borrowed<'_> {
     fn drop(&mut self) {

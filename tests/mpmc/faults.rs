@@ -167,7 +167,9 @@ fn when_the_last_sender_is_killed_sleeping_receivers_get_what_is_left_and_then_t
     let (binder, done) =
         (Sender::bind(&name).unwrap(), Receiver::bind(&format!("{name}-done")).unwrap());
     let (receiver, child) = (Receiver::connect(&name).unwrap(), sends.start(&name));
-    let drain = |receiver: Receiver| receiver.iter().map(|it| identify(&it.unwrap())).count();
+    let drain = |receiver: Receiver| {
+        receiver.iter().inspect(|it| _ = identify(it.as_ref().unwrap())).count()
+    };
     let others = [(); 3]
         .map(|()| receiver.reopen().unwrap())
         .map(|it| std::thread::spawn(move || drain(it)));

@@ -191,7 +191,7 @@ fn a_child_that_lives_on_does_not_hide_the_death_of_a_jobs_holder() {
             drop(hold.take());
             std::mem::forget(receiver.reopen().unwrap().take().unwrap());
             // This one ends when the test drops its sender.
-            std::mem::forget(fork(|| drop(release.reopen().unwrap().recv())));
+            let _grandchild = fork(|| drop(release.reopen().unwrap().recv()));
         })
         .succeeds();
         assert_eq!(receiver.take_timeout(PATIENCE).unwrap().attempt(), 2);
