@@ -7,6 +7,7 @@ mod endpoints;
 mod groups;
 pub mod links;
 mod loans;
+mod mpmc;
 mod regions;
 mod topics;
 mod typed;
@@ -22,6 +23,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         endpoints::CASES,
         regions::CASES,
         groups::CASES,
+        mpmc::CASES,
         typed::CASES,
         calls::CASES,
         topics::CASES,
