@@ -125,8 +125,9 @@ impl Member {
             let used = self.cells_used(class);
             let warm = used.min(warm_cells(class));
             if preferred < used {
-                for indices in [preferred..warm, 0..preferred, self.next_probes(class, warm..used)]
-                {
+                let [ahead, wrapped] = self.next_probes(class, warm..used);
+                let cursor = if wrapped.is_empty() { ahead.end } else { wrapped.end };
+                for indices in [preferred..warm, 0..preferred, ahead, wrapped] {
                     if let Some(cell) = self.take_free(class, indices)? {
                         if cell.id.index >= warm {
                             self.control.publish(class.cursor_word(), cell.id.index as u64 + 1);
@@ -134,8 +135,7 @@ impl Member {
                         return Ok(cell);
                     }
                 }
-                let probed = self.next_probes(class, warm..used);
-                self.control.publish(class.cursor_word(), probed.end as u64);
+                self.control.publish(class.cursor_word(), cursor as u64);
             }
             self.add_cell(CellId { class, index: used })?;
             if let Some(cell) = self.take_free(class, used..used + 1)? {
@@ -145,13 +145,16 @@ impl Member {
     }
 
     /// The cells to try among `cold`. The search goes round, since messages are freed oldest first.
-    fn next_probes(&self, class: Class, cold: Range<usize>) -> Range<usize> {
+    ///
+    /// A search that stopped at the end would find only the newest cell there, and add another.
+    fn next_probes(&self, class: Class, cold: Range<usize>) -> [Range<usize>; 2] {
         if cold.is_empty() {
-            return cold;
+            return [cold.clone(), cold];
         }
         let cursor = self.control.read(class.cursor_word()) as usize;
         let start = if cold.contains(&cursor) { cursor } else { cold.start };
-        start..cold.end.min(start + CELL_PROBES)
+        let end = cold.end.min(start + CELL_PROBES);
+        [start..end, cold.start..start.min(cold.start + CELL_PROBES - (end - start))]
     }
 
     fn take_free(&self, class: Class, indices: Range<usize>) -> Result<Option<Cell<'_>>> {
