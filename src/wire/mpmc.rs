@@ -220,8 +220,9 @@ pub(crate) const STEP: usize = 16;
 
 impl Position {
     const CELL: u64 = (1 << 20) - 1;
-    /// Lanes start just before the wrap, so that every use of a channel tests it.
-    pub(crate) const FIRST: Self = Self(0_u64.wrapping_sub(3 << 20));
+    /// A receiver may read a head as 0 just before its lane is set up. Lanes start two steps later,
+    /// so that this is neither a place in a segment nor a jump to one.
+    pub(crate) const FIRST: Self = Self(2 << 20);
 
     /// `bytes` further on, which is a multiple of [`STEP`]. The result names no cell.
     #[inline(always)]
