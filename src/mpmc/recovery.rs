@@ -7,6 +7,7 @@
 
 use super::member::{Member, Want};
 use super::words::Words;
+use super::writer::Writer;
 use crate::error::Result;
 use crate::sys::clock;
 use crate::trace::trace;
@@ -25,6 +26,7 @@ impl Member {
             if self.takes_turn(header::LAST_AGING, CELL_AGING_PERIOD) {
                 // What cannot be mapped now is aged the next time.
                 let _ = self.age_cells();
+                (0..self.lanes_used()).for_each(|index| _ = Writer::shrink_unused(self, index));
             }
         }
     }

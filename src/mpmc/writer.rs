@@ -130,6 +130,33 @@ impl Writer {
         release(member, self.index);
     }
 
+    /// Moves an empty lane that has no owner out of a large segment, which is then freed.
+    ///
+    /// This takes the lane as a sender does, so a death at any step is that of a sender.
+    pub(super) fn shrink_unused(member: &Member, index: usize) -> Result<()> {
+        let lane = member.lane(index);
+        let is_large =
+            |segment: Position| segment.cell().is_some_and(|id| id.class == Class::LARGE_SEGMENT);
+        if !is_large(lane.position(lane::SEGMENT))
+            || lane.read(lane::OWNER) != 0
+            || lane.backlog() > 0
+            || !lane.replace(lane::OWNER, 0, member.id.into())
+        {
+            return Ok(());
+        }
+        let shrink = || {
+            if lane.peek()?.is_none() && is_large(lane.position(lane::SEGMENT)) {
+                Self::resume(member, index)?.jump_to(member, (Class::SMALL_SEGMENT, 0))?;
+                // No receiver is woken for the jump, so this follows it.
+                lane.peek()?;
+            }
+            Ok(())
+        };
+        let result = shrink();
+        release(member, index);
+        result
+    }
+
     /// Appends a short message that has neither a header nor an alignment.
     #[inline(always)]
     pub(super) fn append_bytes(&mut self, member: &Member, tag: u8, bytes: &[u8]) -> Result<()> {
@@ -225,6 +252,10 @@ impl Writer {
         } else {
             (Class::SMALL_SEGMENT, 0)
         };
+        self.jump_to(member, choice)
+    }
+
+    fn jump_to(&mut self, member: &Member, choice: (Class, usize)) -> Result<()> {
         let start = self.tail.after(STEP);
         let segment = new_segment(member, self.index, start, choice)?;
         let next = Self::at(member, self.index, segment, start)?;
