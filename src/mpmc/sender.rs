@@ -252,7 +252,8 @@ impl Sender {
     /// Waits for room for a message of `len` bytes, which is then written in the channel's memory.
     /// A receiver reads one of more than 8 KiB right there, so it is never copied.
     ///
-    /// Other sends go on meanwhile. The message takes its place in the order when it is committed.
+    /// Other sends go on meanwhile. The message takes its place in the order, and starts to count
+    /// against the capacity, when it is committed.
     ///
     /// ```
     /// let (sender, receiver) = fastbox::mpmc::channel()?;

@@ -29,6 +29,17 @@ fn a_full_channel_pushes_back_and_an_empty_one_admits_any_size() {
 }
 
 #[test]
+fn a_reservation_holds_up_nobody_and_counts_once_it_is_committed() {
+    let (sender, receiver) = mpmc::channel_with(&Config::new().channel_capacity(1 << 16)).unwrap();
+    let (other, long) = (sender.reopen().unwrap(), pattern(1, 1 << 20));
+    let reservation = sender.try_reserve(1 << 20).unwrap();
+    other.try_send(&long).unwrap();
+    assert!(next(&receiver) == long);
+    reservation.commit().unwrap();
+    assert_eq!(kind(other.try_send(&long)), ErrorKind::WouldBlock);
+}
+
+#[test]
 fn the_capacity_comes_from_its_variable() {
     let reads = role("reads", |_| assert_eq!(mpmc::channel().unwrap().1.capacity(), 3 << 20));
     assert!(reads.command("").env("FASTBOX_CHANNEL_CAPACITY", "3M").status().unwrap().success());

@@ -8,6 +8,7 @@ mod faults;
 mod jobs;
 mod joining;
 mod limits;
+mod reuse;
 mod traffic;
 mod types;
 mod waiting;
