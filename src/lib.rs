@@ -59,7 +59,8 @@
 //!   [`PeerDied`](ErrorKind::PeerDied) after its last message. One that is stopped is only slow.
 //! - **Nothing outlives the processes**, after `kill -9` too. The exception is a socket at a path
 //!   that you chose, which the next `bind` takes over.
-//! - **No output, and no background thread** but one for topics. There is a signal handler only once
+//! - **No output, and no background thread** but one for topics and named work queues. There is
+//!   a signal handler only once
 //!   XPMEM is in use. A forked child cannot disturb its parent's links, and must make its own.
 //! - **A faulty peer is an error, not a crash.** By default only the same user may connect. A peer
 //!   is trusted not to rewrite a message that is being read or written in place, and one that is
@@ -87,6 +88,8 @@
 //! | `tracing` | Events for connections, engines, fallbacks and deaths |
 //!
 //! Under `--cfg fastbox_loom`, the module `model` checks your own protocol with loom.
+// A model has sizes of 1, for which a remainder looks like a mistake.
+#![cfg_attr(fastbox_loom, allow(clippy::modulo_one))]
 #![warn(clippy::missing_errors_doc)]
 // On another system the crate is empty, and the build script says why.
 #![cfg(target_os = "linux")]

@@ -318,7 +318,7 @@ impl Calls {
             return self.slots.remove(&id)?.last.map(Answer::Last);
         };
         slot.part_bytes -= part.len();
-        if slot.parts.len() <= MAX_UNREAD_PARTS / 2
+        if slot.parts.len() * 2 <= MAX_UNREAD_PARTS
             && slot.part_bytes <= MAX_UNREAD_PART_BYTES / 2
             && std::mem::take(&mut slot.is_paused)
         {
