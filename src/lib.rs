@@ -60,8 +60,8 @@
 //! - **Nothing outlives the processes**, after `kill -9` too. The exception is a socket at a path
 //!   that you chose, which the next `bind` takes over.
 //! - **No output, and no background thread** but one for topics and named work queues. There is
-//!   a signal handler only once
-//!   XPMEM is in use. A forked child cannot disturb its parent's links, and must make its own.
+//!   a signal handler only once XPMEM is in use. A forked child cannot disturb its parent's links,
+//!   and must make its own.
 //! - **A faulty peer is an error, not a crash.** By default only the same user may connect. A peer
 //!   is trusted not to rewrite a message that is being read or written in place, and one that is
 //!   lent a buffer can see that buffer's whole pool.
