@@ -225,7 +225,9 @@ fn kill_a_worker(len: usize, bug: Bug) {
             }
             output.send(&[number(&bytes) as u8]).unwrap();
             noted.lock().unwrap().push(attempt);
-            claim.map(mpmc::Claim::done);
+            if let Some(claim) = claim {
+                claim.done();
+            }
         });
         if let Ok(bytes) = survivor.try_recv() {
             assert_eq!(number(&bytes), 0);

@@ -308,7 +308,8 @@ fn a_pin_that_one_thread_frees_can_be_used_again_by_another() {
         let dropping = model::spawn(move || assert_eq!(*first, message(0, FRAME)));
         let receiving = model::spawn(move || (subscriber.recv().unwrap(), subscriber));
         pool.try_alloc(FRAME).iter_mut().for_each(|frame| frame.fill(0));
-        (dropping.join(), receiving.join());
+        dropping.join();
+        receiving.join();
     });
 }
 
