@@ -17,7 +17,10 @@ use crate::memory::{Buf, Handover, HandoverClaim};
 ///
 /// It can have any number of buffers, and up to 128 descriptors. The first 31 buffers are lent or
 /// handed over as they would be alone, and the others are copied. Each must be within the receiver's
-/// limit on a message. A peer of release 0.1 cannot receive attachments, so a send to one fails with
+/// [`max_message`](crate::Config::max_message). All together, with the payload and some padding for
+/// each, may exceed that by at most 4 MiB, or the send fails with `TooLarge`.
+///
+/// A peer of release 0.1 cannot receive attachments, so a send to one fails with
 /// [`Unavailable`](crate::ErrorKind::Unavailable).
 ///
 /// ```

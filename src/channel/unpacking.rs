@@ -25,7 +25,7 @@ pub(super) struct Unpacking {
 }
 
 impl Unpacking {
-    /// Goes on with the parcel of this record. No buffer of it may be longer than `limit`.
+    /// Goes on with the parcel of this record. `limit` is this side's limit on a message.
     pub(super) fn advance(
         &mut self,
         envelope: &Envelope,

@@ -30,6 +30,28 @@ pub(crate) const MAX_LOANS: usize = if MAX_UNRECEIVED_LOANS < 32 { 1 } else { 31
 pub(crate) const ENVELOPE_LEN: usize = 24;
 pub(crate) const MANIFEST_START_LEN: usize = 16;
 pub(crate) const ENTRY_LEN: usize = 56;
+/// By how much a parcel's total may exceed the limit on a message, so that a small limit leaves room
+/// for the entries and their padding. Sender and receiver must agree on it.
+const ALLOWANCE: usize = 4 << 20;
+
+/// The most memory that a parcel can take in its receiver, which may have to copy all of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Total(usize);
+
+impl Total {
+    pub(crate) fn of_header(len: usize) -> Self {
+        Self(len)
+    }
+
+    /// Counts the body or a buffer. Even an empty one takes an entry and its padding.
+    pub(crate) fn add(&mut self, len: usize, alignment: Alignment) {
+        self.0 = self.0.saturating_add(len).saturating_add(ENTRY_LEN + alignment.bytes());
+    }
+
+    pub(crate) fn exceeds(self, max_message: usize) -> bool {
+        self.0 > max_message.saturating_add(ALLOWANCE)
+    }
+}
 
 fn nonsense() -> Error {
     Error::corrupt("a parcel that makes no sense")
@@ -118,25 +140,30 @@ pub(crate) struct Manifest<'a> {
 }
 
 impl<'a> Manifest<'a> {
-    /// `len` is what the envelope says of header and body, and `limit` bounds each buffer.
+    /// `len` is what the envelope says of header and body, and `limit` bounds each buffer and the total.
     pub(crate) fn decode(bytes: &'a [u8], len: usize, limit: usize) -> Result<Self> {
         let ([count, header_len], mut rest) = split_words(bytes).ok_or_else(nonsense)?;
         let mut take = |len: usize| rest.split_off(..len).ok_or_else(nonsense);
         let table = take((count as usize).saturating_mul(ENTRY_LEN))?;
         let (header, mut entries, mut loans) = (take(header_len as usize)?, Vec::new(), 0);
+        let mut total = Total::of_header(header.len());
         for entry in table.chunks(ENTRY_LEN).map(Entry::decode) {
             let entry = entry?;
-            let (entry_len, bytes) = match entry {
-                Entry::Copied { len, .. } => (len, take(len)?),
+            let (entry_len, alignment, bytes) = match entry {
+                Entry::Copied { len, alignment } => (len, alignment, take(len)?),
                 Entry::Lent(LoanEntry { terms, .. }) if terms.origin.is_copy() => {
                     return Err(nonsense());
                 }
-                Entry::Lent(LoanEntry { terms, .. }) => (terms.len, &[][..]),
+                Entry::Lent(LoanEntry { terms, .. }) => (terms.len, terms.alignment, &[][..]),
             };
             loans += usize::from(matches!(entry, Entry::Lent(_)));
             let is_wrong_body = entries.is_empty() && entry_len.saturating_add(header.len()) != len;
             if is_wrong_body || entry_len > limit || loans > MAX_LOANS {
                 return Err(nonsense());
+            }
+            total.add(entry_len, alignment);
+            if total.exceeds(limit) {
+                return Err(Error::corrupt("a parcel over this side's limit on a message"));
             }
             entries.push((entry, bytes));
         }

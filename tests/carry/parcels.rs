@@ -14,7 +14,10 @@ use crate::{FRAME, frame, pool_of_one};
 
 /// Sends each parcel back as it came.
 fn echo(_: &str) {
-    let mut parent = Link::from_parent().unwrap();
+    echo_on(Link::from_parent().unwrap());
+}
+
+fn echo_on(mut parent: Link) {
     while let Ok(mut message) = parent.recv() {
         let (buffers, fds) = (message.take_bufs(), message.take_fds());
         assert!(message.take_bufs().is_empty() && message.take_fds().is_empty());
@@ -252,4 +255,24 @@ fn messages_and_buffers_become_bytes_without_a_copy() {
     assert!(pool.stats().buffers() == 1 && slice == pattern(1, FRAME)[5..]);
     drop(slice);
     assert_eq!(pool.stats().buffers(), 0);
+}
+
+#[test]
+fn a_parcel_as_a_whole_is_bounded_by_max_message() {
+    let config = Config::new().max_message(1 << 20);
+    let echoes = role("echoes", |_| echo_on(Link::from_parent_with(&config).unwrap()));
+    let ((mut link, _child), pool) = (echoes.link_with("", &config), Pool::new().unwrap());
+    let long = frozen(&pool, &pattern(1, 1 << 20));
+    let empty = pool.alloc_aligned(8, 4096).unwrap().freeze().slice(..0);
+    // They are lent, copied, and nothing but padding.
+    for (buffer, fitting, too_many) in
+        [(&long, 4, 5), (&long.slice(1..), 4, 5), (&empty, 1000, 100_000)]
+    {
+        let attachments = vec![Attachment::from(buffer); too_many];
+        let refused = link.send(Parcel::new("", &attachments));
+        fails(refused, ErrorKind::TooLarge, &["together", "max_message"]);
+        link.send(Parcel::new("", &attachments[..fitting])).unwrap();
+        let echoed = link.recv_timeout(PATIENCE).unwrap().take_bufs();
+        assert!(echoed.len() == fitting && echoed.iter().all(|it| **it == **buffer));
+    }
 }

@@ -24,7 +24,7 @@ use crate::wire::loan::{Origin, Terms};
 use crate::wire::notice::Notice;
 use crate::wire::parcel::{
     self, ENTRY_LEN, ENVELOPE_LEN, Entry, Envelope, LoanEntry, MANIFEST_START_LEN, MAX_CHUNK_FDS,
-    MAX_FDS, MAX_LOANS,
+    MAX_FDS, MAX_LOANS, Total,
 };
 use crate::wire::record::kind;
 
@@ -143,6 +143,7 @@ impl Outbox {
     fn plan<'a>(&mut self, contents: &Contents<'a>) -> Result<Plan<'a>> {
         let manifest_len = MANIFEST_START_LEN + contents.parts.header.len();
         let (mut plan, mut new_chunks) = (Plan { manifest_len, ..Plan::default() }, Vec::new());
+        let mut total = Total::of_header(contents.parts.header.len());
         for (index, body) in contents.bodies().enumerate() {
             let alignment = if index == 0 { contents.parts.alignment } else { Alignment::WORD };
             let parts = Parts { alignment, ..Parts::plain(body) };
@@ -163,6 +164,18 @@ impl Outbox {
                     plan.lent_bytes = plan.lent_bytes.saturating_add(buffer.size());
                     item = Item::Lent(buffer, origin, fds);
                 }
+            }
+            match &item {
+                Item::Copied(parts) => total.add(parts.len(), parts.body_alignment()),
+                Item::Lent(buffer, ..) => total.add(buffer.size(), buffer.alignment()),
+            }
+            if total.exceeds(self.max_message) {
+                let text = format_args!(
+                    "a parcel's body and buffers together are over the receiver's limit of {} \
+                     bytes; send them in several, or raise Config::max_message on the receiving side",
+                    self.max_message
+                );
+                return Err(Error::new(ErrorKind::TooLarge, text));
             }
             let copied = if let Item::Copied(parts) = &item { parts.len() } else { 0 };
             plan.manifest_len = plan.manifest_len.saturating_add(ENTRY_LEN).saturating_add(copied);
