@@ -147,3 +147,26 @@ fn a_child_inherits_no_attachment_and_a_daemon_keeps_its_own_descriptors() {
         assert!(parcel.take_bufs()[0] == pattern(1, FRAME) && parcel.take_fds().len() == 1);
     });
 }
+
+#[test]
+fn a_child_cannot_send_a_handover_that_its_parent_may_write() {
+    alone(|| {
+        let ((mut sender, mut receiver), pool) = (Link::pair().unwrap(), pool_of_one());
+        sender.send(&frame(&pool).try_into_mut().unwrap().into_handover()).unwrap();
+        let mut buffer = Some(receiver.recv().unwrap().into_buf().unwrap().try_into_mut().unwrap());
+        fork(|| {
+            let (mut left, _right) = Link::pair().unwrap();
+            let handover = buffer.take().unwrap().into_handover();
+            assert_eq!(kind(left.try_send(&handover)), ErrorKind::Forked);
+            let frozen = handover.take_back().unwrap().freeze();
+            assert_eq!(kind(left.try_send(&frozen)), ErrorKind::Forked);
+            assert_eq!(
+                kind(left.try_send(Parcel::new("", &[(&frozen).into()]))),
+                ErrorKind::Forked
+            );
+        })
+        .succeeds();
+        receiver.send(&buffer.unwrap().into_handover()).unwrap();
+        assert!(sender.recv().unwrap() == pattern(1, FRAME));
+    });
+}

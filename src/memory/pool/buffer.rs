@@ -151,7 +151,8 @@ impl DerefMut for BufMut {
 ///
 /// A buffer from [`Message::into_buf`](crate::Message::into_buf) or
 /// [`take_bufs`](crate::Message::take_bufs) is the exception: a child can go on reading it, and
-/// sends it as a copy.
+/// sends it as a copy. That ends once a received handover has been
+/// [made writable](Self::try_into_mut), even if it is frozen again.
 #[derive(Clone)]
 pub struct Buf {
     block: sync::Arc<Block>,
@@ -184,7 +185,7 @@ impl Buf {
     pub fn try_into_mut(mut self) -> Result<BufMut, Self> {
         let is_writable = sync::Arc::get_mut(&mut self.block).is_some_and(|block| {
             !block.is_shared()
-                && match &block.memory {
+                && match &mut block.memory {
                     Memory::Pooled(allocation) => !allocation.store.creator.is_forked(),
                     Memory::Borrowed(borrowed) => borrowed.make_writable(),
                     Memory::Private(_) => true,
@@ -265,7 +266,8 @@ impl Buf {
     pub(crate) fn check_owner(&self) -> Result<()> {
         match &self.block.memory {
             Memory::Pooled(allocation) => allocation.store.creator.check(),
-            _ => Ok(()),
+            Memory::Borrowed(borrowed) => borrowed.check_owner(),
+            Memory::Private(_) => Ok(()),
         }
     }
 

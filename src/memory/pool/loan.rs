@@ -14,6 +14,10 @@
 //! **Circles.** A buffer may come back to a process that still holds it for an earlier borrower. That
 //! process shares its older claim, and returns the new loan at once. So the chain of loans unwinds,
 //! and never grows longer than the circle.
+//!
+//! The owner in a circle is a later borrower too, so it holds keepers of its own pool's borrowers. It
+//! needs them, since a loan that it has yet to receive may be of a buffer that a dead borrower had.
+//! So it gets a dead borrower's buffers back only once it has drained the channel that they return on.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
@@ -283,7 +287,8 @@ impl Loan {
             None => (Claim::Loan(self), None),
         };
         let since = view.inheritable().acquire();
-        let block = Block::new(Memory::Borrowed(Borrowed { view, since, claim: Some(claim) }));
+        let borrowed = Borrowed { view, since, claim: Some(claim), was_writable: false };
+        let block = Block::new(Memory::Borrowed(borrowed));
         if origin != Origin::Handover {
             block.mark_shared();
         }
@@ -342,6 +347,8 @@ pub(super) struct Borrowed {
     since: u64,
     /// It is taken only by `drop`.
     claim: Option<Claim>,
+    /// Once this is set, a fork no longer keeps the parent or a later holder from writing the bytes.
+    was_writable: bool,
 }
 
 impl Borrowed {
@@ -363,17 +370,24 @@ impl Borrowed {
     }
 
     /// Maps it for writing, unless this is a forked child or one may be reading it.
-    pub(super) fn make_writable(&self) -> bool {
+    pub(super) fn make_writable(&mut self) -> bool {
         let View { writable, file, lender, .. } = &*self.view;
         if lender.creator.is_forked() || self.reading_children().is_some() {
             return false;
         }
         let map = |file| SharedFile::map_from_peer(file, Protection::ReadWrite).ok();
-        writable.get().is_some()
+        let is_mapped = writable.get().is_some()
             || file.as_ref().and_then(map).is_some_and(|mapping| {
                 writable.get_or_init(|| ForeignMapping::new(mapping));
                 true
-            })
+            });
+        self.was_writable |= is_mapped;
+        is_mapped
+    }
+
+    /// Fails in a forked child if another process may be writing the bytes.
+    pub(super) fn check_owner(&self) -> Result<()> {
+        if self.was_writable { self.view.lender.creator.check() } else { Ok(()) }
     }
 
     #[inline]
