@@ -23,6 +23,12 @@ fn obey(name: &str) {
                 held = Some(message.into_buf().unwrap());
             }
             "pass" => output.as_mut().unwrap().send(&held.take().unwrap()).unwrap(),
+            "pass without a keeper" => {
+                // The first onward loan makes the doorbell, so that only the keeper is left to make.
+                let (frame, (mut other, _peer)) = (held.take().unwrap(), Link::pair().unwrap());
+                other.send(&frame).unwrap();
+                with_spare_descriptors(0, || output.as_mut().unwrap().send(&frame)).unwrap();
+            }
             "check" => assert!(*held.as_ref().unwrap() == pattern(1, FRAME)),
             "drop" => held = None,
             "hang up" => (input, output) = (None, None),
@@ -125,6 +131,25 @@ fn the_last_stage_wakes_the_source_through_sleeping_ones() {
         last.does(&["check"]);
         once_asleep(|| last.does(&["drop"]), || pool.alloc(FRAME)).unwrap();
     }
+}
+
+#[test]
+fn a_keeper_that_came_late_wakes_the_stage_before_it() {
+    let stage = role("stage", obey);
+    let ((mut source, mut stages), pool) = (pipeline(&stage, 3), pool_of_one());
+    let (mut last, mut middle) = (stages.pop().unwrap(), stages.pop().unwrap());
+    source.send(&frame(&pool_of_one())).unwrap();
+    stages[0].does(&["take", "pass without a keeper"]);
+    middle.does(&["take", "drop"]);
+
+    source.send(&frame(&pool)).unwrap();
+    stages[0].does(&["take", "pass"]);
+    middle.does(&["take", "pass"]);
+    last.does(&["take"]);
+    middle.1.kill();
+    assert_is_out(&pool);
+    last.does(&["check", "drop", "listen"]);
+    pool.alloc(FRAME).unwrap();
 }
 
 #[test]

@@ -58,8 +58,8 @@ struct Account {
     ledger: Ledger,
     /// The number of loans at which the next one sweeps, so that each pays for a constant share.
     sweep_at: usize,
-    /// Whether the poll set reports the borrower's hang-up.
-    is_watched: bool,
+    /// The socket of the borrower's whose hang-up the poll set reports, if it had room for one.
+    watched: Option<Arc<Socket>>,
 }
 
 /// Each holds a handle that keeps the relay until it is done.
@@ -107,14 +107,14 @@ impl Relay {
         let account = match accounts.entry(to.id()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let is_watched = self.poller.add_edge(to.keeper().descriptor(), 0).is_ok();
+                let watched = self.watch(to.keeper());
                 if *sleepers > 0 {
                     to.count_waiting_pool(1);
                 }
-                if !is_watched {
+                if watched.is_none() {
                     self.wake_sleepers();
                 }
-                entry.insert(Account { ledger: Ledger::new(to.clone()), sweep_at: 0, is_watched })
+                entry.insert(Account { ledger: Ledger::new(to.clone()), sweep_at: 0, watched })
             }
         };
         account.ledger.add(ticket, block);
@@ -125,6 +125,20 @@ impl Relay {
         if *sleepers > 0 && account.ledger.len() == 1 && to.keeper().has_hung_up() {
             // The event of the hang-up may have been handled before this loan was entered.
             self.wake_sleepers();
+        }
+    }
+
+    fn watch(&self, keeper: &Arc<Socket>) -> Option<Arc<Socket>> {
+        self.poller.add_edge(keeper.descriptor(), 0).is_ok().then(|| keeper.clone())
+    }
+
+    /// A borrower gets its keeper late if this process had no descriptor for it at the first loan.
+    /// Until then the connection's socket is watched, whose hang-up leads here at the latest.
+    fn follow_keeper(&self, account: &mut Account) {
+        let keeper = account.ledger.borrower().keeper();
+        if let Some(old) = account.watched.take_if(|watched| !Arc::ptr_eq(watched, keeper)) {
+            self.poller.remove(old.descriptor());
+            account.watched = self.watch(keeper);
         }
     }
 
@@ -154,22 +168,22 @@ impl Relay {
         self.bell.get().map(|(_, rung)| ring_doorbell(rung));
     }
 
-    /// Sweeps each ledger with `sweep`, and closes those that are empty and have outlived their links.
-    fn sweep(&self, sweep: fn(&mut Ledger)) -> Deadline {
+    /// Sweeps each account with `sweep`, and closes those that are empty and have outlived their links.
+    fn sweep(&self, sweep: impl Fn(&mut Account)) -> Deadline {
         let State { accounts, sleepers } = &mut *lock(&self.state);
         accounts.retain(|_, account| {
-            sweep(&mut account.ledger);
+            sweep(account);
             let borrower = account.ledger.borrower();
             let is_over = account.ledger.len() == 0 && borrower.is_closed();
             if is_over {
-                self.poller.remove(borrower.keeper().descriptor());
+                account.watched.iter().for_each(|socket| self.poller.remove(socket.descriptor()));
                 if *sleepers > 0 {
                     borrower.count_waiting_pool(-1);
                 }
             }
             !is_over
         });
-        let are_watched = accounts.values().all(|account| account.is_watched);
+        let are_watched = accounts.values().all(|account| account.watched.is_some());
         if are_watched { Deadline::Never } else { Deadline::retry() }
     }
 }
@@ -191,7 +205,7 @@ fn try_send_forget(to: &Weak<Borrower>, serial: u64) -> bool {
 
 impl Background for Relay {
     fn poll(&self) {
-        self.sweep(Ledger::sweep);
+        self.sweep(|account| account.ledger.sweep());
     }
 
     fn handle_events(&self) -> Deadline {
@@ -201,7 +215,10 @@ impl Background for Relay {
         // All that is taken in here has happened by now, so the sweeps below see it.
         while self.poller.collect(&mut Vec::new(), Deadline::Now).is_ok_and(|has_more| has_more) {}
         let _ = self.bell.get().map(|(listened, _)| drain(listened));
-        let until = self.sweep(|ledger| _ = ledger.sweep_thoroughly());
+        let until = self.sweep(|account| {
+            self.follow_keeper(account);
+            account.ledger.sweep_thoroughly();
+        });
         let mut postponed = lock(&self.postponed);
         let is_done = |work: &mut Postponed| match work {
             Postponed::Return { forks, .. } => !forks.may_be_reading(),
