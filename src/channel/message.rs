@@ -193,6 +193,11 @@ impl Message {
     /// buffer is also copied from and to a topic or a peer of release 0.1, and once it has been lent
     /// onward 8 times. Either way, a forked child can go on reading it.
     ///
+    /// If a stage dies, its buffers stay out of their pool until the later stages have dropped theirs
+    /// and have gone on to receive. That includes the pool's own process, if buffers come back to it.
+    /// It must then use [`alloc_timeout`](crate::Pool::alloc_timeout) and receive between attempts,
+    /// since `alloc` at the pool's limit could wait for ever.
+    ///
     /// ```
     /// use fastbox::{Link, Pool};
     ///

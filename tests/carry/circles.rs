@@ -1,9 +1,9 @@
 //! One buffer that goes round a circle of processes again and again.
 
-use fastbox::{Link, Listener, Message};
+use fastbox::{ErrorKind, Link, Listener, Message};
 
 use crate::common::system::{holdings, resident};
-use crate::common::{PATIENCE, alone, role, unique_name};
+use crate::common::{PATIENCE, alone, kind, park, role, unique_name};
 use crate::{FRAME, pool_of_one};
 
 /// Several times a connection's loan slots.
@@ -108,4 +108,25 @@ fn a_handover_circles_among_borrowers_and_outlives_its_source() {
         assert_eq!(Some(holdings()), early);
         assert_eq!(bytemuck::cast_slice::<u8, u64>(&message)[100], LAPS);
     });
+}
+
+#[test]
+fn an_owner_that_goes_on_receiving_gets_back_what_a_dead_member_held() {
+    let member = role("member", |_| {
+        let mut parent = Link::from_parent().unwrap();
+        count_and_hand_over(parent.recv().unwrap(), &mut parent);
+        let _held = parent.recv().unwrap();
+        parent.send("held").unwrap();
+        park();
+    });
+    let ((mut link, child), pool) = (member.link(""), pool_of_one());
+    for _ in 0..2 {
+        let mut buffer = pool.alloc(FRAME).unwrap();
+        buffer.fill(0);
+        link.send(&buffer.into_handover()).unwrap();
+        link.recv().unwrap();
+    }
+    child.kill();
+    assert_eq!(kind(link.recv()), ErrorKind::PeerDied);
+    pool.alloc(FRAME).unwrap();
 }

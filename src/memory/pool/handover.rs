@@ -22,6 +22,11 @@ use crate::sys::sync::Mutex;
 /// [`InvalidInput`](crate::ErrorKind::InvalidInput). After a send that failed, it can be sent again
 /// or [taken back](Self::take_back). A peer of release 0.1 gets a copy.
 ///
+/// If buffers come back to the process of their pool, and a peer on their way dies, that peer's buffers
+/// are free only after the process has dropped those that came back and has gone on to receive. A
+/// wait in [`Pool::alloc`](crate::Pool::alloc) does neither, and could last for ever. So with a pool
+/// that has a limit, use [`alloc_timeout`](crate::Pool::alloc_timeout), and receive between attempts.
+///
 /// ```
 /// use fastbox::{Link, Pool};
 ///
