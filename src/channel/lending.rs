@@ -1,4 +1,7 @@
 //! The sender's side of loans: how many may be out, and which chunks the peer has mapped.
+//!
+//! A *loan* is a buffer that the peer reads in place until it returns it. A *chunk* is one memory file
+//! of a pool, which the peer maps once for all the loans in it.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -11,8 +14,8 @@ use crate::wire::segment::{CHUNK_SLOTS, LOAN_SLOTS, MAX_HELD_COPIES, MAX_UNRECEI
 
 pub(super) struct Lending {
     borrower: Option<Arc<Borrower>>,
-    /// The same borrower. After the close, it lives for as long as it holds a loan of some pool.
-    debtor: Weak<Borrower>,
+    /// The same borrower, for an abort after the close. It lives while it holds a loan of some pool.
+    weak_borrower: Weak<Borrower>,
     /// The serial of the last loan. The first is 1.
     serial: u64,
     /// The last loan in each slot.
@@ -30,7 +33,7 @@ impl Lending {
     pub(super) fn new(queue: &Producer) -> Self {
         let borrower = Borrower::new(queue.segments().clone());
         Self {
-            debtor: Arc::downgrade(&borrower),
+            weak_borrower: Arc::downgrade(&borrower),
             borrower: Some(borrower),
             serial: 0,
             slots: Vec::new(),
@@ -114,7 +117,8 @@ impl Lending {
         };
         let in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
         let slot = in_turn.filter(is_free).nth(skipped);
-        // Copies that the peer holds take the slots of as many loans that could be on their way.
+        // The peer may also hold copies of long messages, each in a slot. Only if the slots should
+        // suffice even then has it kept more loans than it may.
         if slot.is_none()
             && self.unreceived.len() + skipped + MAX_HELD_COPIES < MAX_UNRECEIVED_LOANS
         {
@@ -123,7 +127,8 @@ impl Lending {
         Ok(slot)
     }
 
-    /// A name for the next `FILE`, which no chunk has.
+    /// A chunk serial for the next copy that gets a memory file of its own. No pool's chunk has the
+    /// top bit set.
     pub(super) fn file_serial(&self) -> u64 {
         1 << 63 | self.serial
     }
@@ -170,12 +175,12 @@ impl Lending {
 
     /// Gives up the loans that the peer has not returned, before or after the close.
     pub(super) fn abandon(&self) {
-        if let Some(borrower) = self.debtor.upgrade() {
+        if let Some(borrower) = self.weak_borrower.upgrade() {
             borrower.abandon();
         }
     }
 
-    /// From here on, only pools that are owed something keep the socket and the segments.
+    /// From here on, only pools with unreturned loans to the peer keep the socket and the segments.
     pub(super) fn close(&mut self) {
         let Some(borrower) = self.borrower.take() else { return };
         borrower.close();

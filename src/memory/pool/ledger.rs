@@ -4,12 +4,13 @@
 //! storing the serial in that slot of its own segment (`SYNC: return`). Serials only grow, so the
 //! lender can reuse the slot without telling any pool. A loan also ends if the borrower closes
 //! without having received it, or if its keeper hangs up. That is a socket which the borrower, and
-//! all to whom it lends onward, hold while they can read a loan. For a borrower of the first release
-//! it is the connection's own socket.
+//! all to whom it lends onward, hold while they can read a loan. A peer of release 0.1 gets no keeper,
+//! so the connection's own socket serves as one.
 //!
 //! A pool that waits for memory counts itself in its segment, fences and sweeps. A borrower returns,
-//! fences and reads that count (`SYNC: pool`), and rings the pool's own bell. A loan is entered in a ledger
-//! only after its commit, and may be over by then, so entering one rings that bell too.
+//! fences and reads that count (`SYNC: pool`), and writes to the pool's doorbell, a socket on which
+//! the pool's waiters sleep. A loan is entered in a ledger only after its commit, and may be over by
+//! then, so entering one rings that doorbell too.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -76,7 +77,7 @@ impl Borrower {
     }
 
     /// Ends its loans in every pool. It may still be reading those buffers, so they are never
-    /// reused or punched, and they stop counting against the limit.
+    /// reused or given back to the system, and they stop counting against the limit.
     pub(crate) fn abandon(&self) {
         if self.creator.is_forked() {
             return;
@@ -86,8 +87,8 @@ impl Borrower {
             let mut ledgers = lock(&pool.ledgers);
             // Dropping a ledger abandons the loans that are left in it.
             ledgers.remove(self);
-            // A sleeper keeps this borrower's socket until it wakes.
-            pool.store.change(|_| ());
+            // A thread that waits for memory polls this borrower's socket, and so holds it open.
+            pool.store.wake_waiters();
         }
     }
 
@@ -160,7 +161,8 @@ impl Borrower {
     }
 }
 
-/// The loans of one pool, or of the relay, to one borrower.
+/// The loans to one borrower, either of one pool's buffers or of borrowed buffers that this process
+/// has lent onward.
 pub(super) struct Ledger {
     borrower: Arc<Borrower>,
     loans: Vec<(Ticket, sync::Arc<Block>)>,
@@ -301,7 +303,7 @@ impl Pool {
         // A sleeper has to watch a new borrower too. And a known one may have rung for this loan
         // before the sleeper could find it here.
         if std::mem::take(&mut ledger.is_watched) {
-            self.0.store.change(|_| ());
+            self.0.store.wake_waiters();
         }
     }
 }

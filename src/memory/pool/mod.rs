@@ -91,6 +91,11 @@ impl Store {
         space.wake(|| self.bell.as_ref().is_none_or(|(_, bell)| ring_doorbell(bell)));
         result
     }
+
+    /// Makes those who wait for memory look again, although none has been freed.
+    fn wake_waiters(&self) {
+        self.change(|_| ());
+    }
 }
 
 impl Pool {
