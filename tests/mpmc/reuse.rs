@@ -47,7 +47,7 @@ fn under_a_steady_backlog_the_file_does_not_grow_with_the_traffic() {
 fn the_large_segments_of_senders_that_have_left_go_back_and_their_lanes_still_work() {
     let ((first, receiver), message) = (mpmc::channel().unwrap(), pattern(1, 8192));
     let senders = || (0..48).map(|_| first.reopen().unwrap()).collect::<Vec<_>>();
-    for sender in senders() {
+    for sender in &senders() {
         (0..30).for_each(|_| sender.try_send(&message).unwrap());
     }
     assert!(memory_of(&first) > 10 << 20);
