@@ -15,7 +15,7 @@ use super::{Connection, Handshake, Local};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{Credentials, Deadline, ListeningSocket, Poller, Ready, Sent, Socket, Timer};
 use crate::trace::trace;
-use crate::wire::hello::{Hello, Status};
+use crate::wire::hello::{Hello, Pattern, Status};
 use crate::wire::label::{Accepted, Kind, Label};
 
 /// Past this many pending handshakes, the oldest is dropped.
@@ -65,7 +65,9 @@ pub(crate) struct Acceptor {
     next: Option<Result<Connection>>,
     /// Callers whose answer could not be sent yet.
     postponed: VecDeque<Caller>,
-    /// How many times in a row `accept` has failed.
+    /// A caller of a topic, whose hello could not be read for want of descriptors.
+    unread: Option<Socket>,
+    /// How many times in a row `accept`, or reading that hello, has failed.
     failed_accepts: u64,
     /// The listening sockets are out of the poll set, since they stay readable while `accept` fails.
     is_paused: bool,
@@ -87,6 +89,7 @@ impl Acceptor {
             has_more: false,
             next: None,
             postponed,
+            unread: None,
             failed_accepts: 0,
             is_paused: false,
         })
@@ -121,6 +124,11 @@ impl Acceptor {
         self.is_paused && self.failed_accepts > 1
     }
 
+    /// Whether callers have been left waiting for want of descriptors.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
     /// Whether the next [`poll`](Self::poll) gives a connection or an error.
     pub(crate) fn peek(&mut self, local: &Local) -> bool {
         self.next = self.poll(local).transpose();
@@ -145,6 +153,11 @@ impl Acceptor {
     /// Callers that die or send an invalid hello are just dropped.
     pub(crate) fn next_caller(&mut self, local: &Local) -> Result<Option<Caller>> {
         self.has_more = true;
+        if let Some(socket) = self.unread.take()
+            && let caller @ Some(_) = self.read_hello(socket, local)?
+        {
+            return Ok(caller);
+        }
         let listening = Kind::of(local.hello()).token();
         let was_paused = std::mem::take(&mut self.is_paused);
         for socket in &mut self.listening {
@@ -168,14 +181,27 @@ impl Acceptor {
                 token => self.take_pending(token),
             };
             let Some(socket) = socket else { continue };
-            match local.read_hello(&socket) {
-                Ok(Some(peer)) if peer.hello.status == Status::Accepted => {
-                    return Ok(Some(Caller { socket: Arc::new(socket), peer }));
-                }
-                Ok(Some(_)) => {}
-                Ok(None) => self.add_pending(socket)?,
-                Err(error) => refuse_for(error, &socket, local)?,
+            if let caller @ Some(_) = self.read_hello(socket, local)? {
+                return Ok(caller);
             }
+        }
+        Ok(None)
+    }
+
+    fn read_hello(&mut self, socket: Socket, local: &Local) -> Result<Option<Caller>> {
+        match local.read_hello(&socket) {
+            Ok(Some(peer)) if peer.hello.status == Status::Accepted => {
+                return Ok(Some(Caller { socket: Arc::new(socket), peer }));
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => self.add_pending(socket)?,
+            // A publisher does not call twice, and its hello may be all that is left of its log.
+            Err(error) if local.hello().pattern == Pattern::Topic && is_shortage(&error) => {
+                self.unread = Some(socket);
+                self.pause();
+                return Err(error);
+            }
+            Err(error) => refuse_for(error, &socket, local)?,
         }
         Ok(None)
     }
@@ -194,7 +220,9 @@ impl Acceptor {
     }
 
     fn pause(&mut self) {
-        self.listening.iter().for_each(|socket| self.poller.remove(socket.descriptor()));
+        if !self.is_paused {
+            self.listening.iter().for_each(|socket| self.poller.remove(socket.descriptor()));
+        }
         self.failed_accepts += 1;
         self.is_paused = true;
         self.has_more = !self.timer.set(Deadline::retry());
@@ -263,6 +291,11 @@ impl Acceptor {
             Err(error) => refuse_for(error, &caller.socket, local).map(|()| None),
         }
     }
+}
+
+/// Whether either side lacks descriptors or memory, so that a later try may succeed.
+pub(crate) fn is_shortage(error: &Error) -> bool {
+    error.kind() == ErrorKind::LimitReached
 }
 
 /// Tells a caller why it is refused. Returns the error if this side's user should know of it too.

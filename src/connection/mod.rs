@@ -24,7 +24,7 @@ pub(crate) mod shapes;
 #[cfg(not(fastbox_loom))]
 mod spawn;
 
-pub(crate) use acceptor::{Acceptor, Caller};
+pub(crate) use acceptor::{Acceptor, Caller, is_shortage};
 pub(crate) use background::{Served, Service};
 pub(crate) use dialer::{Dialer, IfAbsent};
 pub(crate) use handshake::Handshake;

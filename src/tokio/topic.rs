@@ -47,9 +47,10 @@ impl Publisher {
         let mut publisher = Self::try_from(inner)?;
         let Self { registration, inner } = &mut publisher;
         registration.wait(inner, timeout, blocking::Publisher::poll_calls).await?;
-        let patience = blocking::Publisher::patience();
-        let answered = registration.wait(inner, patience, blocking::Publisher::poll_answers).await;
-        inner.finish_opening(answered).map(|()| publisher)
+        registration.wait(inner, Duration::MAX, blocking::Publisher::poll_answers).await?;
+        inner.finish_opening()?;
+        // A new registration does not keep the descriptor of that wait's timer.
+        Self::try_from(publisher.into_blocking())
     }
 
     /// Sends a message to every subscriber, and waits for room if a lossless one is behind.
@@ -143,10 +144,11 @@ impl Subscriber {
     /// Like [`open`](Self::open), with options.
     pub async fn open_with(name: &str, delivery: Delivery, config: &Config) -> Result<Self> {
         let mut subscriber = Self::try_from(blocking::Subscriber::begin(name, delivery, config)?)?;
-        let (Self { registration, inner }, patience) =
-            (&mut subscriber, blocking::Subscriber::patience());
-        let answered = registration.wait(inner, patience, blocking::Subscriber::poll_answers).await;
-        inner.finish_opening(answered).map(|()| subscriber)
+        let Self { registration, inner } = &mut subscriber;
+        registration.wait(inner, Duration::MAX, blocking::Subscriber::poll_answers).await?;
+        inner.finish_opening()?;
+        // A new registration does not keep the descriptor of that wait's timer.
+        Self::try_from(subscriber.into_blocking())
     }
 
     /// Waits for the next message.

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Borrower, BufferHolder, Pool, SubscriberBlock, WeakPool};
 use crate::queue::ring_doorbell;
 use crate::sys::sync::Ordering;
-use crate::sys::{EventFd, Mapping, SharedFile, Socket};
+use crate::sys::{EventFd, Mapping, Ready, SharedFile, Socket};
 use crate::tuning::{TOPIC_RECLAIM, TOPIC_RETRY};
 use crate::wire::hello::Status;
 use crate::wire::record::Span;
@@ -58,6 +58,8 @@ pub(super) struct Audience {
     loans: Loans,
     /// The bytes that have been lent since subscribers were last asked what they have passed.
     lent_since_sweep: usize,
+    /// Fast sends may take a buffer out of the history even after the next `reclaim`.
+    expects_sends: bool,
     /// Who has each block, or had it last. A pool that is owed a loan still reads the block.
     blocks: Vec<Weak<Borrower>>,
     /// An eventfd for each group of blocks.
@@ -82,6 +84,7 @@ impl Audience {
             checkpoints: Checkpoints::new(),
             read_until: 0,
             lent_since_sweep: 0,
+            expects_sends: false,
             blocks: Vec::new(),
             wakers: Vec::new(),
             spill: None,
@@ -213,11 +216,11 @@ impl Audience {
     /// Returns whether there were any.
     fn handle_events(&mut self) -> bool {
         let events = self.meeting.events();
-        events.iter().for_each(|event| self.handle_event(event.token, event.has_hung_up));
+        events.iter().for_each(|&event| self.handle_event(event));
         !events.is_empty()
     }
 
-    fn handle_event(&mut self, token: u64, has_hung_up: bool) {
+    fn handle_event(&mut self, Ready { token, has_hung_up }: Ready) {
         let Some(one) = self.subscriptions.get_mut(&token) else { return };
         match one.read(self.meeting.local()) {
             // Only a subscriber that has not taken the log up can be dropped before it hangs up.
@@ -286,6 +289,10 @@ impl Audience {
         // A loan's record has been given up, so nobody can come to pin its buffer any more.
         self.loans.age();
         self.loans.release(self.checkpoints.oldest().number, &self.subscriptions);
+        if self.loans.is_history_awaited() {
+            // This claim may never be committed, and the next send has to tell the pool all the same.
+            writer.forget_room();
+        }
         span.ok_or(laggard)
     }
 
@@ -330,7 +337,17 @@ impl Audience {
         if self.loans.has_aged() {
             self.meeting.serve_within(TOPIC_RECLAIM);
         }
+        self.expect_fast_sends();
         self.loans.is_history_awaited()
+    }
+
+    /// Fast sends may follow until maintenance is due, and they do not notice that a buffer leaves
+    /// the history. So the timer has to look after the last of them.
+    pub(super) fn expect_fast_sends(&mut self) {
+        if self.loans.has_history() {
+            self.expects_sends = true;
+            self.meeting.serve_within(TOPIC_RECLAIM);
+        }
     }
 
     pub(super) fn spill_pool(&mut self) -> Result<Pool> {
@@ -342,7 +359,7 @@ impl Audience {
     /// Gives memory back after a burst, and looks again later if subscribers still hold some.
     fn reclaim(&mut self) {
         self.release_passed();
-        let mut has_more = self.loans.has_aged();
+        let mut has_more = std::mem::take(&mut self.expects_sends) || self.loans.has_aged();
         if let Some((pool, was_used)) = &mut self.spill {
             let was_used = std::mem::take(was_used);
             let is_held = pool.stats().buffers() > self.loans.count_in_history(&pool.downgrade());
@@ -368,6 +385,8 @@ impl Audience {
     /// Leaves the subscribers all that they need to read the rest without this publisher.
     pub(super) fn close(&mut self) {
         self.serve();
+        // A backlog that was full may have room by now, and there is no later try.
+        let _ = self.call();
         self.subscriptions.values_mut().for_each(Subscription::wish_for_chunks);
         self.send_all_owed();
         self.loans.close(&self.subscriptions);
@@ -404,7 +423,9 @@ impl Peers for Audience {
             has_changed = true;
         }
         if self.meeting.take_timer() {
-            has_changed |= !self.meeting.uncalled().is_empty();
+            // A subscriber counts from its offer on, and may send nothing in reply to that.
+            has_changed |= !self.meeting.uncalled().is_empty()
+                || !self.subscriptions.values().all(Subscription::is_offered);
             // A seat that cannot be called now stays for the next time.
             let _ = self.call();
             self.send_all_owed();

@@ -262,7 +262,10 @@ impl Feed {
                 }
                 None if !is_lost && !is_given_up => {
                     self.ask_for_chunk();
-                    return Ok(None);
+                    // Asking may have taken the chunk off the socket, and then no event follows.
+                    if self.lender.view(terms.place.chunk)?.is_none() {
+                        return Ok(None);
+                    }
                 }
                 _ => self.miss(record),
             }

@@ -73,6 +73,11 @@ impl Loans {
         self.aged > 0
     }
 
+    /// Whether any buffer belongs to the history.
+    pub(super) fn has_history(&self) -> bool {
+        self.loans.len() > self.aged
+    }
+
     /// How many buffers of this pool belong to the history.
     pub(super) fn count_in_history(&self, pool: &WeakPool) -> usize {
         self.loans.range(self.aged..).filter(|loan| pool.has(&loan.buffer)).count()

@@ -70,7 +70,8 @@ pub(super) struct Meeting {
     last_token: u64,
     timer: Timer,
     timer_due: Deadline,
-    /// Seats that have yet to be called. After the first round, those whose backlog was full.
+    /// Seats that have yet to be called. After the first round, those whose backlog was full,
+    /// or whose call came to nothing.
     uncalled: Vec<Seat>,
 }
 
@@ -148,6 +149,17 @@ impl Meeting {
             self.serve_within(TOPIC_RETRY);
         }
         outcome
+    }
+
+    /// Puts a seat back among those that have yet to be called.
+    pub(super) fn call_again(&mut self, seat: Seat) {
+        self.uncalled.push(seat);
+        self.serve_within(TOPIC_RETRY);
+    }
+
+    /// Whether callers have been left waiting for want of descriptors.
+    pub(super) fn has_waiting_callers(&self) -> bool {
+        self.acceptor.is_paused()
     }
 
     /// The next member that has called and sent its hello, or why one was turned away.

@@ -175,13 +175,14 @@ impl<P: Peers> Drop for Member<P> {
     }
 }
 
-/// How long a new member waits for the answers to its calls. A peer that has not answered by then
-/// is due for maintenance, and so answers before it next sends or finds nothing to receive.
+/// Until when a new member waits for the answers to its calls. A peer that has not answered by then
+/// is due for maintenance, and so answers before it next sends or finds nothing to receive. That
+/// holds only by the real clock, so this is no timeout that a runtime with a paused clock could skip.
 ///
 /// A model has no thread to answer, so there the time just passes.
-pub(super) fn patience(nanoseconds: u64) -> Duration {
+pub(super) fn patience(nanoseconds: u64) -> Deadline {
     let patience = Duration::from_nanos(nanoseconds);
     #[cfg(fastbox_loom)]
     crate::sys::public::advance_clock(patience);
-    if MODEL { Duration::ZERO } else { patience }
+    if MODEL { Deadline::Now } else { Deadline::after(patience) }
 }

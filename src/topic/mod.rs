@@ -79,7 +79,6 @@ pub use reservation::Reservation;
 pub use subscriber::Subscriber;
 
 use crate::channel::Message;
-use crate::error::{ErrorKind, Result};
 use crate::sys::Credentials;
 
 /// What happens when a subscriber is slower than a publisher.
@@ -118,12 +117,4 @@ pub enum Event<T = Message> {
     /// A publisher's process has ended without dropping it, or it was faulty. This is after its last
     /// message.
     Died(PublisherId),
-}
-
-/// A peer that does not answer in time is no reason for `open` to fail.
-fn unless_late(answered: Result<()>) -> Result<()> {
-    match answered {
-        Err(error) if matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock) => Ok(()),
-        answered => answered,
-    }
 }

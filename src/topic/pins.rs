@@ -70,6 +70,10 @@ impl Lender {
         self.held_bytes.load(Ordering::Relaxed)
     }
 
+    pub(super) fn chunks_received(&self) -> u64 {
+        lock(&self.views).received
+    }
+
     /// Maps the chunks that wait on the socket, and returns how many have come in all.
     pub(super) fn read_notices(&self) -> Result<u64> {
         let mut views = lock(&self.views);

@@ -53,8 +53,10 @@ enum Stall {
     Nothing,
     /// A subscriber has to read on.
     Laggard(Laggard),
-    /// A subscriber has to come or to answer.
+    /// A subscriber has to come.
     Meeting,
+    /// Subscribers have to answer, or this time has to pass.
+    Answers(Deadline),
     /// Descriptors could not be sent, and no event tells when they can.
     Descriptors,
 }
@@ -65,7 +67,7 @@ impl Waitable for Publisher {
             || match &self.stall {
                 Stall::Nothing => true,
                 Stall::Laggard(laggard) => laggard.has_caught_up(),
-                Stall::Meeting | Stall::Descriptors => false,
+                Stall::Meeting | Stall::Answers(_) | Stall::Descriptors => false,
             }
     }
 
@@ -78,6 +80,7 @@ impl Waitable for Publisher {
         match self.stall {
             _ if self.is_ready() => Deadline::Now,
             Stall::Descriptors => Deadline::retry(),
+            Stall::Answers(patience) => patience,
             _ => Deadline::Never,
         }
     }
@@ -160,8 +163,8 @@ impl Publisher {
     pub fn open_with(name: &str, config: &Config) -> Result<Self> {
         let (mut publisher, timeout) = Self::begin(name, config)?;
         wait::block(&mut publisher, timeout, Self::poll_calls)?;
-        let answered = wait::block(&mut publisher, Self::patience(), Self::poll_answers);
-        publisher.finish_opening(answered).map(|()| publisher)
+        wait::block(&mut publisher, Duration::MAX, Self::poll_answers)?;
+        publisher.finish_opening().map(|()| publisher)
     }
 
     /// The first step of opening. It also returns the timeout for the second.
@@ -190,17 +193,17 @@ impl Publisher {
         Ok((!self.member.look().owes_lossless_call()?).then_some(()))
     }
 
-    pub(crate) fn patience() -> Duration {
-        patience(PUBLISHER_PATIENCE)
-    }
-
+    /// The first attempt starts the time that subscribers have for their answers.
     pub(crate) fn poll_answers(&mut self) -> Result<Option<()>> {
-        self.stall = Stall::Meeting;
-        Ok(self.member.look().has_all_answers().then_some(()))
+        let until = match self.stall {
+            Stall::Answers(until) => until,
+            _ => patience(PUBLISHER_PATIENCE),
+        };
+        self.stall = Stall::Answers(until);
+        Ok((self.member.look().has_all_answers() || until.has_passed()).then_some(()))
     }
 
-    pub(crate) fn finish_opening(&mut self, answered: Result<()>) -> Result<()> {
-        super::unless_late(answered)?;
+    pub(crate) fn finish_opening(&mut self) -> Result<()> {
         self.stall = Stall::Nothing;
         self.member.look().finish_opening()
     }
@@ -280,7 +283,9 @@ impl Publisher {
     ) -> Result<T> {
         self.member.creator().check()?;
         wait::block(self, timeout, |this| {
-            this.member.maintain();
+            if this.member.maintain() {
+                this.member.shared().lock().expect_fast_sends();
+            }
             this.stall = Stall::Nothing;
             attempt(this)
         })

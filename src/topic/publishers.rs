@@ -5,22 +5,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 use super::feed::{Feed, Origin};
 use super::meeting::Meeting;
 use super::member::Peers;
 use super::pins::Lender;
 use super::{Delivery, PublisherId};
-use crate::connection::{PeerHello, shapes};
+use crate::connection::{PeerHello, is_shortage, shapes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::SubscriberBlock;
 use crate::memory::foreign::ForeignMapping;
 use crate::sys::PerProcess;
 use crate::sys::sync::{self, Ordering};
-use crate::sys::{Descriptor, MODEL, Protection, Received, SharedFile, Socket};
-use crate::tuning::{MAX_FEEDS, REMEMBERED_PUBLISHERS};
-use crate::wire::hello::Status;
-use crate::wire::topic::{BLOCK_LEN, Offer, block, state};
+use crate::sys::{Deadline, Descriptor, MODEL, Protection, Ready, Received, SharedFile, Socket};
+use crate::tuning::{MAX_FEEDS, REMEMBERED_PUBLISHERS, TOPIC_RETRY};
+use crate::wire::topic::{BLOCK_LEN, Offer, Seat, block, state};
 
 /// What a subscriber has not yet taken note of.
 #[derive(Default)]
@@ -42,11 +42,24 @@ struct Connected {
     awaited_chunks: u64,
 }
 
+struct Call {
+    seat: Seat,
+    socket: Arc<Socket>,
+    /// An answer that has been read, and whose log could not be taken up yet.
+    answer: Option<PeerHello>,
+}
+
 pub(super) struct Publishers {
     meeting: Meeting,
     delivery: Delivery,
     /// Calls that have not been answered, by their tokens.
-    calls: BTreeMap<u64, Arc<Socket>>,
+    calls: BTreeMap<u64, Call>,
+    /// Until then, a publisher that hangs up on a call is called again only by the timer.
+    next_redial: Deadline,
+    /// A caller whose log could not be taken up yet. Later callers stay in the backlog.
+    postponed: Option<(Arc<Socket>, PeerHello)>,
+    /// A lack of descriptors or memory has been reported, and no log has been taken up since.
+    is_short: bool,
     connected: BTreeMap<u64, Connected>,
     /// Publishers of another type, which write a byte if they stay in the topic all the same.
     refused: BTreeMap<u64, (Arc<Socket>, Error)>,
@@ -80,7 +93,18 @@ impl Publishers {
     /// Calls all publishers that are there.
     pub(super) fn new(meeting: Meeting, delivery: Delivery) -> Result<Self> {
         let (calls, connected, refused, known, news) = Default::default();
-        let mut publishers = Self { meeting, delivery, calls, connected, refused, known, news };
+        let mut publishers = Self {
+            meeting,
+            delivery,
+            calls,
+            connected,
+            refused,
+            known,
+            news,
+            next_redial: Deadline::Now,
+            postponed: None,
+            is_short: false,
+        };
         publishers.call()?;
         Ok(publishers)
     }
@@ -88,18 +112,46 @@ impl Publishers {
     fn call(&mut self) -> Result<()> {
         let hello = self.meeting.seat().introduce(self.meeting.local().hello()).encode();
         let mut found = Vec::new();
-        let called = self.meeting.call(|_, socket| found.push(socket));
-        for socket in found {
-            match socket {
-                Ok(socket) => {
-                    // A new socket has room, and a hang-up is read in place of the answer.
-                    socket.send(&hello, &[])?;
-                    self.calls.insert(self.meeting.watch(&socket)?, Arc::new(socket));
-                }
+        // The hello goes out at once, since a publisher keeps only so many silent callers. A new
+        // socket has room, and a hang-up is read in place of the answer.
+        let mut called = self.meeting.call(|seat, socket| {
+            found.push((seat, socket.map(|socket| (socket.send(&hello, &[]), socket))));
+        });
+        for (seat, dialed) in found {
+            match dialed {
+                Ok((sent, socket)) => match sent.and_then(|_| self.meeting.watch(&socket)) {
+                    Ok(token) => {
+                        let call = Call { seat, socket: Arc::new(socket), answer: None };
+                        self.calls.insert(token, call);
+                    }
+                    Err(error) => {
+                        self.meeting.call_again(seat);
+                        called = Err(error);
+                    }
+                },
                 Err(error) => self.note(error),
             }
         }
         called
+    }
+
+    /// A live publisher hangs up on a call if it has too many silent callers. A dead one's seat is
+    /// found empty.
+    fn redial(&mut self, seat: Seat) {
+        self.meeting.call_again(seat);
+        if self.next_redial.has_passed() {
+            self.next_redial = Deadline::after(Duration::from_nanos(TOPIC_RETRY));
+            // A seat that cannot be called now stays for the timer.
+            let _ = self.call();
+        }
+    }
+
+    /// Reports a lack of descriptors or memory once. No event tells when that is over.
+    fn retry_after(&mut self, shortage: Error) {
+        if !std::mem::replace(&mut self.is_short, true) {
+            self.note(shortage);
+        }
+        self.meeting.serve_within(TOPIC_RETRY);
     }
 
     fn note(&mut self, error: Error) {
@@ -116,7 +168,10 @@ impl Publishers {
 
     /// How many publishers have not answered, or have yet to send what their history needs.
     pub(super) fn unanswered(&self) -> usize {
-        let incomplete = self.connected.values().filter(|one| one.awaited_chunks > 0);
+        // A receive may have taken the chunks off the socket, which then has no event for them.
+        let incomplete = self.connected.values().filter(|one| {
+            one.awaited_chunks > 0 && one.awaited_chunks > one.lender.chunks_received()
+        });
         self.calls.len() + self.meeting.uncalled().len() + incomplete.count()
     }
 
@@ -147,25 +202,26 @@ impl Publishers {
         self.connected.len() < MAX_FEEDS
     }
 
-    /// Takes up a log. A publisher that has called is told how that went.
-    fn take_up(&mut self, socket: &Arc<Socket>, peer: PeerHello) -> Result<()> {
+    /// Takes up a log. After a lack of descriptors or memory, the hello is whole for another try.
+    fn take_up(&mut self, socket: &Arc<Socket>, peer: &mut PeerHello) -> Result<()> {
         let offer = Offer::decode(&peer.hello)?;
-        let Ok([file, waker]) = <[Descriptor; 2]>::try_from(peer.descriptors) else {
+        let [file, _waker] = &peer.descriptors[..] else {
             return Err(Error::corrupt("a hello without a log"));
         };
         if self.known.contains(&offer.publisher) {
             return Err(ErrorKind::PeerDied.into());
         }
         let credentials = socket.credentials()?;
-        let log = map_log(&file, (credentials.uid, offer.publisher))?;
+        let log = map_log(file, (credentials.uid, offer.publisher))?;
         if log.len() < offer.layout.shape() + 8 {
             return Err(Error::corrupt("a log that is too small for its ring"));
         }
         let block = SubscriberBlock::new((**log).clone(), offer.layout.block(offer.block));
-        self.known.push_back(offer.publisher);
-        self.check_type(&block, offer)?;
-        let lender = Lender::new(block, socket.clone());
+        self.check_type(&block, offer).inspect_err(|_| self.known.push_back(offer.publisher))?;
         let token = self.meeting.watch(socket)?;
+        self.known.push_back(offer.publisher);
+        self.is_short = false;
+        let (lender, waker) = (Lender::new(block, socket.clone()), peer.descriptors.remove(1));
         let origin = Origin { id: PublisherId(offer.publisher), credentials, token };
         let feed = Feed::new((log, waker), lender.clone(), (offer, origin), self.delivery);
         self.news.arrivals.push(feed.inspect_err(|_| self.meeting.unwatch(socket))?);
@@ -189,8 +245,17 @@ impl Publishers {
         })
     }
 
-    fn accept(&mut self, socket: Arc<Socket>, peer: PeerHello) {
-        let mut outcome = self.take_up(&socket, peer);
+    /// Takes up the log of a publisher that has called, and tells it how that went.
+    fn accept(&mut self, socket: Arc<Socket>, mut peer: PeerHello) {
+        let mut outcome = match self.take_up(&socket, &mut peer) {
+            Err(error) if is_shortage(&error) => {
+                self.postponed = Some((socket, peer));
+                return self.retry_after(error);
+            }
+            outcome => outcome,
+        };
+        // The log's descriptor is closed before the publisher's `open` returns.
+        drop(peer);
         let local = self.meeting.local();
         let answer = || socket.send(&local.hello().encode(), &[]);
         match outcome.as_ref().map_err(Error::kind) {
@@ -202,7 +267,6 @@ impl Publishers {
                 }
             }
             Err(ErrorKind::TypeMismatch) => _ = answer(),
-            Err(ErrorKind::LimitReached) => local.refuse(&socket, Status::Exhausted),
             Err(_) => {}
         }
         match outcome {
@@ -217,26 +281,57 @@ impl Publishers {
 
     /// Returns whether a call has ended.
     fn read_answers(&mut self) -> bool {
-        let count = self.calls.len();
-        for (token, socket) in std::mem::take(&mut self.calls) {
-            let Some(answer) = self.meeting.local().read_hello(&socket).transpose() else {
-                self.calls.insert(token, socket);
-                continue;
-            };
-            self.meeting.unwatch(&socket);
-            // If that publisher has called too, it did so before it answered, and offered more.
-            self.accept_callers();
-            if let Err(error) = answer.and_then(|peer| self.take_up(&socket, peer)) {
-                self.note(error);
+        let mut has_ended = false;
+        for (token, mut call) in std::mem::take(&mut self.calls) {
+            match self.read_answer(&mut call) {
+                Ok(Some(())) => has_ended = true,
+                Ok(None) => _ = self.calls.insert(token, call),
+                Err(error) if is_shortage(&error) => {
+                    self.calls.insert(token, call);
+                    self.retry_after(error);
+                }
+                Err(error) => {
+                    has_ended = true;
+                    // Reading an answer has taken the socket out of the poll set already.
+                    let is_unanswered = call.answer.is_none();
+                    if is_unanswered {
+                        self.meeting.unwatch(&call.socket);
+                    }
+                    match error.kind() {
+                        ErrorKind::PeerDied if is_unanswered => self.redial(call.seat),
+                        _ => self.note(error),
+                    }
+                }
             }
         }
-        self.calls.len() < count
+        has_ended
+    }
+
+    /// Takes up the log that answers a call. `None` if that has to wait.
+    fn read_answer(&mut self, call: &mut Call) -> Result<Option<()>> {
+        if call.answer.is_none() {
+            call.answer = self.meeting.local().read_hello(&call.socket)?;
+            call.answer.iter().for_each(|_| self.meeting.unwatch(&call.socket));
+        }
+        let Some(peer) = &mut call.answer else { return Ok(None) };
+        // If that publisher has called too, it did so before it answered, and offered more.
+        self.accept_callers();
+        if self.postponed.is_some() || self.meeting.has_waiting_callers() {
+            self.meeting.serve_within(TOPIC_RETRY);
+            return Ok(None);
+        }
+        self.take_up(&call.socket, peer).map(Some)
     }
 
     /// Returns whether there was a caller.
     fn accept_callers(&mut self) -> bool {
         let mut has_changed = false;
-        while self.make_room()
+        if let Some((socket, peer)) = self.postponed.take() {
+            self.accept(socket, peer);
+            has_changed = self.postponed.is_none();
+        }
+        while self.postponed.is_none()
+            && self.make_room()
             && let Some(caller) = self.meeting.next_caller()
         {
             has_changed = true;
@@ -250,7 +345,7 @@ impl Publishers {
         has_changed
     }
 
-    fn handle_event(&mut self, token: u64, has_hung_up: bool) {
+    fn handle_event(&mut self, Ready { token, has_hung_up }: Ready) {
         if let Some(one) = self.connected.get_mut(&token) {
             // A failure shows again when a message needs the chunk.
             let is_complete = one.lender.read_notices().map_or(true, |it| it >= one.awaited_chunks);
@@ -284,7 +379,7 @@ impl Peers for Publishers {
         // A socket that has just been added may have an event already, hence the further rounds.
         loop {
             let events = self.meeting.events();
-            events.iter().for_each(|event| self.handle_event(event.token, event.has_hung_up));
+            events.iter().for_each(|&event| self.handle_event(event));
             let has_met = self.accept_callers() | self.read_answers();
             has_changed |= has_met || !events.is_empty();
             if !has_met {
@@ -294,6 +389,7 @@ impl Peers for Publishers {
         if self.calls.is_empty() {
             self.known.drain(..self.known.len().saturating_sub(REMEMBERED_PUBLISHERS));
         }
-        has_changed
+        // A shortage can be met with no event, and without the end of a call.
+        has_changed || self.news.failure.is_some()
     }
 }

@@ -29,12 +29,15 @@ pub(super) struct Reader {
     last_len: usize,
     /// The number of the next message that is neither received nor missed.
     next: u64,
-    /// After a jump, the number of a message near the cursor. Otherwise zero, since `next` is one.
+    /// At the start and after a jump, the number of a message near the cursor. Otherwise zero, since
+    /// `next` is one.
     near: u64,
     /// The position of the ring's start in this lap.
     lap: u64,
     missed: u64,
     delivery: Delivery,
+    /// The log's oldest position when a search for the next message last came to no end.
+    stuck_at: Option<u64>,
 }
 
 impl Reader {
@@ -47,10 +50,12 @@ impl Reader {
             publish_at: 0,
             last_len: 0,
             next: block.load(block::NEXT),
-            near: 0,
+            // After a delayed call, `next` can be further behind than a header's stamp can tell.
+            near: block.log().load(word::SENT),
             lap: 0,
             missed: 0,
             delivery,
+            stuck_at: None,
         };
         reader.move_to(block.load(block::POSITION))?;
         Ok(reader)
@@ -175,7 +180,7 @@ impl Reader {
                 continue;
             }
             if header.0 == 0 {
-                break;
+                return Ok(None);
             }
             if header.kind() == kind::WRAP && self.at > RING {
                 self.move_to(self.lap.wrapping_add(self.size()))?;
@@ -194,6 +199,16 @@ impl Reader {
             self.missed = self.missed.saturating_add(number - self.next);
             (self.next, self.near) = (number, 0);
             return Ok(Some(record));
+        }
+        self.check_progress()
+    }
+
+    /// A search of a correct log runs out only while its publisher overwrites it.
+    #[cold]
+    fn check_progress(&mut self) -> Result<Option<Record>> {
+        let oldest = self.log.load(word::OLDEST);
+        if self.stuck_at.replace(oldest) == Some(oldest) {
+            return Err(Error::corrupt("a log whose records lead to no message"));
         }
         Ok(None)
     }

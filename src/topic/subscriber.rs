@@ -25,6 +25,8 @@ use crate::wire::record::INLINE;
 pub struct Subscriber {
     feeds: Feeds,
     event_loop: EventLoopSource,
+    /// When `open` stops waiting for answers. It is `Never` afterwards.
+    patience: Deadline,
 }
 
 /// A message that has been received, or that is certain to be.
@@ -56,25 +58,22 @@ impl Subscriber {
     /// As for [`open`](Self::open).
     pub fn open_with(name: &str, delivery: Delivery, config: &Config) -> Result<Self> {
         let mut subscriber = Self::begin(name, delivery, config)?;
-        let answered = wait::block(&mut subscriber, Self::patience(), Self::poll_answers);
-        subscriber.finish_opening(answered).map(|()| subscriber)
+        wait::block(&mut subscriber, Duration::MAX, Self::poll_answers)?;
+        subscriber.finish_opening().map(|()| subscriber)
     }
 
     pub(crate) fn begin(name: &str, delivery: Delivery, config: &Config) -> Result<Self> {
         let feeds = Feeds::open(name, delivery, &config.resolve()?)?;
-        Ok(Self { feeds, event_loop: EventLoopSource::default() })
-    }
-
-    pub(crate) fn patience() -> Duration {
-        patience(SUBSCRIBER_PATIENCE)
+        let patience = patience(SUBSCRIBER_PATIENCE);
+        Ok(Self { feeds, event_loop: EventLoopSource::default(), patience })
     }
 
     pub(crate) fn poll_answers(&mut self) -> Result<Option<()>> {
-        Ok(self.feeds.poll_answers())
+        Ok(self.feeds.poll_answers().or_else(|| self.patience.has_passed().then_some(())))
     }
 
-    pub(crate) fn finish_opening(&mut self, answered: Result<()>) -> Result<()> {
-        super::unless_late(answered)?;
+    pub(crate) fn finish_opening(&mut self) -> Result<()> {
+        self.patience = Deadline::Never;
         self.feeds.finish_opening()
     }
 
@@ -84,6 +83,7 @@ impl Subscriber {
     /// After each of these, receiving can go on. `TooLarge` for a message over
     /// [`Config::max_message`], which counts as missed. `Corrupt` for a faulty publisher, which is
     /// dropped. `TypeMismatch` for a publisher of another type, if there is no other publisher.
+    /// `LimitReached` if descriptors or memory are lacking. The publisher or the message then waits.
     #[inline(always)]
     pub fn recv(&mut self) -> Result<Message> {
         self.recv_timeout(Duration::MAX)
@@ -286,6 +286,9 @@ impl Subscriber {
 
     /// How many messages it has skipped so far, exactly. They count once it has gone past them, so
     /// when it has received all that there is, received and missed add up to what was sent.
+    ///
+    /// Only publishers that it has met count. While a lossy subscriber is stopped, it has room for 64
+    /// new ones, and never meets a further one that leaves before it runs again.
     pub fn missed(&self) -> u64 {
         self.feeds.missed()
     }
@@ -320,7 +323,7 @@ impl Waitable for Subscriber {
     }
 
     fn arm(&mut self) -> Deadline {
-        self.feeds.arm()
+        self.feeds.arm().min(self.patience)
     }
 
     fn descriptor(&self) -> Option<&Descriptor> {

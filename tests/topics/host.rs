@@ -5,13 +5,27 @@ use std::os::unix::fs::FileExt;
 
 use fastbox::topic::{Delivery, Publisher, Subscriber};
 use fastbox::{Config, ErrorKind, Pool};
+use nix::sys::resource::Resource;
 
-use crate::common::system::{fork, holdings, with_spare_descriptors};
-use crate::common::{Random, alone, eventually, frozen, kind, unique_name};
+use crate::common::system::{
+    fork, give_up_root, holdings, once_asleep, with_limit, with_spare_descriptors,
+};
+use crate::common::{
+    PATIENCE, Random, alone, eventually, frozen, kind, open_descriptors, unique_name,
+};
 use crate::{DELIVERIES, drain, next, no_thread, number_of, numbered, pair, small_log};
 
 fn threads() -> usize {
     std::fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+/// The log of this process's publisher of a topic.
+fn log_of(name: &str) -> File {
+    let is_log = |path: &std::path::PathBuf| {
+        path.read_link().is_ok_and(|file| file.to_string_lossy().contains(name))
+    };
+    let mut descriptors = std::fs::read_dir("/proc/self/fd").unwrap().map(|it| it.unwrap().path());
+    File::options().write(true).open(descriptors.find(is_log).unwrap()).unwrap()
 }
 
 #[test]
@@ -100,13 +114,8 @@ fn a_log_of_random_bytes_is_corrupt_for_that_publisher_alone() {
             let name = unique_name();
             let mut subscriber = Subscriber::open(&name, delivery).unwrap();
             let mut faulty = Publisher::open_with(&name, &small_log()).unwrap();
-            let is_log = |path: &std::path::PathBuf| {
-                path.read_link().is_ok_and(|file| file.to_string_lossy().contains(&name))
-            };
             assert_eq!(subscriber.publishers(), 1);
-            let mut descriptors =
-                std::fs::read_dir("/proc/self/fd").unwrap().map(|it| it.unwrap().path());
-            let log = File::options().write(true).open(descriptors.find(is_log).unwrap()).unwrap();
+            let log = log_of(&name);
             let noise: Vec<u8> = (0..24 << 10).map(|_| random.below(256) as u8).collect();
             log.write_all_at(&noise, 0).unwrap();
             for outcome in subscriber.try_iter().take(100).filter_map(Result::err) {
@@ -117,5 +126,71 @@ fn a_log_of_random_bytes_is_corrupt_for_that_publisher_alone() {
             Publisher::open(&name).unwrap().send("sound").unwrap();
             assert!(subscriber.take(2000).any(|message| message.is_ok_and(|it| it == "sound")));
         }
+    });
+}
+
+#[test]
+fn a_log_that_leads_to_no_message_is_corrupt() {
+    const OLDEST: u64 = 128;
+    alone(|| {
+        let name = unique_name();
+        let mut subscriber = Subscriber::open(&name, Delivery::Latest).unwrap();
+        let _faulty = Publisher::open_with(&name, &small_log()).unwrap();
+        assert_eq!(subscriber.publishers(), 1);
+        log_of(&name).write_all_at(&(1_u64 << 40).to_ne_bytes(), OLDEST).unwrap();
+        assert_eq!(kind(subscriber.recv_timeout(PATIENCE)), ErrorKind::Corrupt);
+        assert_eq!(subscriber.publishers(), 0);
+    });
+}
+
+#[test]
+fn a_publisher_that_has_left_waits_for_a_subscriber_that_lacks_descriptors() {
+    alone(|| {
+        for spare in 0..3 {
+            let name = unique_name();
+            let mut subscriber =
+                Subscriber::open_with(&name, Delivery::Every, &no_thread()).unwrap();
+            Publisher::open_with(&name, &no_thread()).unwrap().send("kept").unwrap();
+            with_spare_descriptors(spare, || {
+                assert_eq!(kind(subscriber.recv_timeout(PATIENCE)), ErrorKind::LimitReached);
+                assert_eq!(subscriber.publishers(), 0);
+                assert_eq!(kind(subscriber.try_recv()), ErrorKind::WouldBlock);
+            });
+            assert_eq!(next(&mut subscriber), "kept");
+        }
+    });
+}
+
+#[test]
+fn a_late_answer_waits_for_a_subscriber_that_lacks_descriptors() {
+    alone(|| {
+        let name = unique_name();
+        let mut publisher = Publisher::open_with(&name, &no_thread()).unwrap();
+        let mut subscriber = Subscriber::open_with(&name, Delivery::Every, &no_thread()).unwrap();
+        publisher.send("kept").unwrap();
+        drop(publisher);
+        with_spare_descriptors(1, || {
+            assert_eq!(kind(subscriber.recv_timeout(PATIENCE)), ErrorKind::LimitReached);
+            assert_eq!(subscriber.unanswered(), 1);
+            assert_eq!(kind(subscriber.try_recv()), ErrorKind::WouldBlock);
+        });
+        assert_eq!(next(&mut subscriber), "kept");
+    });
+}
+
+#[test]
+fn an_offer_that_was_put_off_ends_the_wait_for_subscribers() {
+    alone(|| {
+        give_up_root(std::process::id());
+        let (name, other, limit) = (unique_name(), unique_name(), open_descriptors() + 40);
+        // Each publisher leaves two descriptors in flight, in the backlog of this subscriber.
+        let silent = Subscriber::open_with(&other, Delivery::Every, &no_thread()).unwrap();
+        (0..=limit / 2).for_each(|_| drop(Publisher::open_with(&other, &no_thread()).unwrap()));
+        with_limit(Resource::RLIMIT_NOFILE, limit, || {
+            let mut publisher = Publisher::open(&name).unwrap();
+            let _subscriber = Subscriber::open(&name, Delivery::Every).unwrap();
+            assert_eq!(publisher.subscribers(), 0);
+            once_asleep(|| drop(silent), || publisher.wait_for_subscribers(1).unwrap());
+        });
     });
 }

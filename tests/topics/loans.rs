@@ -190,3 +190,29 @@ fn the_memory_of_long_messages_goes_back_while_the_publisher_is_idle() {
         eventually(|| shared_bytes() < 1 << 20);
     });
 }
+
+#[test]
+fn a_dropped_reservation_does_not_keep_a_short_message_from_waking_a_pool() {
+    let (config, pool) = (no_thread().history(1), pool_of(1));
+    let mut publisher = Publisher::open_with(&unique_name(), &config).unwrap();
+    lend(&mut publisher, &pool, 0..1);
+    let send = || {
+        drop(publisher.reserve(8).unwrap());
+        publisher.send("short").unwrap();
+    };
+    once_asleep(send, || pool.alloc(FRAME).unwrap());
+}
+
+#[test]
+fn a_long_message_that_short_ones_push_out_of_the_history_gives_its_memory_back() {
+    alone(|| {
+        let config = Config::new().history(2);
+        let mut publisher = Publisher::open_with(&unique_name(), &config).unwrap();
+        publisher.send(&numbered(0, 8 << 20)).unwrap();
+        // The publisher idles until its timer has nothing more to look for.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        assert!(shared_bytes() >= 8 << 20);
+        (0..2).for_each(|_| publisher.send("short").unwrap());
+        eventually(|| shared_bytes() < 1 << 20);
+    });
+}

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::os::unix::net::UnixStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use fastbox::topic::{Delivery, Publisher, Subscriber};
 use fastbox::{Config, ErrorKind, Link, Listener, Pool};
@@ -190,4 +191,29 @@ fn another_user_is_refused_unless_both_sides_allow_it() {
         subscribes.start(&name).succeeds();
         assert_eq!(closed.subscribers(), 0);
     }
+}
+
+#[test]
+fn a_seat_that_hangs_up_on_a_call_is_called_again_until_it_is_empty() {
+    let name = unique_name();
+    let address = SocketAddr::from_abstract_name(format!("fastbox/{name}#pub0")).unwrap();
+    let seat = UnixListener::bind_addr(&address).unwrap();
+    seat.set_nonblocking(true).unwrap();
+    let subscriber = Subscriber::open(&name, Delivery::Every).unwrap();
+    (0..3).for_each(|_| eventually(|| seat.accept().is_ok()));
+    assert_eq!(subscriber.unanswered(), 1);
+    drop(seat);
+    eventually(|| subscriber.unanswered() == 0);
+}
+
+#[test]
+fn a_publisher_that_leaves_calls_a_subscriber_whose_backlog_was_full() {
+    let name = unique_name();
+    let mut subscriber = Subscriber::open_with(&name, Delivery::Recent, &no_thread()).unwrap();
+    let publish = || Publisher::open_with(&name, &no_thread()).unwrap();
+    let mut last = std::iter::repeat_with(publish).find(|one| one.subscribers() == 0).unwrap();
+    last.send("last").unwrap();
+    assert_eq!(subscriber.publishers(), 0);
+    drop(last);
+    assert_eq!(next(&mut subscriber), "last");
 }

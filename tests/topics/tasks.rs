@@ -93,3 +93,14 @@ fn more_tasks_can_sleep_on_one_publisher_than_one_eventfd_could_wake() {
         }
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn opening_on_a_paused_clock_misses_no_later_message() {
+    let name = unique_name();
+    let mut publisher = Publisher::open_with(&name, &crate::no_thread()).await.unwrap();
+    publisher.send("before").await.unwrap();
+    let subscriber = Subscriber::open(&name, Delivery::Every).await.unwrap();
+    publisher.send("after").await.unwrap();
+    drop(publisher);
+    assert_eq!(crate::next(&mut subscriber.into_blocking()), "after");
+}
