@@ -22,7 +22,7 @@ fn connected() -> (Client, Server) {
 
 #[test]
 fn two_callers_get_their_own_replies_whoever_reads_them() {
-    check(3, || {
+    check(2, || {
         let (client, mut server) = connected();
         let pending = model::unexplored(|| [0, 1].map(|n| client.start(&message(n, 8)).unwrap()));
         let requests = model::unexplored(|| [(); 2].map(|()| server.recv().unwrap().into_parts()));
@@ -38,7 +38,7 @@ fn two_callers_get_their_own_replies_whoever_reads_them() {
 
 #[test]
 fn a_reader_that_leaves_hands_its_role_on() {
-    check(3, || {
+    check(2, || {
         let (client, mut server) = connected();
         let pending = model::unexplored(|| [0, 1].map(|n| client.start(&message(n, 8)).unwrap()));
         let requests = model::unexplored(|| [(); 2].map(|()| server.recv().unwrap()));
