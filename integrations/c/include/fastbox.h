@@ -476,7 +476,8 @@ enum fastbox_status fastbox_endpoint_start_send(struct fastbox_endpoint *endpoin
                                                 fastbox_operation_id *operation);
 
 // Waits for the next message from any peer. A departure is reported once, as an error with a
-// fastbox_error_peer, and the endpoint works on.
+// fastbox_error_peer, and the endpoint works on. FASTBOX_LIMIT_REACHED may name a peer too, which
+// has not left.
 enum fastbox_status fastbox_endpoint_recv(struct fastbox_endpoint *endpoint,
                                           uint64_t timeout,
                                           fastbox_peer_id *from,

@@ -302,7 +302,8 @@ pub unsafe extern "C" fn fastbox_endpoint_start_send(
 }
 
 /// Waits for the next message from any peer. A departure is reported once, as an error with a
-/// fastbox_error_peer, and the endpoint works on.
+/// fastbox_error_peer, and the endpoint works on. FASTBOX_LIMIT_REACHED may name a peer too, which
+/// has not left.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fastbox_endpoint_recv(
     endpoint: *mut fastbox_endpoint,
