@@ -229,11 +229,11 @@ impl Writer {
     /// Gets ready for another record like one of `len` bytes, while no receiver waits for that.
     #[inline(always)]
     pub(super) fn prepare(&mut self, len: usize) {
-        let next = self.at + record_size(len);
-        if !MODEL && next < self.end {
-            self.mapping.store(next, 0, Ordering::Relaxed);
-            self.cleared = next;
-            let start = next + WRITE_PREFETCH_DISTANCE;
+        let later_header = self.at + record_size(len);
+        if !MODEL && later_header < self.end {
+            self.mapping.store(later_header, 0, Ordering::Relaxed);
+            self.cleared = later_header;
+            let start = later_header + WRITE_PREFETCH_DISTANCE;
             let ahead = start..start + record_size(len).min(MAX_WRITE_PREFETCH);
             ahead.step_by(LINE).for_each(|line| self.mapping.line(line).fetch_for_write());
         }

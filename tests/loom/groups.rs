@@ -138,6 +138,15 @@ fn ranks_that_disagree_about_an_allocation_both_fail() {
 }
 
 #[test]
+fn ranks_in_different_collectives_both_fail_and_go_on() {
+    all_run::<2>(2, |rank| {
+        let failed = if rank.group.rank() == 0 { rank.group.barrier() } else { rank.sum::<1>(1) };
+        assert_eq!(kind(failed), ErrorKind::InvalidInput);
+        rank.sum::<1>(2).unwrap();
+    });
+}
+
+#[test]
 fn a_rank_that_leaves_after_the_barrier_fails_nobody() {
     check(2, || {
         let [mut first, mut second] = ranks();

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use fastbox::model::{self, Checker};
 use fastbox::mpmc::{self, Receiver, Sender};
-use fastbox::{Config, ErrorKind};
+use fastbox::{Config, ErrorKind, Pool};
 
-use crate::support::{Count, check, kind, message};
+use crate::support::{Count, buffer, check, kind, message};
 
 const SHORT: usize = 8;
 /// Two of these fill a small segment.
@@ -73,6 +73,20 @@ fn a_sleeping_receiver_gets_each_message_and_the_end() {
 }
 
 #[test]
+fn a_header_arrives_with_its_body() {
+    check(2, || {
+        let (sender, receiver) = channel(&Config::new(), &[]);
+        let body = model::unexplored(|| buffer(&Pool::new().unwrap(), 1, SHORT));
+        let receiving = model::spawn(move || {
+            let received = receiver.recv().unwrap();
+            assert_eq!((number(received.header()), number(&received)), (0, 1));
+        });
+        sender.send((&message(0, SHORT), &body)).unwrap();
+        receiving.join();
+    });
+}
+
+#[test]
 fn a_sender_that_waits_for_room_is_woken() {
     for len in [SHORT, LONG] {
         check(2, move || {
@@ -107,6 +121,41 @@ fn a_slow_receiver_is_not_misled_by_a_segment_that_is_used_again() {
         all.push(slow.join().unwrap());
         drop(sender);
         assert_eq!(sorted([all, drain(&receiver)].concat()), [0, 1, 2, 3, 4]);
+    });
+}
+
+#[test]
+fn a_slow_receiver_does_not_call_new_bytes_at_its_old_head_corrupt() {
+    check(1, || {
+        let lengths = [SHORT, HALF_SEGMENT, HALF_SEGMENT, HALF_SEGMENT, HALF_SEGMENT];
+        let (sender, receiver) = channel(&Config::new(), &lengths);
+        let slow = model::unexplored(|| {
+            let slow = receiver.reopen().unwrap();
+            assert_eq!(number(&slow.try_recv().unwrap()), 0);
+            slow
+        });
+        let slow = model::spawn(move || number(&slow.try_recv().unwrap()));
+        // On the sender's thread, this receiver's fences would stand in for the sender's own.
+        let fast = model::spawn(move || {
+            (0..3).for_each(|_| drop(receiver.try_recv().unwrap()));
+            receiver
+        });
+        let _receiver = fast.join();
+        // This covers the place of the first segment's second header.
+        sender.send(&message(5, HALF_SEGMENT)).unwrap();
+        assert!(slow.join().unwrap() > 0);
+    });
+}
+
+#[test]
+fn the_second_owner_of_a_lane_finds_it_set_up() {
+    check(0, || {
+        let (first, receiver) = channel(&Config::new(), &[]);
+        let second = model::unexplored(|| first.reopen().unwrap());
+        let senders = [(first, 0), (second, 1)];
+        let sending = senders.map(|(one, n)| model::spawn(move || one.send(&message(n, SHORT))));
+        sending.into_iter().for_each(|sender| sender.join().unwrap().unwrap());
+        assert_eq!(sorted(model::unexplored(|| drain(&receiver))), [0, 1]);
     });
 }
 
