@@ -1,8 +1,7 @@
 //! Pages of 16 and 64 KiB, as on many aarch64 machines.
 //!
-//! This program has its own `sysconf`, `mmap` and `madvise`, which act as such a kernel would towards
-//! shared memory. Code that takes 4096 for the page size maps or gives back part of a page, which
-//! ends the process.
+//! This program has its own `sysconf`, `mmap` and `madvise`, which act as such a kernel would. Code
+//! that takes 4096 for the page size maps or gives back part of a shared page, which ends the process.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -45,10 +44,11 @@ unsafe extern "C" fn mmap(
     // SAFETY: that is its type. The fixed mapping replaces only room that was just reserved.
     unsafe {
         let mmap = real::<Mmap>(c"mmap");
-        if page == 0 || flags & libc::MAP_SHARED == 0 {
+        let is_shared = flags & libc::MAP_SHARED != 0;
+        if page == 0 || !is_shared && flags & libc::MAP_FIXED != 0 {
             return mmap(at, len, rights, flags, fd, offset);
         }
-        assert!(len.is_multiple_of(page), "a mapping of {len} bytes");
+        assert!(!is_shared || len.is_multiple_of(page), "a mapping of {len} bytes");
         let room = mmap(at, len + page, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
         assert_ne!(room, libc::MAP_FAILED);
         let start = room.map_addr(|address| address.next_multiple_of(page));
