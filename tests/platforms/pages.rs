@@ -1,7 +1,8 @@
 //! Pages of 16 and 64 KiB, as on many aarch64 machines.
 //!
-//! This program has its own `sysconf`, `mmap` and `madvise`, which act as such a kernel would. Code
-//! that takes 4096 for the page size maps or gives back part of a shared page, which ends the process.
+//! This program has its own `sysconf`, `mmap` and `madvise`, which act as such a kernel would towards
+//! shared memory. Code that takes 4096 for the page size maps or gives back part of a page, which
+//! ends the process.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -44,16 +45,29 @@ unsafe extern "C" fn mmap(
     // SAFETY: that is its type. The fixed mapping replaces only room that was just reserved.
     unsafe {
         let mmap = real::<Mmap>(c"mmap");
-        let is_shared = flags & libc::MAP_SHARED != 0;
-        if page == 0 || !is_shared && flags & libc::MAP_FIXED != 0 {
+        if page == 0 || flags & libc::MAP_SHARED == 0 {
             return mmap(at, len, rights, flags, fd, offset);
         }
-        assert!(!is_shared || len.is_multiple_of(page), "a mapping of {len} bytes");
+        assert!(len.is_multiple_of(page), "a mapping of {len} bytes");
         let room = mmap(at, len + page, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
         assert_ne!(room, libc::MAP_FAILED);
         let start = room.map_addr(|address| address.next_multiple_of(page));
         mmap(start, len, rights, flags | libc::MAP_FIXED, fd, offset)
     }
+}
+
+/// The same function, by the name under which `memmap2` calls it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(
+    at: *mut c_void,
+    len: usize,
+    rights: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: off_t,
+) -> *mut c_void {
+    // SAFETY: the caller's contract.
+    unsafe { mmap(at, len, rights, flags, fd, offset) }
 }
 
 #[unsafe(no_mangle)]
