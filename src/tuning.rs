@@ -98,8 +98,10 @@ pub(crate) const MAX_RECORD: usize = 64 << 10;
 pub(crate) const MISALIGNED_RUNS: usize = 16;
 /// A pool doubles its memory by chunks of at most this size, so that a large one wastes little.
 pub(crate) const MAX_CHUNK_GROWTH: usize = 256 << 20;
-/// A lender looks for returned loans by itself only past this many, since each look misses the
-/// cache.
+/// A lender looks whether its oldest loans have been returned once in this many, since each look
+/// misses the cache.
+pub(crate) const LOANS_PER_LOOK: usize = 16;
+/// Past this many loans it looks at all of them, since the oldest may be kept for long.
 pub(crate) const LOANS_PER_SWEEP: usize = 1024;
 /// The most bytes of a pool's next buffer that are prefetched after a send, while nobody waits.
 pub(crate) const BUFFER_PREFETCH: usize = 4096;

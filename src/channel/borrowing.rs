@@ -73,22 +73,33 @@ impl Borrowing {
         self.take(terms, tag, &record[LOAN_LEN..])
     }
 
-    /// The mapped chunk of a loan, which lies within it.
+    /// The mapped chunk of a loan, which lies within it. The loan's first bytes are prefetched.
+    #[inline(always)]
     fn view(&self, terms: &Terms) -> Result<sync::Arc<View>> {
+        let Terms { offset, len, .. } = *terms;
         let is_within = |view: &&sync::Arc<View>| {
-            view.mapping().len().checked_sub(terms.offset).is_some_and(|rest| terms.len <= rest)
+            view.mapping().len().checked_sub(offset).is_some_and(|rest| len <= rest)
         };
         let view = self.find(terms).filter(is_within);
-        view.cloned().ok_or_else(|| Error::corrupt("a loan outside its chunk"))
+        let view = view.ok_or_else(|| Error::corrupt("a loan outside its chunk"))?;
+        for line in (offset..offset + len.min(LOAN_PREFETCH)).step_by(LINE) {
+            view.mapping().line(line).fetch();
+        }
+        self.lender.prepare_return(terms.slot);
+        Ok(view.clone())
+    }
+
+    /// Takes a loan, if its chunk is mapped and it may be held.
+    #[inline(always)]
+    pub(super) fn take_at_once(&mut self, terms: &Terms) -> Option<Loan> {
+        let view = self.find(terms).and_then(|_| self.view(terms).ok())?;
+        self.lender.may_hold(terms).then(|| self.loan(view, terms))
     }
 
     /// Takes a loan whose chunk is mapped. Past the limits on what is held, it is copied and returned.
     pub(super) fn take(&mut self, terms: &Terms, tag: u8, header: &[u8]) -> Result<Message> {
         let Terms { alignment, offset, len, header_len, .. } = *terms;
         let view = self.view(terms)?;
-        for line in (offset..offset + len.min(LOAN_PREFETCH)).step_by(LINE) {
-            view.mapping().line(line).fetch();
-        }
         // SAFETY: the lender keeps the header and the body frozen until the loan is returned.
         let slice = |offset, len| unsafe { view.mapping().slice(offset, len) };
         let header = match header.len() > header_len {
@@ -117,6 +128,7 @@ impl Borrowing {
         Ok(self.loan(self.view(terms)?, terms))
     }
 
+    #[inline(always)]
     fn loan(&mut self, view: sync::Arc<View>, terms: &Terms) -> Loan {
         self.views.truncate(CHUNK_SLOTS);
         Loan::new(view, terms, self.count_record())

@@ -17,6 +17,7 @@ use crate::sys::sync::{Ordering, fence};
 use crate::sys::{Deadline, cpu};
 use crate::wire::alignment::Alignment;
 use crate::wire::head::{Head, Offer, answer};
+use crate::wire::loan::{Origin, Terms};
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::{self, word};
 
@@ -166,6 +167,19 @@ impl Inbox {
         self.count(record.span.len);
         self.queue.pass(record);
         Ok(Message::private(record.header.tag(), copy))
+    }
+
+    /// Receives a loan that has no header, if its chunk is mapped and it may be held.
+    #[inline]
+    pub(crate) fn borrow_at_once(&mut self) -> Option<Message> {
+        let header = Some(self.queue.header()).filter(|it| it.kind() == kind::LOAN)?;
+        let record = self.queue.checked(header).filter(|_| self.is_direct)?;
+        let (terms, rest) = Terms::decode(Origin::Buffer, self.queue.payload(record)).ok()?;
+        if !rest.is_empty() || terms.header_len > 0 || terms.len > self.max_message {
+            return None;
+        }
+        let message = Message::lent(header.tag(), self.borrowing.take_at_once(&terms)?, None);
+        Some(self.report_loans(record, message, terms.len))
     }
 
     /// Receives a whole message in place. It counts as received even if `read` panics.
@@ -395,7 +409,7 @@ impl Inbox {
     }
 
     /// Passes the record of a message, and tells the sender that its loans have been received.
-    #[inline]
+    #[inline(always)]
     fn report_loans(&mut self, record: Record, message: Message, len: usize) -> Message {
         self.stats.loans_received += message.loans();
         self.count(len);

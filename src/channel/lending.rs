@@ -21,6 +21,8 @@ pub(super) struct Lending {
     /// The last loan in each slot.
     slots: Vec<u64>,
     next_slot: usize,
+    /// This is found out after each loan, when the peer does not wait for it.
+    is_next_slot_free: bool,
     /// The lengths of the latest loans, which the peer is not known to have received.
     unreceived: VecDeque<usize>,
     unreceived_bytes: u128,
@@ -38,6 +40,7 @@ impl Lending {
             serial: 0,
             slots: Vec::new(),
             next_slot: 0,
+            is_next_slot_free: true,
             unreceived: VecDeque::new(),
             unreceived_bytes: 0,
             chunks: Vec::new(),
@@ -46,6 +49,7 @@ impl Lending {
     }
 
     /// A slot for a loan of `len` bytes, unless the peer is too far behind.
+    #[inline]
     pub(super) fn admit(
         &mut self,
         queue: &Producer,
@@ -70,6 +74,7 @@ impl Lending {
         Ok(loans == 0 || self.nth_free_slot(loans - 1)?.is_some())
     }
 
+    #[inline]
     fn has_space(
         &mut self,
         queue: &Producer,
@@ -88,8 +93,9 @@ impl Lending {
         Ok(fits(self))
     }
 
+    #[inline]
     pub(super) fn free_slot(&self) -> Result<Option<usize>> {
-        self.nth_free_slot(0)
+        if self.is_next_slot_free { Ok(Some(self.next_slot)) } else { self.nth_free_slot(0) }
     }
 
     /// Forgets the loans that the peer has received by now.
@@ -109,14 +115,17 @@ impl Lending {
             && self.unreceived_bytes <= limit as u128 / 2
     }
 
-    /// Slots are used in turn, so that one cache line of the peer's returns serves eight loans.
-    fn nth_free_slot(&self, skipped: usize) -> Result<Option<usize>> {
-        let is_free = |&slot: &usize| match (self.slots.get(slot), &self.borrower) {
+    fn is_free(&self, slot: usize) -> bool {
+        match (self.slots.get(slot), &self.borrower) {
             (Some(&serial), Some(peer)) => peer.has_returned(Ticket { slot, serial }),
             (last_loan, _) => last_loan.is_none(),
-        };
+        }
+    }
+
+    /// Slots are used in turn, so that one cache line of the peer's returns serves eight loans.
+    fn nth_free_slot(&self, skipped: usize) -> Result<Option<usize>> {
         let in_turn = (self.next_slot..LOAN_SLOTS).chain(0..self.next_slot);
-        let slot = in_turn.filter(is_free).nth(skipped);
+        let slot = in_turn.filter(|&slot| self.is_free(slot)).nth(skipped);
         // The peer may also hold copies of long messages, each in a slot. Only if the slots should
         // suffice even then has it kept more loans than it may.
         if slot.is_none()
@@ -141,6 +150,7 @@ impl Lending {
     }
 
     /// The slot in which the peer has the chunk with this serial. It becomes the last to be replaced.
+    #[inline]
     pub(super) fn use_chunk(&mut self, serial: u64) -> Option<usize> {
         let slot = self.chunks.iter().position(|(chunk, _)| chunk.serial() == serial)?;
         self.uses += 1;
@@ -169,7 +179,8 @@ impl Lending {
         self.count_unreceived(buffer.size());
         self.slots.resize(self.slots.len().max(slot + 1), 0);
         self.slots[slot] = self.serial;
-        self.next_slot = slot + 1;
+        self.next_slot = (slot + 1) % LOAN_SLOTS;
+        self.is_next_slot_free = self.is_free(self.next_slot);
         buffer.record_loan(self.borrower(), Ticket { slot, serial: self.serial }, origin);
     }
 

@@ -128,6 +128,7 @@ impl Message {
         Self { head: tag.into(), storage: Stored::new(Storage::Private(copy)) }
     }
 
+    #[inline]
     pub(super) fn lent(tag: u8, loan: Loan, header: Option<PrivateCopy>) -> Self {
         Self {
             head: tag.into(),
@@ -172,8 +173,10 @@ impl Message {
     }
 
     /// How many of the sender's own buffers it holds.
+    #[inline]
     pub(super) fn loans(&self) -> u64 {
         match &*self.storage.0 {
+            Storage::Lent { loan, .. } => (!loan.is_copy()).into(),
             Storage::Parcel(parcel) => {
                 parcel.buffers.iter().chain([&parcel.message]).map(Self::loans).sum()
             }

@@ -123,6 +123,10 @@ impl Receiver {
     }
 
     fn recv_slowly(&mut self, timeout: Duration) -> Result<Message> {
+        self.inbox.creator().check()?;
+        if let Some(message) = self.inbox.borrow_at_once() {
+            return Ok(message);
+        }
         match self.poll(timeout, Inbox::next)? {
             Arrival::InPlace(record) => self.inbox.own(record),
             Arrival::Owned(message) => Ok(message),

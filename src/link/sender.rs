@@ -113,6 +113,9 @@ impl Sender {
     }
 
     fn transfer(&mut self, parts: &Parts<'_>, timeout: Duration) -> Result<()> {
+        if let Some(sent) = self.outbox.lend_at_once(parts) {
+            return sent;
+        }
         let mut transfer = Transfer::within(timeout);
         let advance =
             |this: &mut Self| Ok(this.outbox.advance(parts, &mut transfer)?.then_some(()));

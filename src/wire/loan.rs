@@ -64,6 +64,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     /// The kind of record and its words, as this peer understands them.
+    #[inline]
     pub(crate) fn encode(&self, peer: Capabilities) -> (u8, [usize; LOAN_LEN / 8]) {
         let (kind, exponent) = match peer.contains(Capabilities::COPIES) {
             true => (self.origin as u8, self.alignment.exponent()),
@@ -75,6 +76,7 @@ impl Terms {
     }
 
     /// Also returns what follows the words.
+    #[inline]
     pub(crate) fn decode(origin: Origin, payload: &[u8]) -> Result<(Self, &[u8])> {
         let nonsense = || Error::corrupt("a loan that makes no sense");
         let (words @ [chunk_serial, ..], rest) = split_words::<5>(payload).ok_or_else(nonsense)?;

@@ -19,7 +19,7 @@ use crate::wire::capabilities::Capabilities;
 use crate::wire::head::{self, Offer, answer};
 use crate::wire::loan::{LOAN_LEN, Origin, Terms};
 use crate::wire::notice::Notice;
-use crate::wire::record::kind;
+use crate::wire::record::{Span, kind};
 use crate::wire::segment::word;
 
 /// How long the caller of a send keeps the bytes, which decides the paths that they may take.
@@ -367,7 +367,7 @@ impl Outbox {
         parts: &Parts<'_>,
         header_len: usize,
     ) -> Result<bool> {
-        let (offset, len) = (buffer.offset(), buffer.size());
+        let len = buffer.size();
         let chunk_serial = buffer.chunk_serial().expect("only such a buffer is lent");
         let Some(slot) = self.lending.admit(&self.queue, len, self.max_lent_bytes)? else {
             return Ok(false);
@@ -383,18 +383,41 @@ impl Outbox {
             }
             None => return Ok(false),
         };
-        let alignment = buffer.alignment();
+        let (alignment, offset) = (buffer.alignment(), buffer.offset());
         let terms =
             Terms { origin, alignment, chunk_serial, chunk_slot, slot, offset, len, header_len };
+        self.queue.write(span, LOAN_LEN, parts.header);
+        self.commit_loan(span, parts.tag, buffer, &terms).map(|()| true)
+    }
+
+    /// Lends a buffer that has no header, if the peer has its chunk and nothing stands in the way.
+    /// `None` if it has not.
+    #[inline]
+    pub(crate) fn lend_at_once(&mut self, parts: &Parts<'_>) -> Option<Result<()>> {
+        let (buffer, origin, chunk_serial) = self.lendable(parts)?;
+        let (alignment, offset, len) = (buffer.alignment(), buffer.offset(), buffer.size());
+        if origin != Origin::Buffer || !parts.header.is_empty() || len > self.max_message {
+            return None;
+        }
+        let span = self.claim_at_once(LOAN_LEN)?;
+        let chunk_slot = self.lending.use_chunk(chunk_serial)?;
+        let slot = self.lending.admit(&self.queue, len, self.max_lent_bytes).ok()??;
+        let terms =
+            Terms { origin, alignment, chunk_serial, chunk_slot, slot, offset, len, header_len: 0 };
+        let committed = self.commit_loan(span, parts.tag, buffer, &terms);
+        Some(committed.map(|()| self.count(len)).map_err(|end| self.finish(end)))
+    }
+
+    #[inline(always)]
+    fn commit_loan(&mut self, span: Span, tag: u8, buffer: &Buf, terms: &Terms) -> Result<()> {
         let (kind, words) = terms.encode(self.capabilities);
         self.queue.write(span, 0, bytemuck::cast_slice(&words));
-        self.queue.write(span, LOAN_LEN, parts.header);
         // `buffer` keeps the memory until the ledger does. The ledger also ends a loan whose
         // receiver has closed, so the loan is entered there even if the commit fails.
-        let committed = self.queue.commit(span, kind, parts.tag);
-        self.lending.record(buffer, origin, slot);
+        let committed = self.queue.commit(span, kind, tag);
+        self.lending.record(buffer, terms.origin, terms.slot);
         buffer.prepare_next();
-        self.stats.loans_sent += u64::from(committed.is_ok() && !origin.is_copy());
-        committed.map(|()| true)
+        self.stats.loans_sent += u64::from(committed.is_ok() && !terms.origin.is_copy());
+        committed
     }
 }

@@ -12,7 +12,7 @@
 //! the pool's waiters sleep. A loan is entered in a ledger only after its commit, and may be over by
 //! then, so entering one rings that doorbell too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, PoisonError};
 
@@ -22,7 +22,7 @@ use crate::queue::Segments;
 use crate::sys::process::Creator;
 use crate::sys::sync::{self, Mutex, Ordering, fence};
 use crate::sys::{Sent, Socket, lock};
-use crate::tuning::LOANS_PER_SWEEP;
+use crate::tuning::{LOANS_PER_LOOK, LOANS_PER_SWEEP};
 use crate::wire::notice::Notice;
 use crate::wire::segment::{self, CLOSED, word};
 
@@ -165,14 +165,17 @@ impl Borrower {
 /// has lent onward.
 pub(super) struct Ledger {
     borrower: Arc<Borrower>,
-    loans: Vec<(Ticket, sync::Arc<Block>)>,
+    /// The oldest comes first.
+    loans: VecDeque<(Ticket, sync::Arc<Block>)>,
+    /// How many of the oldest are known to have been returned.
+    returned: usize,
     /// A waiter has looked at it since its last loan.
     is_watched: bool,
 }
 
 impl Ledger {
     pub(super) fn new(borrower: Arc<Borrower>) -> Self {
-        Self { borrower, loans: Vec::new(), is_watched: true }
+        Self { borrower, loans: VecDeque::new(), returned: 0, is_watched: true }
     }
 
     pub(super) fn borrower(&self) -> &Arc<Borrower> {
@@ -184,15 +187,33 @@ impl Ledger {
     }
 
     pub(super) fn add(&mut self, ticket: Ticket, block: sync::Arc<Block>) {
-        self.loans.push((ticket, block));
+        self.loans.push_back((ticket, block));
     }
 
     pub(super) fn find(&self, holds: impl Fn(&Block) -> bool) -> Option<sync::Arc<Block>> {
         self.loans.iter().map(|(_, block)| block).find(|block| holds(block)).cloned()
     }
 
+    /// Ends an old loan for each new one. A sender then frees its buffers while the peer is busy with
+    /// the new loan, and not all at once while the peer waits.
+    fn end_oldest(&mut self) {
+        let len = self.loans.len();
+        if self.returned == 0 && len.is_multiple_of(LOANS_PER_LOOK) && self.borrower.block.is_none()
+        {
+            // The borrower is probably still writing the cache lines of the latest returns.
+            let old = self.loans.iter().take(len.saturating_sub(LOANS_PER_LOOK));
+            self.returned = old.take_while(|loan| self.borrower.has_returned(loan.0)).count();
+        }
+        // Two at a time work off a backlog.
+        for _ in 0..self.returned.div_ceil(LOANS_PER_LOOK).min(2) {
+            self.returned -= 1;
+            self.loans.pop_front();
+        }
+    }
+
     /// Ends the loans that the borrower's segment shows to be over.
     pub(super) fn sweep(&mut self) {
+        self.returned = 0;
         if let Some(block) = &self.borrower.block {
             return self.loans.retain(|(ticket, _)| !block.is_done_with(ticket.serial));
         }
@@ -300,6 +321,7 @@ impl Pool {
             ledger.sweep();
         }
         ledger.add(ticket, block);
+        ledger.end_oldest();
         // A sleeper has to watch a new borrower too. And a known one may have rung for this loan
         // before the sleeper could find it here.
         if std::mem::take(&mut ledger.is_watched) {

@@ -80,6 +80,7 @@ impl Lender {
     }
 
     /// Whether the bytes may stay where they are. If not, this side copies them.
+    #[inline]
     pub(crate) fn may_hold(&self, terms: &Terms) -> bool {
         let count = if terms.origin.is_copy() { &self.copies } else { &self.count };
         let count = count.load(Ordering::Acquire); // SYNC: held
@@ -89,6 +90,12 @@ impl Lender {
         }
         let bytes = self.bytes.load(Ordering::Relaxed).saturating_add(terms.len);
         count < self.max_loans && (count == 0 || bytes <= self.max_bytes)
+    }
+
+    /// Prefetches the word that will return the loan in this slot, which the lender has been reading.
+    #[inline]
+    pub(crate) fn prepare_return(&self, slot: usize) {
+        self.segments.own.line(segment::returned(slot)).fetch_for_write();
     }
 
     pub(crate) fn is_owed(&self) -> bool {
@@ -238,6 +245,7 @@ pub(crate) struct Loan {
 
 impl Loan {
     /// The terms lie within the view. This is the connection's loan with the number `serial`.
+    #[inline]
     pub(crate) fn new(view: sync::Arc<View>, terms: &Terms, serial: u64) -> Self {
         let Terms { origin, alignment, offset, len, slot, .. } = *terms;
         if origin.is_copy() {
