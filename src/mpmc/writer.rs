@@ -230,7 +230,8 @@ impl Writer {
     #[inline(always)]
     pub(super) fn prepare(&mut self, len: usize) {
         let later_header = self.at + record_size(len);
-        if !MODEL && later_header < self.end {
+        // Receivers poll the line of the next header, and a write would take it from them.
+        if !MODEL && later_header < self.end && later_header / LINE != self.at / LINE {
             self.mapping.store(later_header, 0, Ordering::Relaxed);
             self.cleared = later_header;
             let start = later_header + WRITE_PREFETCH_DISTANCE;
