@@ -183,7 +183,7 @@ fn read_channel(mut read: impl FnMut(usize) -> io::Result<u64>) -> io::Result<Co
     }
     for index in 0..mpmc::MAX_MEMBERS.min(read(header::MEMBERS_USED)? as usize) {
         let mut read = |offset| read(mpmc::member_entry(index) + offset);
-        if read(member::STATE)? != 0 {
+        if read(member::STATE)? != 0 && read(member::SIDE)? != member::KEEPER {
             let side = if read(member::SIDE)? == 0 { Member::Sender } else { Member::Receiver };
             members.push(side(read(member::PID)? as u32));
         }

@@ -162,7 +162,7 @@ impl Inbox {
     }
 
     fn own_long(&mut self, record: Record, alignment: Alignment) -> Result<Message> {
-        let copy = PrivateCopy::of(&[], self.queue.payload(record), alignment)
+        let copy = PrivateCopy::of_body(self.queue.payload(record), alignment)
             .inspect_err(|_| self.is_short_of_resources = true)?;
         self.count(record.span.len);
         self.queue.pass(record);

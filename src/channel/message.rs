@@ -104,6 +104,10 @@ pub(crate) trait PinnedBytes: Send + Sync + UnwindSafe + RefUnwindSafe {
     fn is_copy(&self) -> bool;
     /// Whether this is a forked child, in which they are not mapped.
     fn is_inherited(&self) -> bool;
+    /// The bytes as a buffer, which a forked child inherits.
+    fn into_buf(self: Box<Self>) -> Result<Buf> {
+        PrivateCopy::of(&[], self.bytes(), self.alignment()).map(Buf::private)
+    }
 }
 
 impl Message {
@@ -124,6 +128,7 @@ impl Message {
         Self { head, storage }
     }
 
+    #[inline(always)]
     pub(crate) fn private(tag: u8, copy: PrivateCopy) -> Self {
         Self { head: tag.into(), storage: Stored::new(Storage::Private(copy)) }
     }
@@ -192,6 +197,9 @@ impl Message {
     /// whichever stages before it are killed, and goes back to its pool after its last holder. Each
     /// stage passes that return on while it sends, receives or waits in this library.
     ///
+    /// Nor is a message of more than 8 KiB from an [mpmc channel](crate::mpmc) copied, unless it is a
+    /// job that is not done. That buffer can be made writable, once its sender has let go of it.
+    ///
     /// Any other message becomes a buffer in this process's own memory, which is sent as a copy. A
     /// buffer is also copied from and to a topic or a peer of release 0.1, and once it has been lent
     /// onward 8 times. Either way, a forked child can go on reading it.
@@ -224,9 +232,7 @@ impl Message {
             Storage::Lent { loan, .. } => loan.into_buf(),
             Storage::Parcel(parcel) => parcel.message.into_buf(),
             Storage::Pinned { bytes, .. } if bytes.is_inherited() => Err(ErrorKind::Forked.into()),
-            Storage::Pinned { bytes, .. } => {
-                PrivateCopy::of(&[], bytes.bytes(), bytes.alignment()).map(Buf::private)
-            }
+            Storage::Pinned { bytes, .. } => bytes.into_buf(),
         }
     }
 

@@ -13,7 +13,8 @@ pub use cache::{
 pub(crate) use pool::free_list::FreeList;
 pub(crate) use pool::holders::{BufferHolder, SubscriberBlock};
 pub(crate) use pool::{
-    Borrower, Chunk, HandoverClaim, Lender, Loan, SentChunk, Ticket, View, WeakPool, map_new_file,
+    Borrower, ChannelMemory, Chunk, HandoverClaim, Lender, Loan, SentChunk, Ticket, View, WeakPool,
+    map_new_file,
 };
 pub use pool::{Buf, BufMut, Handover, Pool, PoolStats};
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]

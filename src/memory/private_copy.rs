@@ -10,27 +10,38 @@ use crate::wire::alignment::Alignment;
 pub(crate) struct PrivateCopy {
     /// A gap that aligns the body, the header, padding to a multiple of 8, and the body.
     bytes: Vec<u8>,
-    gap: u32,
-    alignment: Alignment,
+    // Every field is a whole word, so that a message that holds this is moved in registers.
+    gap: usize,
+    alignment_bytes: usize,
     header_len: usize,
     missing: usize,
 }
 
 impl PrivateCopy {
     /// An empty one. The two lengths add up to at most `isize::MAX`.
+    #[inline(always)]
     pub(crate) fn new(header_len: usize, body_len: usize, alignment: Alignment) -> Result<Self> {
         let (mut bytes, mask) = (Vec::<u8>::new(), alignment.bytes() - 1);
         let padded = header_len.next_multiple_of(8);
         bytes.try_reserve_exact(mask + padded + body_len).map_err(|_| no_memory(body_len))?;
         let gap = (bytes.as_ptr().addr() + padded).wrapping_neg() & mask;
         bytes.resize(gap, 0);
-        Ok(Self { bytes, gap: gap as u32, alignment, header_len, missing: header_len + body_len })
+        let missing = header_len + body_len;
+        Ok(Self { bytes, gap, alignment_bytes: mask + 1, header_len, missing })
     }
 
     pub(crate) fn of(header: &[u8], body: &[u8], alignment: Alignment) -> Result<Self> {
         let mut copy = Self::new(header.len(), body.len(), alignment)?;
         copy.push(header);
         copy.push(body);
+        Ok(copy)
+    }
+
+    /// The same without a header, for a hot path.
+    #[inline(always)]
+    pub(crate) fn of_body(body: &[u8], alignment: Alignment) -> Result<Self> {
+        let mut copy = Self::new(0, body.len(), alignment)?;
+        copy.push_body(body);
         Ok(copy)
     }
 
@@ -42,7 +53,7 @@ impl PrivateCopy {
     /// Appends at most the bytes that are missing.
     #[inline]
     pub(crate) fn push(&mut self, mut bytes: &[u8]) {
-        let (gap, header_end) = (self.gap as usize, self.gap as usize + self.header_len);
+        let (gap, header_end) = (self.gap, self.gap + self.header_len);
         if self.bytes.len() < header_end {
             let header;
             (header, bytes) = bytes.split_at(bytes.len().min(header_end - self.bytes.len()));
@@ -52,6 +63,11 @@ impl PrivateCopy {
                 self.bytes.resize(gap + self.header_len.next_multiple_of(8), 0);
             }
         }
+        self.push_body(bytes);
+    }
+
+    #[inline(always)]
+    fn push_body(&mut self, bytes: &[u8]) {
         let to = self.unfilled()[..bytes.len()].as_mut_ptr();
         // SAFETY: the destination is exclusive and has that length, and the copy writes all of it.
         unsafe {
@@ -61,12 +77,14 @@ impl PrivateCopy {
     }
 
     /// Where the rest goes, once the header is whole.
+    #[inline]
     pub(crate) fn unfilled(&mut self) -> &mut [MaybeUninit<u8>] {
         &mut self.bytes.spare_capacity_mut()[..self.missing]
     }
 
     /// # Safety
     /// The first `len` bytes of [`unfilled`](Self::unfilled) have been written.
+    #[inline]
     pub(crate) unsafe fn assume_written(&mut self, len: usize) {
         self.missing -= len;
         // SAFETY: the caller's contract.
@@ -76,13 +94,12 @@ impl PrivateCopy {
     /// The header, the body and its alignment, once nothing is missing.
     #[inline]
     pub(crate) fn parts(&self) -> (&[u8], &[u8], Alignment) {
-        let (header, body) =
-            self.bytes[self.gap as usize..].split_at(self.header_len.next_multiple_of(8));
-        (&header[..self.header_len], body, self.alignment)
+        let (header, body) = self.bytes[self.gap..].split_at(self.header_len.next_multiple_of(8));
+        (&header[..self.header_len], body, Alignment::of_offset(self.alignment_bytes))
     }
 
     pub(super) fn body_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.gap as usize + self.header_len.next_multiple_of(8)..]
+        &mut self.bytes[self.gap + self.header_len.next_multiple_of(8)..]
     }
 
     /// A copy of `body` that is lengthened to `len` with zeros.

@@ -64,7 +64,32 @@ impl Cell<'_> {
         self.mapping.replace(self.line + cell::STATE, old.0, new.0)
     }
 
-    /// Frees a cell that the caller owns, and whose bytes nothing refers to any more.
+    /// Adds a pin to a cell that the caller owns. Returns false if it has two.
+    pub(super) fn pin(self, keeper: u32) -> bool {
+        // Others only remove pins, so room that is seen here stays.
+        let Some(half) = self.pins().iter().position(|&id| id == 0) else { return false };
+        self.mapping.change(self.line + cell::PINS, |pins| pins | u64::from(keeper) << (32 * half));
+        true
+    }
+
+    /// Removes one pin of this keeper's, if there is one.
+    pub(super) fn unpin(self, keeper: u32) {
+        self.mapping.change(self.line + cell::PINS, |pins| {
+            let shift = [0, 32].into_iter().find(|shift| (pins >> shift) as u32 == keeper);
+            shift.map_or(pins, |shift| pins ^ u64::from(keeper) << shift)
+        });
+    }
+
+    pub(super) fn pins(self) -> [u32; 2] {
+        let pins = if self.id.class.is_long() { self.read(cell::PINS) } else { 0 };
+        [pins as u32, (pins >> 32) as u32]
+    }
+
+    pub(super) fn count_pins(self) -> usize {
+        self.pins().iter().filter(|&&id| id != 0).count()
+    }
+
+    /// Frees a cell that the caller owns, and whose bytes only its pins may still refer to.
     pub(super) fn free(self) {
         if self.id.index < warm_cells(self.id.class) {
             self.publish(cell::STATE, self.state().turned(Use::Warm).0);
@@ -74,6 +99,9 @@ impl Cell<'_> {
     }
 
     fn free_with_pages(self) {
+        if self.count_pins() > 0 {
+            return self.publish(cell::STATE, self.state().turned(Use::Warm).0);
+        }
         // A receiver may be reading a segment that has been passed, and then finds that its claim
         // fails. The model would take that read for a race with the kernel.
         if !(MODEL && self.id.class.is_segment()) {
@@ -92,6 +120,20 @@ impl Member {
         let mapping = self.extents.get(id.class.index() * Class::EXTENTS + extent)?.get()?;
         let data = lines_len(id.class.cells_in(extent)) + place * id.class.size();
         Some(Cell { id, mapping, line: place * LINE, data })
+    }
+
+    /// The same for a segment, with its size. `None` for any other cell.
+    #[inline(always)]
+    pub(super) fn mapped_segment(&self, id: CellId) -> Option<(Cell<'_>, usize)> {
+        // With a constant class, most of the arithmetic is done at compile time.
+        let (large, small) = (Class::LARGE_SEGMENT, Class::SMALL_SEGMENT);
+        if id.class == large {
+            Some((self.mapped_cell(CellId { class: large, ..id })?, large.size()))
+        } else if id.class == small {
+            Some((self.mapped_cell(CellId { class: small, ..id })?, small.size()))
+        } else {
+            None
+        }
     }
 
     pub(super) fn cell(&self, id: CellId) -> Result<Cell<'_>> {
@@ -162,6 +204,7 @@ impl Member {
             let cell = self.cell(CellId { class, index })?;
             let state = cell.state();
             if matches!(state.used_as(), Use::Free | Use::Warm | Use::Aged)
+                && cell.count_pins() == 0
                 && cell.replace(state, state.taken(Use::Owned, self.id))
             {
                 return Ok(Some(cell));
@@ -205,10 +248,23 @@ impl Member {
         }
     }
 
+    /// Removes a pin, and gives back the pages of a free cell that only the pin has kept. If the cell
+    /// is freed at the same moment, that is left to the aging.
+    pub(super) fn unpin(&self, cell: Cell<'_>, keeper: u32) {
+        cell.unpin(keeper);
+        if cell.id.index >= warm_cells(cell.id.class)
+            && let state = cell.state()
+            && matches!(state.used_as(), Use::Warm | Use::Aged)
+        {
+            self.reclaim(cell, state);
+        }
+    }
+
     /// Gives back the pages of the cells that have been unused since the last call.
     pub(super) fn age_cells(&self) -> Result<()> {
         for class in Class::all() {
-            for index in 0..self.cells_used(class).min(warm_cells(class)) {
+            let may_have_pages = if class.is_long() { usize::MAX } else { warm_cells(class) };
+            for index in 0..self.cells_used(class).min(may_have_pages) {
                 let cell = self.cell(CellId { class, index })?;
                 let state = cell.state();
                 match state.used_as() {

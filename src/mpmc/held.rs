@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::cell::Cell;
 use super::member::Member;
+use super::pin::Pin;
 use crate::channel::{Message, Parts, PinnedBytes};
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::PrivateCopy;
+use crate::memory::{Buf, PrivateCopy};
 use crate::sys::{SharedFile, sync};
 use crate::tuning::CELLS_IN_ROTATION;
 use crate::wire::alignment::Alignment;
@@ -21,7 +22,7 @@ pub(super) struct Held {
 
 pub(super) fn contents_of(parts: &Parts<'_>) -> Contents {
     let (tag, alignment, header_len) = (parts.tag, parts.body_alignment(), parts.header.len());
-    Contents { tag, alignment, header_len, body_len: parts.len() - header_len }
+    Contents { tag, alignment, header_len, body_len: parts.len() - header_len, is_lent: false }
 }
 
 impl Held {
@@ -78,6 +79,11 @@ impl Held {
     /// Gives up a cell that receivers may now take.
     pub(super) fn pass_on(mut self) {
         self.member = None;
+    }
+
+    /// Moves the cell to the result. This must not be used again.
+    pub(super) fn take(&mut self) -> Self {
+        Self { member: self.member.take(), id: self.id }
     }
 
     /// Counts that the job has been taken once more, and returns how often that is.
@@ -148,11 +154,26 @@ impl PinnedBytes for InPlace {
     }
 
     fn is_copy(&self) -> bool {
-        true
+        !self.contents.is_lent
     }
 
     fn is_inherited(&self) -> bool {
         self.held.member().creator.is_forked()
+    }
+
+    fn into_buf(mut self: Box<Self>) -> Result<Buf> {
+        let (contents, cell) = (self.contents, self.held.cell());
+        let start = cell.data + contents.body_offset();
+        // A job that is not done must stay as it is for its next holder.
+        let is_job = cell.state().used_as() == Use::Job;
+        match sync::Arc::get_mut(&mut self.held).filter(|_| !is_job).and_then(Pin::new) {
+            Some(pin) => Ok(Buf::in_channel(
+                pin,
+                start..start + contents.body_len,
+                contents.alignment.bytes(),
+            )),
+            None => PrivateCopy::of_body(self.bytes(), contents.alignment).map(Buf::private),
+        }
     }
 }
 

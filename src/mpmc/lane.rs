@@ -117,9 +117,10 @@ impl<'a> Lane<'a> {
 
     #[inline(always)]
     fn record_at(self, head: Position, segment: Position) -> Option<Record<'a>> {
-        let id = segment.cell().filter(|id| id.class.is_segment() && head.cell().is_none())?;
-        let (offset, segment) = (head.since(segment) as usize, self.member.mapped_cell(id)?);
-        let room = id.class.size().checked_sub(offset).filter(|&room| room > 0)?;
+        let id = segment.cell().filter(|_| head.cell().is_none())?;
+        let (offset, (segment, size)) =
+            (head.since(segment) as usize, self.member.mapped_segment(id)?);
+        let room = size.checked_sub(offset).filter(|&room| room > 0)?;
         let header = Header(segment.mapping.read(segment.data + offset));
         let payload = segment.data + offset + Header::LEN;
         let record = Record { lane: self, head, segment, payload, header };
@@ -228,6 +229,18 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// A copy of a longer plain message. `None` if it is none, or there is no memory.
+    #[inline(always)]
+    pub(super) fn copy_plain(self) -> Option<PrivateCopy> {
+        let len = Some(self.header.len()).filter(|&len| len <= MAX_SHORT)?;
+        let is_plain = self.header.kind() == Kind::Plain;
+        let mut copy = is_plain.then(|| PrivateCopy::new(0, len, Alignment::WORD))?.ok()?;
+        self.segment.mapping.read_racy(self.payload, copy.unfilled());
+        // SAFETY: the load writes all the bytes that it is given.
+        unsafe { copy.assume_written(len) };
+        Some(copy)
+    }
+
     /// A copy of a short message. `None` if it is certainly garbage.
     pub(super) fn copy(self) -> Result<Option<Message>> {
         if let inline @ Some(_) = self.copy_inline() {
@@ -237,7 +250,7 @@ impl<'a> Record<'a> {
             Some(contents) => (self.segment.mapping, contents),
             None => return self.lane.fail_if_at(self.head, "a record too long").map(|()| None),
         };
-        let Contents { tag, alignment, header_len, body_len } = contents;
+        let Contents { tag, alignment, header_len, body_len, .. } = contents;
         let mut copy = PrivateCopy::new(header_len, body_len, alignment)?;
         let mut header = Vec::with_capacity(header_len);
         mapping.read_racy(start, &mut header.spare_capacity_mut()[..header_len]);
@@ -255,8 +268,7 @@ impl<'a> Record<'a> {
     fn contents(self) -> Option<(usize, Contents)> {
         let (tag, len) = (self.header.tag(), self.header.len());
         if self.header.kind() == Kind::Plain {
-            let plain = Contents { tag, alignment: Alignment::WORD, header_len: 0, body_len: len };
-            return (len <= MAX_SHORT).then_some((self.payload, plain));
+            return (len <= MAX_SHORT).then_some((self.payload, Contents::plain(tag, len)));
         }
         let len = len.checked_sub(8).filter(|&len| len <= MAX_SHORT)?;
         let framed = Contents::decode([self.segment.mapping.load(self.payload), 0], len).ok()?;

@@ -11,6 +11,7 @@
 
 use std::sync::OnceLock;
 
+use super::pin::Keeper;
 use super::words::{Words, clear_flag, is_raised, raise_flag};
 use crate::config::Options;
 use crate::connection::shapes;
@@ -51,6 +52,8 @@ pub(super) struct Member {
     entry: Option<usize>,
     /// The extents that this process has mapped, by class and then by number.
     pub(super) extents: Box<[OnceLock<ForeignMapping>]>,
+    /// Who pins cells for this member's buffers, once there has been one.
+    pub(super) keeper: OnceLock<Keeper>,
     // A forked child judges by the file whether it still has the bell, so that is closed first.
     pub(super) bell: EventFd,
     pub(super) file: GrowingFile,
@@ -89,19 +92,24 @@ pub(super) fn create_file(
     Ok(file)
 }
 
+/// An id that no living member has, and its lock.
+pub(super) fn draw_id(file: &GrowingFile, control: &Mapping) -> Result<(u32, ByteLock)> {
+    // The ids wrap round, and a member from before the wrap may still live.
+    let draw = |_| {
+        let id = control.change(header::LAST_MEMBER, |id| id % u64::from(u32::MAX) + 1) as u32;
+        file.lock(id).transpose().map(|lock| lock.map(|lock| (id, lock)))
+    };
+    let locked = || Err(Error::corrupt("a channel whose file is locked all over"));
+    (0..=MAX_MEMBERS).find_map(draw).unwrap_or_else(locked)
+}
+
 impl Member {
     pub(super) fn join(file: GrowingFile, bell: EventFd, side: Side) -> Result<Self> {
         let control = file.map(0, control_len())?;
         if control.read(header::MAGIC) != wire::MAGIC {
             return Err(Error::corrupt("memory that is not that of an mpmc channel"));
         }
-        // The ids wrap round, and a member from before the wrap may still live.
-        let draw = |_| {
-            let id = control.change(header::LAST_MEMBER, |id| id % u64::from(u32::MAX) + 1) as u32;
-            file.lock(id).transpose().map(|lock| lock.map(|lock| (id, lock)))
-        };
-        let locked = || Err(Error::corrupt("a channel whose file is locked all over"));
-        let (id, lock) = (0..=MAX_MEMBERS).find_map(draw).unwrap_or_else(locked)?;
+        let (id, lock) = draw_id(&file, &control)?;
         let mut this = Self {
             creator: Creator::current(),
             id,
@@ -110,21 +118,31 @@ impl Member {
             control,
             entry: None,
             extents: (0..Class::COUNT * Class::EXTENTS).map(|_| OnceLock::new()).collect(),
+            keeper: OnceLock::new(),
             bell,
             file,
             _lock: lock,
         };
-        let entry = this.find_place(MAX_MEMBERS, "halves", |index| this.take_entry(index))?;
-        this.control.publish(entry + member::PID, std::process::id().into());
-        this.control.publish(entry + member::SIDE, side as u64);
-        this.entry = Some(entry);
+        this.entry = Some(this.take_entry(id, side as u64)?);
         Ok(this)
     }
 
-    fn take_entry(&self, index: usize) -> Option<usize> {
-        self.control.change(header::MEMBERS_USED, |used| used.max(index as u64 + 1));
-        let (entry, state) = (member_entry(index), u64::from(self.id) << 32);
-        self.control.replace(entry + member::STATE, 0, state).then_some(entry)
+    /// Enters an id in the table of members, and returns the offset of its entry.
+    pub(super) fn take_entry(&self, id: u32, side: u64) -> Result<usize> {
+        let entry = self.find_place(MAX_MEMBERS, "halves", |index| {
+            self.control.change(header::MEMBERS_USED, |used| used.max(index as u64 + 1));
+            let (entry, state) = (member_entry(index), u64::from(id) << 32);
+            self.control.replace(entry + member::STATE, 0, state).then_some(entry)
+        })?;
+        self.control.publish(entry + member::PID, std::process::id().into());
+        self.control.publish(entry + member::SIDE, side);
+        Ok(entry)
+    }
+
+    /// Whether `other` is a member of the same channel.
+    pub(super) fn shares_channel_with(&self, other: &Self) -> bool {
+        let socket = |member: &Self| member.control.read(header::SOCKETS[0]);
+        std::ptr::eq(self, other) || socket(self) == socket(other)
     }
 
     /// Takes the first of `count` places that is free, if need be after clearing out the dead.
@@ -230,6 +248,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         // All that it held kept it alive, so nothing is left to recover.
         if self.entry.is_some() && !self.creator.is_forked() {
+            self.keeper.get().inspect(|keeper| keeper.leave(self));
             self.control.publish(self.state_word(), 0);
         }
     }

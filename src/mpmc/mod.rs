@@ -43,6 +43,7 @@
 // |---|---|
 // | `member` | who lives, and how waiters are woken |
 // | `cell`, `held` | the memory of segments, long messages and jobs |
+// | `pin` | cells as the memory of buffers, in this process and its forked children |
 // | `writer`, `lane` | how a lane's records are committed, and how they are claimed |
 // | `recovery` | what becomes of what a dead member held |
 // | `half`, `waiter` | how the end is noticed, and how calls wait |
@@ -55,6 +56,7 @@ mod lane;
 mod member;
 #[cfg(not(fastbox_loom))]
 mod name;
+mod pin;
 mod receiver;
 mod recovery;
 mod reservation;

@@ -28,8 +28,9 @@ use crate::wire::mpmc::{CellId, Class, Header, Kind, State, Use, header};
 /// The receiving half of a [`channel`](super::channel). Each message goes to one receiver.
 ///
 /// Busy senders are served in turn. A message of more than 8 KiB is not copied out of the channel's
-/// memory, so a forked child does not inherit it. It can be kept for any time, and no longer counts
+/// memory, so a forked child inherits it only after [`into_buf`](Message::into_buf). It can be kept for any time, and no longer counts
 /// against the channel's capacity.
+// Clones in one array would otherwise share cache lines.
 #[repr(align(128))]
 pub struct Receiver {
     handle: Handle,
@@ -104,14 +105,21 @@ impl Receiver {
     /// `seen` is what was at the head of the present lane.
     #[inline(never)]
     fn recv_slowly(&self, seen: Option<Header>, timeout: Duration) -> Result<Message> {
-        if seen.is_some_and(|header| header.kind() == Kind::Plain)
-            && let Some(record) = self.look().filter(|it| it.header.kind() == Kind::Plain)
-            && let Some(message) =
-                self.counted(self.claim_message(Item::New(Found::Short(record))))?
+        let has_waited = self.spin_briefly(seen, timeout)?;
+        if (has_waited || seen.is_some_and(|header| header.kind() == Kind::Plain))
+            && let Some(record) = self.look()
         {
-            return Ok(message);
+            if let Some(message) = self.claim_inline(record) {
+                return Ok(message);
+            }
+            if let Some(copy) = record.copy_plain()
+                && record.claim()
+            {
+                self.count_message();
+                return Ok(Message::private(record.header.tag(), copy));
+            }
         }
-        self.wait(seen, timeout, Self::poll_message)
+        Ok(self.wait(timeout, Self::poll_message)?.rejoin())
     }
 
     /// Waits for the next message, and takes it as a job. If this process dies before it calls
@@ -146,7 +154,8 @@ impl Receiver {
     /// # Errors
     /// As for [`take`](Self::take), and `TimedOut`.
     pub fn take_timeout(&self, timeout: Duration) -> Result<Job> {
-        self.wait(self.look().map(|record| record.header), timeout, Self::poll_job)
+        self.spin_briefly(self.look().map(|record| record.header), timeout)?;
+        self.wait(timeout, Self::poll_job)
     }
 
     /// Waits for each message, and ends at `Closed`. Any other error is the last item.
@@ -207,24 +216,29 @@ impl Receiver {
         self.member().maintain();
     }
 
-    #[inline(never)]
-    fn wait<T>(
-        &self,
-        seen: Option<Header>,
-        timeout: Duration,
-        poll: impl Fn(&Self, &mut Waiter) -> Result<Option<T>>,
-    ) -> Result<T> {
+    /// Waits for a moment if the present lane was `seen` to be empty. Returns whether it did.
+    #[inline(always)]
+    fn spin_briefly(&self, seen: Option<Header>, timeout: Duration) -> Result<bool> {
+        if timeout.is_zero() || seen != Some(Header(0)) {
+            return Ok(false);
+        }
         self.handle.with_waiter(|waiter| {
             // A second look at a lone lane would find the next message of a flood, and never pause.
-            if !timeout.is_zero()
-                && seen == Some(Header(0))
-                && (self.member().lanes_used() == 1 || !waiter.is_ready())
-            {
+            if self.member().lanes_used() == 1 || !waiter.is_ready() {
                 waiter.pause_in_flood(self.count.load(Relaxed) as u64);
                 waiter.spin_briefly();
             }
-            wait::block(waiter, timeout, |waiter| poll(self, waiter))
+            Ok(true)
         })
+    }
+
+    #[inline(never)]
+    fn wait<T>(
+        &self,
+        timeout: Duration,
+        poll: impl Fn(&Self, &mut Waiter) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.handle.with_waiter(|waiter| wait::block(waiter, timeout, |waiter| poll(self, waiter)))
     }
 
     /// One attempt to receive.

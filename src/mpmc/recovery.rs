@@ -1,7 +1,7 @@
 //! What the living do about the dead, and about memory that has gone unused.
 //!
 //! Members take turns to ask the kernel who still lives. Whoever finds a dead member offers its jobs,
-//! frees its other cells and its lane, and clears its entry last. Each step is a compare-and-swap
+//! frees its other cells, its pins and its lane, and clears its entry last. Each step is a compare-and-swap
 //! from a value that names the dead member. So several may do this at once, and if one is killed or
 //! stopped halfway, the next does it all again.
 
@@ -17,6 +17,7 @@ use crate::wire::mpmc::{CellId, Class, Use, header, lane, member, member_entry};
 impl Member {
     /// Does the channel's periodic work, unless some member has done it lately.
     pub(super) fn maintain(&self) {
+        self.keeper.get().inspect(|keeper| _ = keeper.sweep(self));
         if self.takes_turn(header::LAST_CHECK, MAINTENANCE_PERIOD / 2) {
             let used = self.members_used();
             let first = (self.control.read(header::NEXT_TO_CHECK) as usize).min(used);
@@ -60,6 +61,7 @@ impl Member {
         for class in Class::all() {
             for index in 0..self.cells_used(class) {
                 let cell = self.cell(CellId { class, index })?;
+                cell.pins().iter().filter(|&&id| id == dead).for_each(|_| self.unpin(cell, dead));
                 let state = cell.state();
                 match state.used_as() {
                     // It may have died between moving a head and freeing the segment behind it.

@@ -9,7 +9,6 @@ use super::held::Held;
 use super::member::Member;
 use crate::channel::Parts;
 use crate::error::Result;
-use crate::wire::alignment::Alignment;
 use crate::wire::mpmc::{Contents, MAX_SHORT};
 
 /// Room for one message, from [`Sender::reserve`]. It derefs to the bytes, which are not cleared.
@@ -24,8 +23,7 @@ pub struct Reservation<'a> {
 
 impl<'a> Reservation<'a> {
     pub(super) fn new(sender: &'a Sender, member: &Arc<Member>, len: usize) -> Result<Self> {
-        let contents =
-            Contents { tag: 0, alignment: Alignment::WORD, header_len: 0, body_len: len };
+        let contents = Contents::plain(0, len);
         Ok(Self { sender, held: Held::allocate(member, contents)?, contents })
     }
 

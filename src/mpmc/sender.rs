@@ -8,20 +8,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::half::{Half, HangUpWatch, ways_to_join};
-use super::held::Held;
+use super::held::{Held, contents_of};
 #[cfg(not(fastbox_loom))]
 use super::member::Side;
 use super::member::Want;
+use super::pin::Pin;
 use super::reservation::Reservation;
 use super::waiter::{Handle, Waiter};
 use super::writer::{Writer, short_record};
 use crate::channel::{Body, Parts, Payload};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Pool;
 use crate::sys::lock;
 use crate::sys::sync::Mutex;
 use crate::tuning::CREDITS_PER_CAPACITY;
 use crate::wait;
 use crate::wire::alignment::Alignment;
+use crate::wire::loan::Origin;
 use crate::wire::mpmc::{Contents, Header, MAX_SHORT, record_size};
 
 /// The sending half of a [`channel`](super::channel).
@@ -106,7 +109,8 @@ impl Sender {
         Self { handle: Handle::new(half.clone()), shared: Arc::new(Shared { outlet, half }) }
     }
 
-    /// Sends a copy of a message, and waits while the channel is full.
+    /// Sends a message, and waits while the channel is full. Only a buffer of the channel's own
+    /// [`pool`](Self::pool) is not copied.
     ///
     /// After `Ok` the message is there for a receiver even if this process is killed. After `Err`
     /// none of it is.
@@ -230,23 +234,64 @@ impl Sender {
     /// Sends a message for which room has been taken.
     pub(crate) fn send_admitted(&self, parts: &Parts<'_>) -> Result<()> {
         let member = self.handle.half.member();
-        parts.send_copy(|parts| match parts.len() {
-            ..=MAX_SHORT => self.append(|writer| writer.append(member, parts)),
-            len => self.send_cell(Held::copy_of(member, parts)?, len),
+        let pin = match parts.contents().parts.body {
+            Body::Lent(buffer) => Pin::of(buffer, member).zip(Some(Origin::Buffer)),
+            Body::Handover(it) => Pin::of(it.buffer(), member).zip(Some(Origin::Handover)),
+            _ => None,
+        };
+        parts.send_copy(|parts| match (parts.len(), pin) {
+            (..=MAX_SHORT, _) => self.append(|writer| writer.append(member, parts)),
+            (_, Some(pin)) if parts.header.is_empty() && self.lend(pin, parts)? => Ok(()),
+            (len, _) => self.send_cell(Held::copy_of(member, parts)?, len),
         })
+    }
+
+    /// Sends the cell of a buffer. Returns false if that has been sent before.
+    fn lend(&self, (pin, origin): (&Pin, Origin), parts: &Parts<'_>) -> Result<bool> {
+        let member = self.handle.half.member();
+        self.append(|writer| {
+            writer.make_room_for_long(member)?;
+            let Some(held) = pin.give(origin) else { return Ok(false) };
+            held.describe(Contents { is_lent: true, ..contents_of(parts) });
+            writer.append_long(member, held, parts.len()).map(|()| true)
+        })
+    }
+
+    /// A pool whose buffers lie in the channel's memory.
+    ///
+    /// The first time that such a buffer is sent on this channel, frozen or as a handover, it is not
+    /// copied, and it outlives this process as any message does. That takes more than 8 KiB from the
+    /// buffer's start, and no header. Every other send of it makes a copy.
+    ///
+    /// The pool never waits, since a buffer counts against the capacity only once it is sent. It
+    /// does not keep the channel open, its alignments go up to a page, and its
+    /// [`stats`](Pool::stats) are all 0.
+    ///
+    /// ```
+    /// let (sender, receiver) = fastbox::mpmc::channel()?;
+    /// let mut frame = sender.pool().alloc(1 << 20)?;
+    /// frame.fill(7);
+    /// sender.send(&frame.into_handover())?;
+    /// let mut frame = receiver.recv()?.into_buf()?.try_into_mut().expect("it was handed over");
+    /// frame[0] += 1;
+    /// # Ok::<(), fastbox::Error>(())
+    /// ```
+    pub fn pool(&self) -> Pool {
+        let member = self.handle.half.member().clone();
+        Pool::of_channel(Box::new(move |len, align| Pin::allocate(&member, len, align)))
     }
 
     pub(super) fn send_cell(&self, held: Held, len: usize) -> Result<()> {
         self.append(|writer| writer.append_long(self.handle.half.member(), held, len))
     }
 
-    fn append(&self, append: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+    fn append<T>(&self, append: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
         let (half, mut outlet) = (&self.handle.half, lock(&self.shared.outlet));
         outlet.check_open(half)?;
-        append(outlet.writer(half)?)?;
+        let appended = append(outlet.writer(half)?)?;
         drop(outlet);
         half.member().wake(Want::Message);
-        Ok(())
+        Ok(appended)
     }
 
     /// Waits for room for a message of `len` bytes, which is then written in the channel's memory.

@@ -184,6 +184,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Makes sure that the next [`append_long`](Self::append_long) succeeds.
+    pub(super) fn make_room_for_long(&mut self, member: &Member) -> Result<()> {
+        self.make_room(member, Header::LONG_LEN).map(drop)
+    }
+
     /// Appends a long message of `len` bytes, which is in its cell.
     ///
     /// The cell stays this member's until after the commit. So if this is killed before, the cell is

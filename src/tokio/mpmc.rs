@@ -149,7 +149,12 @@ half!(Sender);
 half!(Receiver);
 
 impl Sender {
-    /// Sends a copy of a message, and waits while the channel is full.
+    /// See [`mpmc::Sender::pool`]. That pool never waits, so tasks use it as it is.
+    pub fn pool(&self) -> crate::Pool {
+        self.half.pool()
+    }
+
+    /// Sends a message, and waits while the channel is full.
     pub async fn send(&self, payload: impl Payload) -> Result<()> {
         self.send_timeout(payload, Duration::MAX).await
     }

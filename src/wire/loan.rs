@@ -23,16 +23,16 @@ pub(crate) const LOAN_LEN: usize = 40;
 
 /// What the bytes in the sender's memory are. Each has the number of its kind of record.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
+#[repr(u64)]
 pub(crate) enum Origin {
     /// The buffer that the sender's user sent.
-    Buffer = kind::LOAN,
+    Buffer = kind::LOAN as u64,
     /// A copy, whose memory the sender wants back.
-    Copy = kind::COPY,
+    Copy = kind::COPY as u64,
     /// A copy in a file of its own, which is freed when the receiver unmaps it.
-    File = kind::FILE,
+    File = kind::FILE as u64,
     /// The user's buffer, which only the receiver reaches from now on.
-    Handover = kind::HANDOVER,
+    Handover = kind::HANDOVER as u64,
 }
 
 impl Origin {

@@ -49,8 +49,10 @@ pub(crate) mod member {
     pub(crate) const STATE: usize = 0;
     /// Its process id, as its own pid namespace has it. This and the next are only for inspection.
     pub(crate) const PID: usize = 8;
-    /// 0 for a sender, and 1 for a receiver.
+    /// 0 for a sender, 1 for a receiver, and [`KEEPER`].
     pub(crate) const SIDE: usize = 16;
+    /// The side of a member that only pins cells.
+    pub(crate) const KEEPER: u64 = 2;
 }
 
 /// The offsets of a lane's words, within its entry.
@@ -81,6 +83,8 @@ pub(crate) mod cell {
     pub(crate) const CONTENTS: [usize; 2] = [16, 24];
     /// How often the message has been taken as a job.
     pub(crate) const ATTEMPTS: usize = 32;
+    /// The ids of up to two members that pin a long message's cell, one in each half of the word.
+    pub(crate) const PINS: usize = 40;
 }
 
 const CLASSES: usize = 512;
@@ -125,7 +129,7 @@ impl Class {
 
     #[inline(always)]
     fn size_exponent(self) -> u32 {
-        let fixed = if MODEL { [6, 6, 7, 8] } else { [8, 13, 14, 18] };
+        let fixed = &const { if MODEL { [6, 6, 7, 8] } else { [8, 13, 14, 18] } };
         let long = || MAX_SHORT.ilog2() + 1 + self.0 - Self::FIRST_LONG;
         fixed.get(self.0 as usize).copied().unwrap_or_else(long)
     }
@@ -335,7 +339,12 @@ impl Header {
 
     #[inline(always)]
     pub(crate) fn kind(self) -> Kind {
-        [Kind::Jump, Kind::Plain, Kind::Framed, Kind::Long][self.0 as usize & 3]
+        match self.0 & 3 {
+            0 => Kind::Jump,
+            1 => Kind::Plain,
+            2 => Kind::Framed,
+            _ => Kind::Long,
+        }
     }
 
     #[inline(always)]
@@ -373,9 +382,18 @@ pub(crate) struct Contents {
     pub(crate) alignment: Alignment,
     pub(crate) header_len: usize,
     pub(crate) body_len: usize,
+    /// The bytes are the buffer that the sender's user sent, and not a copy.
+    pub(crate) is_lent: bool,
 }
 
 impl Contents {
+    const LENT: u64 = 1 << 15;
+
+    /// A copy with no header.
+    pub(crate) fn plain(tag: u8, body_len: usize) -> Self {
+        Self { tag, alignment: Alignment::WORD, header_len: 0, body_len, is_lent: false }
+    }
+
     /// The most bytes of a header or a body that the two words can describe.
     pub(crate) const MAX_LEN: usize = (1 << 48) - 1;
 
@@ -395,16 +413,17 @@ impl Contents {
     }
 
     pub(crate) fn encode(self) -> [u64; 2] {
-        let Self { tag, alignment, header_len, body_len } = self;
+        let Self { tag, alignment, header_len, body_len, is_lent } = self;
         let first = (header_len as u64) << 16 | u64::from(alignment.exponent()) << 8;
-        [first | u64::from(tag), body_len as u64]
+        [first | u64::from(tag) | if is_lent { Self::LENT } else { 0 }, body_len as u64]
     }
 
     /// The result takes at most `room` bytes.
     pub(crate) fn decode([first, body_len]: [u64; 2], room: usize) -> Result<Self> {
         let (header_len, body_len) = ((first >> 16) as usize, body_len as usize);
-        let alignment = Alignment::decode(first >> 8 & 0xff)?;
-        let contents = Self { tag: first as u8, alignment, header_len, body_len };
+        let alignment = Alignment::decode(first >> 8 & 0x7f)?;
+        let is_lent = first & Self::LENT != 0;
+        let contents = Self { tag: first as u8, alignment, header_len, body_len, is_lent };
         if body_len > room || contents.size() > room {
             return Err(Error::corrupt("a message that is longer than its place"));
         }

@@ -170,3 +170,16 @@ fn a_child_cannot_send_a_handover_that_its_parent_may_write() {
         assert!(sender.recv().unwrap() == pattern(1, FRAME));
     });
 }
+
+#[test]
+fn a_handover_that_was_made_writable_stays_mapped_in_a_child() {
+    alone(|| {
+        let ((mut link, mut peer), pool) = (Link::pair().unwrap(), pool_of_one());
+        link.send(&pool.alloc(FRAME).unwrap().into_handover()).unwrap();
+        let mut frame = peer.recv().unwrap().into_buf().unwrap().try_into_mut().unwrap();
+        frame[FRAME - 1] = 7;
+        let last = &raw const frame[FRAME - 1];
+        // SAFETY: the byte stays mapped, and the parent does not write it while it waits.
+        fork(|| assert_eq!(unsafe { last.read_volatile() }, 7)).succeeds();
+    });
+}

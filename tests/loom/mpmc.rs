@@ -329,3 +329,74 @@ fn kill_of_a_receiver_that_takes_a_job_on_offer_and_drops_it() {
         taking.join();
     });
 }
+
+#[test]
+fn a_lent_cell_is_not_used_again_while_its_sender_reads_it() {
+    check(1, || {
+        let (sender, receiver) = channel(&Config::new(), &[]);
+        let (other, frame) = model::unexplored(|| {
+            let frame = buffer(&sender.pool(), 0, LONG);
+            sender.send(&frame).unwrap();
+            (sender.reopen().unwrap(), frame)
+        });
+        let reading = model::spawn(move || assert_eq!(number(&frame), 0));
+        assert!(receiver.try_recv().unwrap().is_lent());
+        other.send(&message(1, LONG)).unwrap();
+        reading.join();
+    });
+}
+
+#[test]
+fn a_lent_cell_is_written_only_once_its_sender_has_let_go() {
+    check(2, || {
+        let (sender, receiver) = channel(&Config::new(), &[]);
+        let (sent, received) = model::unexplored(|| {
+            let frame = buffer(&sender.pool(), 0, LONG);
+            sender.send(&frame).unwrap();
+            (frame, receiver.recv().unwrap().into_buf().unwrap())
+        });
+        let reading = model::spawn(move || assert_eq!(number(&sent), 0));
+        received.try_into_mut().iter_mut().for_each(|frame| frame.fill(0));
+        reading.join();
+    });
+}
+
+#[test]
+fn kill_of_a_sender_that_hands_a_cell_over() {
+    check_with_timers(1, || {
+        let (doomed, receiver) = channel(&Config::new(), &[]);
+        let sending = model::spawn_mortal(move || {
+            let mut frame = doomed.pool().alloc(LONG).unwrap();
+            frame.copy_from_slice(&message(0, LONG));
+            doomed.send(&frame.into_handover()).unwrap();
+        });
+        let was_killed = sending.join().is_none();
+        model::unexplored(|| match receiver.recv() {
+            Ok(frame) => assert_eq!(number(&frame.into_buf().unwrap().try_into_mut().unwrap()), 0),
+            Err(end) => assert!(was_killed && end.kind() == ErrorKind::Closed),
+        });
+    });
+}
+
+#[test]
+fn kill_of_a_member_that_moves_an_unused_lane_out_of_its_large_segment() {
+    check_with_timers(1, || {
+        // Only a large segment takes such a record after the first has filled a small one.
+        let (first, receiver) = channel(&Config::new(), &[64; 2]);
+        let (successor, doomed) = model::unexplored(|| {
+            (0..2).for_each(|_| drop(receiver.recv().unwrap()));
+            (first.reopen().unwrap(), receiver.reopen().unwrap())
+        });
+        model::unexplored(|| drop(first));
+        model::advance_clock(Duration::from_secs(1));
+        model::spawn_mortal(move || assert_eq!(kind(doomed.try_recv()), ErrorKind::WouldBlock))
+            .join();
+        model::unexplored(|| {
+            model::advance_clock(Duration::from_secs(1));
+            assert_eq!(kind(receiver.try_recv()), ErrorKind::WouldBlock);
+            (0..3).for_each(|n| successor.send(&message(n, HALF_SEGMENT)).unwrap());
+            drop(successor);
+            assert_eq!(drain(&receiver), [0, 1, 2]);
+        });
+    });
+}

@@ -8,6 +8,7 @@ mod faults;
 mod jobs;
 mod joining;
 mod limits;
+mod pools;
 mod reuse;
 mod traffic;
 mod types;

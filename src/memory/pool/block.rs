@@ -1,14 +1,17 @@
 //! The memory behind a buffer, which all its clones, slices and loans share.
 
+use std::any::Any;
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Store;
 use super::loan::Borrowed;
 use super::space::{Extent, Space};
+use crate::error::Result;
 use crate::memory::PrivateCopy;
-use crate::sys::FileId;
+use crate::sys::{FileId, Mapping};
 
 pub(super) struct Block {
     pub(super) memory: Memory,
@@ -24,6 +27,20 @@ pub(super) enum Memory {
     Borrowed(Borrowed),
     /// Where no other process reaches it. It is sent as a copy.
     Private(PrivateCopy),
+    /// In the file of an mpmc channel. It is sent anywhere else as a copy.
+    Channel(Box<dyn ChannelMemory>),
+}
+
+/// A piece of an mpmc channel's file, which nobody else writes until this is dropped or sent.
+pub(crate) trait ChannelMemory: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
+    /// A writable mapping that has the piece in it.
+    fn mapping(&self) -> &Mapping;
+
+    /// Fails in a forked child if another process may be writing the bytes.
+    fn check_owner(&self) -> Result<()>;
+
+    /// Returns whether no other process can read the bytes, so that they may be written.
+    fn make_writable(&mut self) -> bool;
 }
 
 impl Block {
@@ -55,7 +72,7 @@ impl Block {
                 extent.chunk.export.is_of(file).then(|| extent.range.clone())
             }
             Memory::Borrowed(borrowed) => borrowed.range_in(file, hops),
-            Memory::Private(_) => None,
+            Memory::Private(_) | Memory::Channel(_) => None,
         };
         own.is_some_and(|own| own.start <= range.start && range.end <= own.end)
     }

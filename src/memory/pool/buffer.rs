@@ -5,7 +5,7 @@ use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::block::{Allocation, Block, Memory};
+use super::block::{Allocation, Block, ChannelMemory, Memory};
 use super::export::{Owner, SentChunk};
 use super::space::Extent;
 use super::{Borrower, Chunk, Handover, Pool, Ticket};
@@ -58,7 +58,7 @@ impl BufMut {
     pub(crate) fn resize_within(&mut self, len: usize, timeout: Duration) -> Result<()> {
         let Buf { block, pool, range, align } = &mut self.0;
         let (Memory::Pooled(Allocation { extent, .. }), Some(pool)) = (&block.memory, pool) else {
-            return self.resize_received(len);
+            return self.resize_by_copy(len);
         };
         // What lies before the buffer in its extent was sliced off.
         let (old_size, skipped) = (extent.range.len(), range.start - extent.range.start);
@@ -84,9 +84,14 @@ impl BufMut {
         Ok(())
     }
 
-    fn resize_received(&mut self, len: usize) -> Result<()> {
+    /// For a buffer that cannot grow where it lies.
+    fn resize_by_copy(&mut self, len: usize) -> Result<()> {
         if len <= self.0.size() {
             self.0.range.end = self.0.range.start + len;
+        } else if let (Memory::Channel(_), Some(pool)) = (&self.0.block.memory, &self.0.pool) {
+            let mut larger = pool.alloc_aligned(len, self.0.align)?;
+            larger[..self.len()].copy_from_slice(self);
+            *self = larger;
         } else {
             let copy = PrivateCopy::padded(self, len.min(isize::MAX as usize), self.0.alignment())?;
             self.0 = Buf::private(copy);
@@ -133,6 +138,7 @@ impl DerefMut for BufMut {
         let mapping = match &block.memory {
             Memory::Pooled(allocation) => &allocation.extent.chunk.mapping,
             Memory::Borrowed(borrowed) => borrowed.writable(),
+            Memory::Channel(memory) => memory.mapping(),
             Memory::Private(_) => unreachable!("it is handled above"),
         };
         // SAFETY: only this handle reaches the block, and every earlier reader of it has finished.
@@ -151,8 +157,9 @@ impl DerefMut for BufMut {
 ///
 /// A buffer from [`Message::into_buf`](crate::Message::into_buf) or
 /// [`take_bufs`](crate::Message::take_bufs) is the exception: a child can go on reading it, and
-/// sends it as a copy. That ends once a received handover has been
-/// [made writable](Self::try_into_mut), even if it is frozen again.
+/// sends it as a copy. If it has been [made writable](Self::try_into_mut), or is from a
+/// [channel's pool](crate::mpmc::Sender::pool), the child shares its memory with whoever writes it.
+/// That memory stays mapped and is not reused, but only raw pointers may reach it.
 #[derive(Clone)]
 pub struct Buf {
     block: sync::Arc<Block>,
@@ -176,6 +183,23 @@ impl Buf {
         Self::new(Block::new(Memory::Private(copy)), None, range, alignment.bytes())
     }
 
+    /// This range of the mapping of `memory`, as a buffer.
+    pub(crate) fn in_channel(
+        memory: impl ChannelMemory,
+        range: Range<usize>,
+        align: usize,
+    ) -> Self {
+        Self::new(Block::new(Memory::Channel(Box::new(memory))), None, range, align)
+    }
+
+    pub(super) fn with_pool(self, pool: &Pool) -> Self {
+        Self { pool: Some(pool.clone()), ..self }
+    }
+
+    pub(crate) fn channel_memory(&self) -> Option<&dyn ChannelMemory> {
+        if let Memory::Channel(memory) = &self.block.memory { Some(&**memory) } else { None }
+    }
+
     /// Makes the buffer writable, if nobody else can read it. That is so for one that was
     /// [handed over](crate::Handover), arrived as a copy, or has never been sent.
     ///
@@ -189,6 +213,7 @@ impl Buf {
                     Memory::Pooled(allocation) => !allocation.store.creator.is_forked(),
                     Memory::Borrowed(borrowed) => borrowed.make_writable(),
                     Memory::Private(_) => true,
+                    Memory::Channel(memory) => memory.make_writable(),
                 }
         });
         if is_writable { Ok(BufMut(self)) } else { Err(self) }
@@ -241,7 +266,7 @@ impl Buf {
                 (!store.creator.is_forked()).then(|| extent.chunk.export.serial())
             }
             Memory::Borrowed(borrowed) => borrowed.view().onward_serial(),
-            Memory::Private(_) => None,
+            Memory::Private(_) | Memory::Channel(_) => None,
         }
     }
 
@@ -268,6 +293,7 @@ impl Buf {
             Memory::Pooled(allocation) => allocation.store.creator.check(),
             Memory::Borrowed(borrowed) => borrowed.check_owner(),
             Memory::Private(_) => Ok(()),
+            Memory::Channel(memory) => memory.check_owner(),
         }
     }
 
@@ -280,7 +306,7 @@ impl Buf {
                 Ok([extent.chunk.descriptor()].into_iter().chain(bell).collect())
             }
             Memory::Borrowed(borrowed) => borrowed.view().descriptors(),
-            Memory::Private(_) => unreachable!("it has no chunk"),
+            _ => unreachable!("it has no chunk"),
         }
     }
 
@@ -330,6 +356,7 @@ impl Deref for Buf {
         let mapping = match &self.block.memory {
             Memory::Pooled(allocation) => &allocation.extent.chunk.mapping,
             Memory::Borrowed(borrowed) => borrowed.view().mapping(),
+            Memory::Channel(memory) => memory.mapping(),
             Memory::Private(copy) => return &copy.parts().1[self.range.clone()],
         };
         // SAFETY: a frozen block is not written until its last handle is gone.

@@ -123,7 +123,8 @@ pub(crate) struct View {
     /// The peer's name for the file.
     serial: u64,
     mapping: ForeignMapping,
-    writable: OnceLock<ForeignMapping>,
+    /// A second mapping, for handovers. A forked child inherits it too.
+    writable: OnceLock<(Inheritable, ForeignMapping)>,
     bell: Option<Socket>,
     /// The file, unless its loans cannot be lent onward.
     file: Option<Descriptor>,
@@ -238,10 +239,11 @@ pub(crate) struct Loan {
     view: sync::Arc<View>,
     offset: usize,
     len: usize,
-    slot: usize,
+    /// The slot times 256, plus the exponent of the alignment. Every field is a whole word, so that a
+    /// message that holds this is moved in registers.
+    slot_and_alignment: usize,
     serial: u64,
     origin: Origin,
-    alignment: Alignment,
 }
 
 impl Loan {
@@ -255,12 +257,13 @@ impl Loan {
             view.lender.count.fetch_add(1, Ordering::Relaxed);
             view.lender.bytes.fetch_add(len, Ordering::Relaxed);
         }
-        Self { view, offset, len, slot, serial, origin, alignment }
+        let slot_and_alignment = slot << 8 | usize::from(alignment.exponent());
+        Self { view, offset, len, slot_and_alignment, serial, origin }
     }
 
     #[inline]
     pub(crate) fn alignment(&self) -> Alignment {
-        self.alignment
+        Alignment::of_offset(1 << self.slot_and_alignment as u8)
     }
 
     pub(crate) fn is_copy(&self) -> bool {
@@ -287,10 +290,10 @@ impl Loan {
     pub(crate) fn into_buf(self) -> Result<Buf> {
         self.view.lender.creator.check()?;
         if !self.has_keeper() {
-            return PrivateCopy::of(&[], self.bytes(), self.alignment).map(Buf::private);
+            return PrivateCopy::of(&[], self.bytes(), self.alignment()).map(Buf::private);
         }
         let (view, range) = (self.view.clone(), self.offset..self.offset + self.len);
-        let (origin, align) = (self.origin, self.alignment.bytes());
+        let (origin, align) = (self.origin, self.alignment().bytes());
         let (claim, pool) = match self.find_earlier(&range) {
             Some((block, pool)) => (Claim::Earlier(block), pool),
             None => (Claim::Loan(self), None),
@@ -322,7 +325,7 @@ impl Drop for Loan {
             return;
         }
         if self.origin != Origin::File {
-            let word = segment::returned(self.slot);
+            let word = segment::returned(self.slot_and_alignment >> 8);
             lender.segments.own.store(word, self.serial, Ordering::Release); // SYNC: return
         }
         let count = if self.is_copy() {
@@ -387,10 +390,14 @@ impl Borrowed {
         let map = |file| SharedFile::map_from_peer(file, Protection::ReadWrite).ok();
         let is_mapped = writable.get().is_some()
             || file.as_ref().and_then(map).is_some_and(|mapping| {
-                writable.get_or_init(|| ForeignMapping::new(mapping));
+                let inheritable = Inheritable::new(&mapping, &[]);
+                writable.get_or_init(|| (inheritable, ForeignMapping::new(mapping)));
                 true
             });
-        self.was_writable |= is_mapped;
+        if let Some((inheritable, _)) = writable.get().filter(|_| !self.was_writable) {
+            inheritable.acquire();
+            self.was_writable = true;
+        }
         is_mapped
     }
 
@@ -401,7 +408,7 @@ impl Borrowed {
 
     #[inline]
     pub(super) fn writable(&self) -> &Mapping {
-        self.view.writable.get().expect("a writable buffer has been mapped for writing")
+        &self.view.writable.get().expect("a writable buffer has been mapped for writing").1
     }
 
     fn reading_children(&self) -> Option<Forks> {
@@ -412,6 +419,9 @@ impl Borrowed {
 impl Drop for Borrowed {
     fn drop(&mut self) {
         self.view.inheritable().release();
+        if let Some((inheritable, _)) = self.view.writable.get().filter(|_| self.was_writable) {
+            inheritable.release();
+        }
         if !self.view.lender.creator.is_forked()
             && let Some(forks) = self.reading_children()
             && let (Some(relay), Some(claim)) = (self.view.lender.relay.get(), self.claim.take())

@@ -20,6 +20,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use block::ChannelMemory;
 pub use buffer::{Buf, BufMut};
 pub(crate) use chunk::{Chunk, ChunkHook, map_new_file};
 pub(crate) use export::SentChunk;
@@ -73,7 +74,12 @@ struct Shared {
     timeout: Duration,
     pages: HugePages,
     registrar: Option<ChunkHook>,
+    /// For the pool of an mpmc channel, which has no chunks.
+    channel: Option<ChannelAllocator>,
 }
+
+/// Makes a buffer of a length and an alignment, which no other handle reaches.
+type ChannelAllocator = Box<dyn Fn(usize, usize) -> Result<Buf> + Send + Sync>;
 
 /// The part of a pool that its blocks refer to. It refers to no block, so there is no cycle.
 struct Store {
@@ -129,17 +135,19 @@ impl Pool {
         let store =
             Store { space: Mutex::new(Space::new(limit)), bell, creator: Creator::current() };
         Ok(Self(Arc::new_cyclic(|this| Shared {
-            holders: holders::Holders::default(),
-            this: WeakPool(this.clone()),
-            ledgers: Mutex::new(Ledgers::default()),
-            store: Arc::new(store),
-            waiters: Mutex::new(Waiters::default()),
-            leader_woke: Condvar::new(),
             limit,
             timeout: options.timeout.unwrap_or(Duration::MAX),
             pages: options.huge_pages,
             registrar,
+            ..Shared::new(this, store)
         })))
+    }
+
+    /// A pool whose buffers all come from `allocator`.
+    pub(crate) fn of_channel(allocator: ChannelAllocator) -> Self {
+        let (space, channel) = (Mutex::new(Space::new(usize::MAX)), Some(allocator));
+        let store = Store { space, bell: None, creator: Creator::current() };
+        Self(Arc::new_cyclic(|this| Shared { channel, ..Shared::new(this, store) }))
     }
 
     /// A buffer of `len` bytes, aligned to 64. It is not cleared: it may hold this pool's old data.
@@ -219,6 +227,9 @@ impl Pool {
         timeout: Duration,
     ) -> Result<BufMut> {
         let size = self.size_for(len)?;
+        if let Some(allocate) = &self.0.channel {
+            return Ok(BufMut::new(allocate(len, align)?.with_pool(self)));
+        }
         let request = Requirement { size, align, cost: size.saturating_sub(replaced) };
         let extent = match self.0.find(request)? {
             Some(extent) => extent,
@@ -261,6 +272,23 @@ pub(crate) struct WeakPool(std::sync::Weak<Shared>);
 impl std::panic::RefUnwindSafe for Shared {}
 
 impl Shared {
+    /// It has normal pages, and no limit.
+    fn new(this: &std::sync::Weak<Self>, store: Store) -> Self {
+        Self {
+            holders: holders::Holders::default(),
+            this: WeakPool(this.clone()),
+            ledgers: Mutex::new(Ledgers::default()),
+            store: Arc::new(store),
+            waiters: Mutex::new(Waiters::default()),
+            leader_woke: Condvar::new(),
+            limit: usize::MAX,
+            timeout: Duration::MAX,
+            pages: HugePages::Never,
+            registrar: None,
+            channel: None,
+        }
+    }
+
     /// Tries free memory first, then loans that have ended, and then a new chunk. `None` at the limit.
     fn find(&self, request: Requirement) -> Result<Option<Extent>> {
         let space = || lock(&self.store.space);

@@ -23,7 +23,14 @@ pub(crate) struct GrowingFile(Descriptor);
 /// It belongs to an open file description of its own, which is never mapped or passed on, and which a
 /// forked child does not keep. Any other holder of that would keep the lock alive. A POSIX lock would
 /// end whenever the process closed any descriptor of the file.
-pub(crate) struct ByteLock(#[expect(dead_code, reason = "it only stays open")] Descriptor);
+pub(crate) struct ByteLock(Descriptor);
+
+impl ByteLock {
+    /// Makes it last until this process and its forked children have all dropped it or ended.
+    pub(crate) fn share_with_children(&self) {
+        self.0.keep_across_forks(&self.0);
+    }
+}
 
 fn lock_on(byte: u32) -> libc::flock {
     let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);

@@ -132,6 +132,7 @@ impl Drop for Inheritable {
 }
 
 /// The forks that one reader has lived through, as a range of epochs.
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Forks(std::ops::Range<u64>);
 
 impl Forks {

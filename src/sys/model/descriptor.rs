@@ -86,6 +86,7 @@ impl Source {
 /// The model has no `fork`, so nothing is inherited.
 pub(crate) struct Inheritable;
 
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Forks {}
 
 impl Inheritable {

@@ -24,6 +24,10 @@ pub(crate) struct GrowingFile(Descriptor);
 
 pub(crate) struct ByteLock(#[expect(dead_code, reason = "it only stays open")] Socket);
 
+impl ByteLock {
+    pub(crate) fn share_with_children(&self) {}
+}
+
 impl GrowingFile {
     pub(crate) fn create(_name: &str) -> Result<Self> {
         Ok(Self(Descriptor::new(Arc::<Contents>::default())))
