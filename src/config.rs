@@ -159,6 +159,10 @@ options! {
         /// fragmentation can take more.
         pub fn pool_limit(mut self, bytes: usize) => Option<usize>;
 
+        /// Has an mpmc channel deliver its oldest message first, whoever has sent it. Each receive
+        /// then looks at every sender. The channel's creator sets it.
+        pub fn ordered_channel(mut self, is_ordered: bool) => bool;
+
         /// The pages of a pool.
         pub fn huge_pages(mut self, pages: HugePages) => HugePages;
 

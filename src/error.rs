@@ -45,7 +45,7 @@ pub enum ErrorKind {
     LimitReached,
     /// A forced engine or a required kind of page is not available, or the peer is too old for this.
     Unavailable,
-    /// A [`Waker`](crate::Waker) ended the wait.
+    /// A [`Waker`](crate::Waker), or the check of [`interruptible`](crate::interruptible), ended the wait.
     Woken,
     /// A system call failed for another reason.
     System,

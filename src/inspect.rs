@@ -188,6 +188,11 @@ fn read_channel(mut read: impl FnMut(usize) -> io::Result<u64>) -> io::Result<Co
             members.push(side(read(member::PID)? as u32));
         }
     }
-    let (messages, backlog) = (Some(messages), Some(backlog..=backlog));
+    let mut least = backlog;
+    if read(header::IS_ORDERED)? != 0 && read(header::LANES_USED)? > 1 {
+        // The lanes share one count, so each lane's figures are only upper bounds.
+        (messages, least) = (read(header::SEQUENCE)?, backlog.min(1));
+    }
+    let (messages, backlog) = (Some(messages), Some(least..=backlog));
     Ok(Counters { messages, bytes, backlog, lent_bytes: 0, members })
 }

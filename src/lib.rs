@@ -148,7 +148,7 @@ pub use memory::{
 };
 pub use rma::{Access, Key, Memory, Op, Region};
 pub use sys::Credentials;
-pub use wait::{Selectable, select, select_timeout, try_select};
+pub use wait::{Selectable, interruptible, select, select_timeout, try_select};
 
 /// Makes the samples of each page a doctest. `tests/manual.rs` fails if a page is missing.
 #[cfg(doctest)]

@@ -210,6 +210,8 @@ pub(crate) const CELL_AGING_PERIOD: u64 = 500_000_000;
 pub(crate) const CELL_PROBES: usize = 64;
 /// How many members of a channel are checked for life at a time. Each check is a system call.
 pub(crate) const MEMBERS_PER_CHECK: usize = 128;
+/// How often a sleep inside `interruptible` asks whether to give up.
+pub(crate) const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
 /// A death in a channel wakes nobody, and can swallow a wake-up. So no sleep there is longer.
 pub(crate) const LONGEST_CHANNEL_SLEEP: Duration = Duration::from_millis(100);
 /// The same while jobs are out, so that a dead holder's job is soon taken up.

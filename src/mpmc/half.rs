@@ -323,6 +323,11 @@ macro_rules! ways_to_join {
                 self.handle.half.to_fds()
             }
 
+            /// The half's own descriptors, for a caller that copies them itself, as a launcher does.
+            pub fn as_fds(&self) -> [std::os::fd::BorrowedFd<'_>; 3] {
+                self.handle.half.as_fds()
+            }
+
             /// The same descriptors, to send in a [`Parcel`](crate::Parcel). Its receiver gives
             /// [`take_fds`](crate::Message::take_fds) to [`from_fds`](Self::from_fds).
             pub fn attachments(&self) -> [$crate::Attachment<'_>; 3] {

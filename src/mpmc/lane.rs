@@ -210,7 +210,7 @@ impl<'a> Lane<'a> {
 impl<'a> Record<'a> {
     /// Whether the head is still here, so that all that has been read of the record is true.
     #[inline(always)]
-    fn is_current(self) -> bool {
+    pub(super) fn is_current(self) -> bool {
         self.lane.position(lane::HEAD) == self.head
     }
 

@@ -48,6 +48,7 @@ pub(super) struct Member {
     pub(super) id: u32,
     pub(super) capacity: usize,
     pub(super) max_message: usize,
+    pub(super) is_ordered: bool,
     /// The offset of its entry in the table of members, once it has one.
     entry: Option<usize>,
     /// The extents that this process has mapped, by class and then by number.
@@ -85,6 +86,7 @@ pub(super) fn create_file(
         (header::SHAPES_LEN, shapes_len as u64),
         (header::SOCKETS[0], ends[0].identity()),
         (header::SOCKETS[1], ends[1].identity()),
+        (header::IS_ORDERED, options.ordered_channel.into()),
         (header::FILE_END, (start + shapes_len) as u64),
     ] {
         control.publish(word, value);
@@ -115,6 +117,7 @@ impl Member {
             id,
             capacity: control.read(header::CAPACITY) as usize,
             max_message: control.read(header::MAX_MESSAGE) as usize,
+            is_ordered: control.read(header::IS_ORDERED) != 0,
             control,
             entry: None,
             extents: (0..Class::COUNT * Class::EXTENTS).map(|_| OnceLock::new()).collect(),

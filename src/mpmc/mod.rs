@@ -45,6 +45,7 @@
 // | `cell`, `held` | the memory of segments, long messages and jobs |
 // | `pin` | cells as the memory of buffers, in this process and its forked children |
 // | `writer`, `lane` | how a lane's records are committed, and how they are claimed |
+// | `order` | the order between lanes, for a channel that keeps one |
 // | `recovery` | what becomes of what a dead member held |
 // | `half`, `waiter` | how the end is noticed, and how calls wait |
 
@@ -56,6 +57,7 @@ mod lane;
 mod member;
 #[cfg(not(fastbox_loom))]
 mod name;
+mod order;
 mod pin;
 mod receiver;
 mod recovery;

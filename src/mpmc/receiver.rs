@@ -180,7 +180,10 @@ impl Receiver {
     #[inline(always)]
     fn look(&self) -> Option<Record<'_>> {
         let member = &**self.member();
-        if member.creator.is_forked() || is_raised(member.control.read(header::OFFERS)) {
+        if member.creator.is_forked()
+            || member.is_ordered
+            || is_raised(member.control.read(header::OFFERS))
+        {
             return None;
         }
         member.lane(self.lane.load(Relaxed)).look()
@@ -288,6 +291,9 @@ impl Receiver {
     fn find(&self) -> Result<Option<Item<'_>>> {
         if let offered @ Some(_) = self.find_offered()? {
             return Ok(offered);
+        }
+        if self.member().is_ordered {
+            return Ok(self.member().find_oldest()?.map(Item::New));
         }
         let (member, lanes) = (self.member(), self.member().lanes_used());
         let first = self.lane.load(Relaxed).min(lanes);

@@ -224,7 +224,7 @@ impl Writer {
         if next != self.cleared {
             self.mapping.store(next, 0, Ordering::Relaxed);
         }
-        self.sent += 1;
+        self.sent = if member.is_ordered { member.draw_sequence() } else { self.sent + 1 };
         self.mapping.publish(self.at, Header::new(kind, tag, len, self.sent).0);
         (self.at, self.tail) = (next, self.tail.after(size));
         member.control.publish(entry + lane::TAIL, self.tail.0);

@@ -19,6 +19,7 @@ pub(crate) mod background;
 mod backoff;
 mod event_loop;
 mod flood;
+mod interrupt;
 mod interval;
 mod select;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
@@ -28,6 +29,7 @@ use std::time::Duration;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use event_loop::{EventLoopSource, arm_event_loop, pollable};
+pub use interrupt::interruptible;
 pub(crate) use interval::Interval;
 pub(crate) use select::{AsSource, Polled, Source, selectable};
 pub use select::{Selectable, select, select_timeout, try_select};
@@ -165,6 +167,7 @@ fn idle(source: &mut impl Waitable, deadline: Deadline) -> Result<()> {
     if backoff::spin_and_yield(source, deadline) {
         return Ok(());
     }
+    let deadline = deadline.min(interrupt::check()?);
     match source.arm() {
         Deadline::Now => Ok(()),
         until => {

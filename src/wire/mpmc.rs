@@ -25,6 +25,8 @@ pub(crate) mod header {
     pub(crate) const SHAPES_LEN: usize = 24;
     /// The inodes of the senders' and the receivers' ends of the socket pair.
     pub(crate) const SOCKETS: [usize; 2] = [32, 40];
+    /// 1 if records take their sequence numbers from [`SEQUENCE`], and not from their lane.
+    pub(crate) const IS_ORDERED: usize = 48;
 
     // Every call reads this line, and only sleeps and departures write it.
     pub(crate) const WANTS_MESSAGE: usize = 128;
@@ -41,6 +43,9 @@ pub(crate) mod header {
     pub(crate) const LAST_CHECK: usize = 280;
     pub(crate) const NEXT_TO_CHECK: usize = 288;
     pub(crate) const LAST_AGING: usize = 296;
+
+    /// The count of an ordered channel's messages. Every send writes it, so it has its own line.
+    pub(crate) const SEQUENCE: usize = 384;
 }
 
 /// The offsets of a member's words, within its entry.
@@ -358,7 +363,12 @@ impl Header {
         usize::from((self.0 >> 10) as u16)
     }
 
-    /// How many messages the lane has had, with this one.
+    /// Whether this has the lower sequence number. Those wrap round.
+    pub(crate) fn is_before(self, other: Self) -> bool {
+        ((self.sequence().wrapping_sub(other.sequence()) << 26) as i64) < 0
+    }
+
+    /// How many messages the lane or the ordered channel has had, with this one.
     #[inline(always)]
     pub(crate) fn sequence(self) -> u64 {
         self.0 >> 26

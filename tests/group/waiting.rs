@@ -210,3 +210,18 @@ fn a_rank_whose_free_timed_out_does_not_reach_memory_that_the_others_have_taken_
     group.endpoint().send(PeerId::rank(1), "go").unwrap();
     others.remove(0).succeeds();
 }
+
+#[test]
+fn a_thread_can_interrupt_its_own_join_and_its_own_barrier() {
+    let alone = || Group::join_with(&unique_name(), 0, 2, &patient());
+    let late = part("late", &patient(), |mut group| {
+        group.endpoint().recv().unwrap();
+        group.barrier().unwrap();
+    });
+    assert_eq!(kind(fastbox::interruptible(|| true, alone)), ErrorKind::Woken);
+    let (mut group, others) = late.lead(2, &patient());
+    assert_eq!(kind(fastbox::interruptible(|| true, || group.barrier())), ErrorKind::Woken);
+    group.endpoint().send(PeerId::rank(1), "come").unwrap();
+    fastbox::interruptible(|| false, || group.barrier()).unwrap();
+    others.into_iter().for_each(crate::common::Process::succeeds);
+}

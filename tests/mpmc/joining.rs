@@ -229,3 +229,11 @@ fn a_channel_leaves_no_descriptor_mapping_or_thread_behind() {
         crate::common::eventually(|| (holdings(), threads()) == before);
     });
 }
+
+#[test]
+fn copies_of_the_borrowed_descriptors_make_a_half() {
+    let (sender, receiver) = mpmc::channel().unwrap();
+    let copy = |fd: std::os::fd::BorrowedFd<'_>| fd.try_clone_to_owned().unwrap();
+    Sender::from_fds(sender.as_fds().map(copy)).unwrap().send("hello").unwrap();
+    assert_eq!(next(&Receiver::from_fds(receiver.as_fds().map(copy)).unwrap()), "hello");
+}

@@ -8,6 +8,7 @@ mod faults;
 mod jobs;
 mod joining;
 mod limits;
+mod order;
 mod pools;
 mod reuse;
 mod traffic;
