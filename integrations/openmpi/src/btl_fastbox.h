@@ -1,8 +1,9 @@
 /* btl/fastbox: Open MPI's traffic within a node, over one fastbox endpoint for each process.
  *
  * Two modules share it. The one for messages outranks vader, and leaves a process's messages to
- * itself to btl/self. The one for windows sends nothing, so it can reach the process itself too,
- * which osc/rdma needs, without displacing btl/self.
+ * itself to btl/self. The one for windows is not offered for messages, so it can reach the process
+ * itself too, which osc/rdma needs, without displacing btl/self. It can send all the same: in a
+ * window that spans nodes, Open MPI 5 makes puts, gets and atomics out of any module's messages.
  *
  * Locking. One lock guards the endpoint and all that is declared here. It is never held while
  * Open MPI is called back, because callbacks send, and take locks that other senders hold.
@@ -14,20 +15,12 @@
 #ifndef BTL_FASTBOX_H
 #define BTL_FASTBOX_H
 
-#include "opal_config.h"
+#include "versions.h"
 
 #include "opal/class/opal_hash_table.h"
-#include "opal/mca/btl/base/base.h"
-#include "opal/mca/btl/btl.h"
-#include "opal/threads/mutex.h"
-#include "opal/util/proc.h"
 
 #include <fastbox.h>
 #include <pthread.h>
-
-#if BTL_VERSION != 310
-#error "btl/fastbox is written for Open MPI 4; set MPICC to the mpicc of that version"
-#endif
 
 #define UNUSED __opal_attribute_unused__
 
@@ -63,7 +56,7 @@ static inline void *queue_pop(queue_t *queue)
 typedef struct mca_btl_base_endpoint_t {
     link_t link; /* in `stalled`, while `unsent` is not empty */
     struct mca_btl_base_endpoint_t *next;
-    const mca_btl_base_module_t *btl;
+    mca_btl_base_module_t *btl;
     opal_process_name_t name;
     fastbox_address address;
     fastbox_peer_id id;
@@ -109,6 +102,8 @@ typedef struct {
 
     peer_t *peers;
     bool has_wanted_peers;
+    /* Who carries the messages between this job's ranks on this node. */
+    enum { CARRIER_UNDECIDED, CARRIER_FASTBOX, CARRIER_VADER } carrier;
     queue_t stalled;
 
     /* A one-sided operation is in each of these in turn. */
@@ -152,21 +147,12 @@ int del_procs(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, pee
 void want_peer(peer_t *peer);
 void connect_wanted_peers(void);
 peer_t *find_peer(fastbox_peer_id id);
+/* With the lock held. The peer through which Open MPI can answer a message. */
+peer_t *find_sender(fastbox_peer_id id);
 void free_peers(void);
 
 /* send.c */
-mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl, peer_t *peer, uint8_t order,
-                                          size_t size, uint32_t flags);
-int free_fragment(mca_btl_base_module_t *btl, mca_btl_base_descriptor_t *descriptor);
-mca_btl_base_descriptor_t *prepare_fragment(mca_btl_base_module_t *btl, peer_t *peer,
-                                            opal_convertor_t *convertor, uint8_t order,
-                                            size_t reserve, size_t *size, uint32_t flags);
-int send_fragment(mca_btl_base_module_t *btl, peer_t *peer, mca_btl_base_descriptor_t *descriptor,
-                  mca_btl_base_tag_t tag);
-int send_immediately(mca_btl_base_module_t *btl, peer_t *peer, opal_convertor_t *convertor,
-                     void *header, size_t header_size, size_t payload_size, uint8_t order,
-                     uint32_t flags, mca_btl_base_tag_t tag,
-                     mca_btl_base_descriptor_t **descriptor);
+void offer_sends(mca_btl_base_module_t *module);
 int send_stalled(void);
 void drop_unsent(peer_t *peer);
 

@@ -2,19 +2,15 @@
 
 #include "btl_fastbox.h"
 
-#include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal.h"
 #include "opal/util/output.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
-enum {
-    /* Room for the headers that Open MPI puts before its payload. */
-    HEADERS = 128,
-    LONGEST_IN_PLACE = 64 << 10,
-};
+enum { LONGEST_IN_PLACE = 64 << 10 };
 
-OPAL_MODULE_DECLSPEC extern mca_btl_base_component_t mca_btl_fastbox_component;
+OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_fastbox_component;
 
 transport_t transport;
 const mca_base_component_t *const component_version = &mca_btl_fastbox_component.btl_version;
@@ -30,7 +26,7 @@ void end_job(const char *action, const peer_t *peer)
 {
     complain(action, peer);
     /* Open MPI gives transports an error callback only under ob1, so this asks the launcher. */
-    opal_pmix.abort(EXIT_FAILURE, "btl/fastbox cannot go on", NULL);
+    ask_launcher_to_abort("btl/fastbox cannot go on");
     _exit(EXIT_FAILURE);
 }
 
@@ -79,13 +75,21 @@ static void parameter(const char *name, mca_base_var_type_t type, void *storage,
                                     OPAL_INFO_LVL_4, MCA_BASE_VAR_SCOPE_LOCAL, storage);
 }
 
+/* Open MPI 4 and 5 look for components in the same folder, and load each other's unchecked. */
+static bool is_built_for_another_version(void)
+{
+    /* A vendor may have replaced the version by any text. */
+    int running = atoi(opal_version_string);
+    return running != 0 && running != OPAL_MAJOR_VERSION;
+}
+
 static int register_parameters(void)
 {
+    if (is_built_for_another_version()) {
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
     transport.for_messages = (mca_btl_base_module_t){
         .btl_component = &mca_btl_fastbox_component,
-        .btl_eager_limit = (8 << 10) + HEADERS,
-        .btl_rndv_eager_limit = (8 << 10) + HEADERS,
-        .btl_max_send_size = (32 << 10) + HEADERS,
         /* No pipeline of puts: what is not pulled whole is all sent. */
         .btl_rdma_pipeline_send_length = SIZE_MAX / 4,
         .btl_rdma_pipeline_frag_size = SIZE_MAX / 4,
@@ -97,14 +101,10 @@ static int register_parameters(void)
         .btl_add_procs = add_procs,
         .btl_del_procs = del_procs,
         .btl_finalize = finalize,
-        .btl_alloc = alloc_fragment,
-        .btl_free = free_fragment,
-        .btl_prepare_src = prepare_fragment,
-        .btl_send = send_fragment,
-        .btl_sendi = send_immediately,
         .btl_dump = mca_btl_base_dump,
         .btl_register_mem = register_message,
     };
+    offer_sends(&transport.for_messages);
     offer_copies(&transport.for_messages);
     transport.for_windows = (mca_btl_base_module_t){
         .btl_component = &mca_btl_fastbox_component,
@@ -116,6 +116,7 @@ static int register_parameters(void)
         .btl_dump = mca_btl_base_dump,
         .btl_register_mem = register_window,
     };
+    offer_sends(&transport.for_windows);
     offer_copies(&transport.for_windows);
     offer_atomics(&transport.for_windows);
 
@@ -142,10 +143,22 @@ static bool open_endpoint(void)
     return is_open;
 }
 
+/* Whether the job uses Open MPI 5's fault tolerance, in which ranks go on after another's death. */
+static bool must_survive_deaths(void)
+{
+    const bool *is_enabled = NULL;
+    mca_base_var_get_value(mca_base_var_find("ompi", "mpi", "ft", "enable"), &is_enabled, NULL,
+                           NULL);
+    return is_enabled && *is_enabled;
+}
+
 static mca_btl_base_module_t **start(int *count, bool progress_threads UNUSED,
                                      bool mpi_threads UNUSED)
 {
     *count = 0;
+    if (must_survive_deaths()) {
+        return NULL;
+    }
     if (!open_endpoint()) {
         complain("start", NULL);
         return NULL;

@@ -147,7 +147,7 @@ static int get(mca_btl_base_module_t *btl, peer_t *peer, void *local, uint64_t a
 
 void offer_copies(mca_btl_base_module_t *module)
 {
-    module->btl_flags |= MCA_BTL_FLAGS_RDMA;
+    module->btl_flags |= MCA_BTL_FLAGS_RDMA | REMOTE_COMPLETION;
     module->btl_registration_handle_size = sizeof(registration_t);
     module->btl_get_limit = module->btl_put_limit = SIZE_MAX;
     module->btl_get_local_registration_threshold = SIZE_MAX;

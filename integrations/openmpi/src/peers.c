@@ -9,8 +9,6 @@
 
 #include "btl_fastbox.h"
 
-#include "opal/mca/pmix/pmix.h"
-
 #include <sys/stat.h>
 
 /* What each process publishes. An address is valid only within one network namespace. */
@@ -30,23 +28,51 @@ int publish_address(void)
     struct stat file;
     own_contact.network_namespace = stat("/proc/self/ns/net", &file) == 0 ? file.st_ino : 0;
     int result;
-    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, component_version, &own_contact, sizeof own_contact);
+    OPAL_MODEX_SEND(result, SCOPE_OF_JOB, component_version, &own_contact, sizeof own_contact);
     return result;
 }
 
-/* False for a process that runs without this component. */
-static bool look_up_contact(opal_proc_t *proc, contact_t *contact)
+/* False for a process that runs without this component, or in another network namespace. */
+static bool look_up_address(opal_process_name_t name, fastbox_address *address)
 {
     uint8_t *bytes = NULL;
     size_t len = 0;
     int result;
-    OPAL_MODEX_RECV(result, component_version, &proc->proc_name, &bytes, &len);
-    bool is_found = result == OPAL_SUCCESS && len == sizeof *contact;
-    if (is_found) {
-        memcpy(contact, bytes, len);
+    contact_t contact;
+    OPAL_MODEX_RECV(result, component_version, &name, &bytes, &len);
+    if (result != OPAL_SUCCESS || len != sizeof contact) {
+        free(bytes);
+        return false;
     }
+    memcpy(&contact, bytes, len);
     free(bytes);
-    return is_found;
+    *address = contact.address;
+    uint64_t own = own_contact.network_namespace, other = contact.network_namespace;
+    return own == other || own == 0 || other == 0;
+}
+
+static bool can_replace_vader(void)
+{
+    char *ranks = ranks_that_vader_needs(), *rest = ranks;
+    bool reaches_all = true;
+    while (rest && reaches_all) {
+        opal_process_name_t name = {OPAL_PROC_MY_NAME.jobid, atoi(strsep(&rest, ","))};
+        fastbox_address address;
+        reaches_all = name.vpid == OPAL_PROC_MY_NAME.vpid || look_up_address(name, &address);
+    }
+    free(ranks);
+    return reaches_all;
+}
+
+/* All ranks of a node agree on this: if one of them misses another, then each misses some rank. */
+static bool is_left_to_vader(opal_process_name_t name)
+{
+    lock();
+    if (transport.carrier == CARRIER_UNDECIDED) {
+        transport.carrier = can_replace_vader() ? CARRIER_FASTBOX : CARRIER_VADER;
+    }
+    unlock();
+    return transport.carrier == CARRIER_VADER && name.jobid == OPAL_PROC_MY_NAME.jobid;
 }
 
 /* False for a process that this module leaves to another transport. */
@@ -57,17 +83,13 @@ static bool find_address(const mca_btl_base_module_t *btl, opal_proc_t *proc,
         *address = own_contact.address;
         return btl == &transport.for_windows;
     }
-    contact_t contact;
-    if (!OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) || !look_up_contact(proc, &contact)) {
-        return false;
-    }
-    *address = contact.address;
-    uint64_t own = own_contact.network_namespace, other = contact.network_namespace;
-    return own == other || own == 0 || other == 0;
+    return OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) &&
+           !(btl == &transport.for_messages && is_left_to_vader(proc->proc_name)) &&
+           look_up_address(proc->proc_name, address);
 }
 
 /* With the lock held. */
-static peer_t *add_peer(const mca_btl_base_module_t *btl, opal_process_name_t name,
+static peer_t *add_peer(mca_btl_base_module_t *btl, opal_process_name_t name,
                         const fastbox_address *address)
 {
     for (peer_t *peer = transport.peers; peer; peer = peer->next) {
@@ -179,6 +201,25 @@ peer_t *find_peer(fastbox_peer_id id)
     return peer;
 }
 
+peer_t *find_sender(fastbox_peer_id id)
+{
+    peer_t *peer = find_peer(id);
+    if (peer) {
+        return peer;
+    }
+    /* The sender has called first, and a handler cannot ask for its address to learn who it is. */
+    peer = malloc(sizeof *peer);
+    if (!peer) {
+        end_job("find the memory to answer a caller", NULL);
+    }
+    *peer = (peer_t){.next = transport.peers,
+                     .btl = &transport.for_windows,
+                     .name = opal_name_invalid,
+                     .id = id,
+                     .state = PEER_CONNECTED};
+    return transport.peers = peer;
+}
+
 void free_peers(void)
 {
     while (transport.peers) {
@@ -188,4 +229,5 @@ void free_peers(void)
         free(peer);
     }
     transport.stalled.first = NULL;
+    transport.carrier = CARRIER_UNDECIDED;
 }

@@ -7,7 +7,7 @@
 /* So many bytes of a message are fetched from the sender's cache while Open MPI matches it. */
 enum { PREFETCHED = 4096 };
 
-static void deliver(const fastbox_message_ref *message)
+static void deliver(const fastbox_message_ref *message, peer_t *sender)
 {
     if (message->tag >= MCA_BTL_TAG_MAX) {
         return;
@@ -19,12 +19,9 @@ static void deliver(const fastbox_message_ref *message)
         &mca_btl_base_active_message_trigger[message->tag];
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes,
                                       .seg_len = message->len};
-    /* Callbacks read only these fields, and clearing the others takes a slow string store. */
-    mca_btl_base_descriptor_t descriptor;
-    descriptor.des_segments = &segment;
-    descriptor.des_segment_count = 1;
     if (callback->cbfunc) {
-        callback->cbfunc(&transport.for_messages, message->tag, &descriptor, callback->cbdata);
+        call_back(callback, sender ? sender->btl : &transport.for_messages, sender, message->tag,
+                  &segment);
     }
 }
 
@@ -46,8 +43,9 @@ static void return_from_callback(void)
 static void handle(void *argument UNUSED, const fastbox_event *event)
 {
     if (OPAL_LIKELY(event->kind == FASTBOX_EVENT_MESSAGE)) {
+        peer_t *sender = needs_sender(event->message.tag) ? find_sender(event->peer) : NULL;
         leave_for_callback();
-        deliver(&event->message);
+        deliver(&event->message, sender);
         return_from_callback();
     } else if (event->kind == FASTBOX_EVENT_DONE) {
         end_operation(event);

@@ -4,6 +4,9 @@
 
 #include "btl_fastbox.h"
 
+/* Room for the headers that Open MPI puts before its payload. */
+enum { HEADERS = 128 };
+
 typedef struct {
     link_t link;
     mca_btl_base_descriptor_t descriptor;
@@ -19,8 +22,9 @@ static fragment_t *fragment_of(mca_btl_base_descriptor_t *descriptor)
     return (fragment_t *)((char *)descriptor - offsetof(fragment_t, descriptor));
 }
 
-mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl UNUSED, peer_t *peer UNUSED,
-                                          uint8_t order UNUSED, size_t size, uint32_t flags)
+static mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl UNUSED,
+                                                 peer_t *peer UNUSED, uint8_t order UNUSED,
+                                                 size_t size, uint32_t flags)
 {
     fragment_t *fragment = malloc(sizeof *fragment + size);
     if (!fragment) {
@@ -37,15 +41,15 @@ mca_btl_base_descriptor_t *alloc_fragment(mca_btl_base_module_t *btl UNUSED, pee
     return &fragment->descriptor;
 }
 
-int free_fragment(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *descriptor)
+static int free_fragment(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *descriptor)
 {
     free(fragment_of(descriptor));
     return OPAL_SUCCESS;
 }
 
-mca_btl_base_descriptor_t *prepare_fragment(mca_btl_base_module_t *btl, peer_t *peer,
-                                            opal_convertor_t *convertor, uint8_t order,
-                                            size_t reserve, size_t *size, uint32_t flags)
+static mca_btl_base_descriptor_t *prepare_fragment(mca_btl_base_module_t *btl, peer_t *peer,
+                                                   opal_convertor_t *convertor, uint8_t order,
+                                                   size_t reserve, size_t *size, uint32_t flags)
 {
     bool must_pack = *size > 0 && opal_convertor_need_buffers(convertor);
     mca_btl_base_descriptor_t *descriptor =
@@ -111,15 +115,15 @@ static void complete(fragment_t *fragment)
     /* The callback may free a fragment that is not ours. */
     uint32_t flags = descriptor->des_flags;
     if ((flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) && descriptor->des_cbfunc) {
-        descriptor->des_cbfunc(&transport.for_messages, fragment->peer, descriptor, OPAL_SUCCESS);
+        descriptor->des_cbfunc(fragment->peer->btl, fragment->peer, descriptor, OPAL_SUCCESS);
     }
     if (flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP) {
         free(fragment);
     }
 }
 
-int send_fragment(mca_btl_base_module_t *btl UNUSED, peer_t *peer,
-                  mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
+static int send_fragment(mca_btl_base_module_t *btl UNUSED, peer_t *peer,
+                         mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
 {
     fragment_t *fragment = fragment_of(descriptor);
     fragment->peer = peer;
@@ -143,9 +147,10 @@ int send_fragment(mca_btl_base_module_t *btl UNUSED, peer_t *peer,
     return 1; /* gone already */
 }
 
-int send_immediately(mca_btl_base_module_t *btl, peer_t *peer, opal_convertor_t *convertor,
-                     void *header, size_t header_size, size_t payload_size, uint8_t order,
-                     uint32_t flags, mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor)
+static int send_immediately(mca_btl_base_module_t *btl, peer_t *peer, opal_convertor_t *convertor,
+                            void *header, size_t header_size, size_t payload_size, uint8_t order,
+                            uint32_t flags, mca_btl_base_tag_t tag,
+                            mca_btl_base_descriptor_t **descriptor)
 {
     int result = OPAL_ERR_RESOURCE_BUSY;
     /* Scattered data needs a fragment anyway, and the caller can pack that. */
@@ -164,6 +169,17 @@ int send_immediately(mca_btl_base_module_t *btl, peer_t *peer, opal_convertor_t 
         *descriptor = alloc_fragment(btl, peer, order, header_size + payload_size, flags);
     }
     return result;
+}
+
+void offer_sends(mca_btl_base_module_t *module)
+{
+    module->btl_eager_limit = module->btl_rndv_eager_limit = (8 << 10) + HEADERS;
+    module->btl_max_send_size = (32 << 10) + HEADERS;
+    module->btl_alloc = alloc_fragment;
+    module->btl_free = free_fragment;
+    module->btl_prepare_src = prepare_fragment;
+    module->btl_send = send_fragment;
+    module->btl_sendi = send_immediately;
 }
 
 /* With the lock held, which it lets go of for the callbacks. Returns how many fragments went. */

@@ -1,8 +1,11 @@
-"""Rank 0 works on attached memory of rank 1, which attaches and detaches a lower page meanwhile.
+"""Rank 0 works on attached memory of rank 1, which attaches and detaches another page meanwhile.
 
 Each attach and detach moves the entries of osc/rdma's table of regions, while rank 0 holds a
 pointer into that table. Every call here takes many transport operations, so that the table changes
 in the middle of it.
+
+Open MPI 5 also searches the table without a lock, and with any transport it may then miss an entry
+that moves. So there the other page lies above the target, whose entry stays in place.
 """
 
 import mmap
@@ -20,7 +23,9 @@ PUT_OFFSET = 8 * WORDS
 
 window = MPI.Win.Create_dynamic(comm=WORLD)
 memory = page_aligned(8 * mmap.PAGESIZE)
-lower_page, target = memory[: mmap.PAGESIZE], memory[2 * mmap.PAGESIZE :]
+target = memory[2 * mmap.PAGESIZE : 6 * mmap.PAGESIZE]
+is_version_4 = MPI.Get_library_version().startswith("Open MPI v4")
+other_page = memory[: mmap.PAGESIZE] if is_version_4 else memory[-mmap.PAGESIZE :]
 window.Attach(target)
 address = WORLD.bcast(MPI.Get_address(target), root=1)
 
@@ -41,9 +46,9 @@ if RANK == 0:
 else:
     finished = WORLD.Ibarrier()
     while not finished.Test():
-        window.Attach(lower_page)
+        window.Attach(other_page)
         finished.Test()
-        window.Detach(lower_page)
+        window.Detach(other_page)
     sums = list(target[:PUT_OFFSET].cast("q"))
     assert sums == [ROUNDS] * WORDS, sums
 
