@@ -56,6 +56,18 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    #[inline]
+    fn as_static(self) -> &'static Self {
+        macro_rules! promote {
+            ($($kind:ident)*) => { match self { $(Self::$kind => &Self::$kind,)* } };
+        }
+        promote!(
+            WouldBlock TimedOut Closed PeerDied TooLarge BufferTooSmall Corrupt VersionMismatch
+            PermissionDenied Forked Revoked NotFound NameInUse InvalidInput OutOfBounds
+            LimitReached Unavailable Woken System TypeMismatch NoReply
+        )
+    }
+
     fn text(self) -> &'static str {
         match self {
             Self::WouldBlock => "the call would have to wait; try again, or use its blocking form",
@@ -102,7 +114,9 @@ impl ErrorKind {
 /// Why a call failed. Match on [`kind`](Self::kind); the text names the cause and the cure.
 #[derive(Clone)]
 pub struct Error {
-    kind: ErrorKind,
+    /// A whole word. A byte would make the compiler move a `Result` of a message in odd pieces, which
+    /// stalls the processor.
+    kind: &'static ErrorKind,
     detail: Option<Box<Detail>>,
 }
 
@@ -119,7 +133,7 @@ impl Error {
     /// What went wrong.
     #[inline]
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        *self.kind
     }
 
     /// The peer or rank that the error is about, on an endpoint or in a group.
@@ -148,7 +162,7 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
         let detail = Detail { text: Some(text.to_string()), ..Detail::default() };
-        Self { kind, detail: Some(Box::new(detail)) }
+        Self { kind: kind.as_static(), detail: Some(Box::new(detail)) }
     }
 
     #[cold]
@@ -170,7 +184,7 @@ impl Error {
              the message stays, so receive it again with a larger buffer"
         );
         let detail = Detail { text: Some(text), needed: Some(needed), ..Detail::default() };
-        Self { kind: ErrorKind::BufferTooSmall, detail: Some(Box::new(detail)) }
+        Self { kind: &ErrorKind::BufferTooSmall, detail: Some(Box::new(detail)) }
     }
 
     /// A system call failed while trying to `action`. A limit that ran out is named.
@@ -212,7 +226,7 @@ impl Error {
 
     /// Whether the cause is a limit or a policy of this process, so that the peer is not to blame.
     pub(crate) fn is_local(&self) -> bool {
-        self.kind == ErrorKind::LimitReached || self.detail.as_ref().is_some_and(|it| it.is_local)
+        self.kind() == ErrorKind::LimitReached || self.detail.as_ref().is_some_and(|it| it.is_local)
     }
 
     #[cold]
@@ -226,13 +240,13 @@ impl From<ErrorKind> for Error {
     /// An error with its kind's standard text. This does not allocate.
     #[inline]
     fn from(kind: ErrorKind) -> Self {
-        Self { kind, detail: None }
+        Self { kind: kind.as_static(), detail: None }
     }
 }
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        match error.kind {
+        match error.kind() {
             ErrorKind::WouldBlock => io::ErrorKind::WouldBlock.into(),
             kind => io::Error::new(kind.io_kind(), error),
         }

@@ -214,18 +214,16 @@ impl<'a> Record<'a> {
         self.lane.position(lane::HEAD) == self.head
     }
 
-    /// A copy of a plain message that needs no allocation.
+    /// The words of a plain message that needs no allocation.
     #[inline(always)]
-    pub(super) fn copy_inline(self) -> Option<Message> {
+    pub(super) fn inline_words(self) -> Option<[u64; INLINE / 8]> {
         let len = self.header.len();
         (self.header.kind() == Kind::Plain && len <= INLINE).then(|| {
             let load = |index: usize| match index * 8 {
                 at if at < len => self.segment.mapping.load(self.payload + at),
                 _ => 0,
             };
-            let words =
-                if len <= 8 { [load(0), 0, 0, 0, 0, 0, 0] } else { std::array::from_fn(load) };
-            Message::inline(self.header.tag(), len, words)
+            if len <= 8 { [load(0), 0, 0, 0, 0, 0, 0] } else { std::array::from_fn(load) }
         })
     }
 
@@ -243,8 +241,8 @@ impl<'a> Record<'a> {
 
     /// A copy of a short message. `None` if it is certainly garbage.
     pub(super) fn copy(self) -> Result<Option<Message>> {
-        if let inline @ Some(_) = self.copy_inline() {
-            return Ok(inline);
+        if let Some(words) = self.inline_words() {
+            return Ok(Some(Message::inline(self.header.tag(), self.header.len(), words)));
         }
         let (mapping, (start, contents)) = match self.contents() {
             Some(contents) => (self.segment.mapping, contents),

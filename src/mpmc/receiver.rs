@@ -96,10 +96,12 @@ impl Receiver {
     #[inline(always)]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Message> {
         let record = self.look();
-        match record.and_then(|record| self.claim_inline(record)) {
-            Some(message) => Ok(message),
-            None => Ok(self.recv_slowly(record.map(|it| it.header), timeout)?.rejoin()),
+        if let Some(record) = record
+            && let Some(message) = self.claim_inline(record)
+        {
+            return Ok(message);
         }
+        Ok(self.recv_slowly(record.map(|it| it.header), timeout)?.rejoin())
     }
 
     /// `seen` is what was at the head of the present lane.
@@ -192,11 +194,10 @@ impl Receiver {
     /// Receives a message of a few bytes.
     #[inline(always)]
     fn claim_inline(&self, record: Record<'_>) -> Option<Message> {
-        let message = record.copy_inline()?;
-        record.claim().then(|| {
-            self.count_message();
-            message
-        })
+        let words = record.inline_words().filter(|_| record.claim())?;
+        self.count_message();
+        // The message is made last: if a panic could drop it, it could not stay in registers.
+        Some(Message::inline(record.header.tag(), record.header.len(), words))
     }
 
     #[inline(always)]
