@@ -162,11 +162,15 @@ impl Group {
     /// Waits for the end of the round in which this rank has arrived.
     #[inline(always)]
     pub(super) fn finish_round(&mut self, call: Collective) -> Result<()> {
-        let round = Round::new(&self.members, self.rank, self.round, call);
         fence(Ordering::SeqCst); // SYNC: round sleep
+        let round = Round::new(&self.members, self.rank, self.round, call);
         if round.is_full() {
             round.wake_sleepers(&self.endpoint);
-        } else if !self.endpoint.backoff().spin_briefly(1, || round.is_full()) {
+        } else if !self.endpoint.backoff().spin_briefly(
+            1,
+            #[inline(always)]
+            || round.is_full(),
+        ) {
             return self.await_round(call);
         }
         round.conclude()

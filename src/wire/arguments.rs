@@ -51,6 +51,7 @@ impl Arguments {
         [self.len, packed, self.digest]
     }
 
+    #[inline(always)]
     pub(crate) fn decode([len, packed, digest]: [u64; WORDS]) -> Self {
         Self {
             len,

@@ -53,14 +53,21 @@ impl Layout {
     /// must fit a lane.
     #[inline(always)]
     pub(crate) fn new(longest: usize, unit: usize, lanes: usize, ranks: usize) -> Self {
-        if longest.saturating_mul(lanes) <= board::DATA_LEN {
-            return Self { piece: longest, lane: longest, slot: 0 };
+        if let Some(layout) = Self::on_board(longest, lanes) {
+            return layout;
         }
         let wanted = (longest / PIECES).next_multiple_of(LINE);
         let wanted = wanted.clamp(MIN_PIECE_PER_RANK * ranks, MAX_PIECE_PER_RANK * ranks);
         let piece = (wanted.min(lane_capacity(lanes)) / unit * unit).max(unit).min(longest);
         let lane = piece.next_multiple_of(LINE).min(lane_capacity(lanes));
         Self { piece, lane, slot: (lane * lanes).next_power_of_two() }
+    }
+
+    /// The layout of blocks that are short enough for the board.
+    #[inline(always)]
+    pub(crate) fn on_board(longest: usize, lanes: usize) -> Option<Self> {
+        let fits = longest.saturating_mul(lanes) <= board::DATA_LEN;
+        fits.then_some(Self { piece: longest, lane: longest, slot: 0 })
     }
 
     /// The bytes of a block that go in one round.

@@ -44,6 +44,7 @@ pub(super) trait Blocks {
 }
 
 /// Blocks of one length.
+#[derive(Clone, Copy)]
 pub(super) struct Even {
     pub(super) len: usize,
     pub(super) ranks: usize,

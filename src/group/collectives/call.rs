@@ -16,7 +16,8 @@ use crate::wire::scratch::Layout;
 #[derive(Clone, Copy)]
 pub(super) struct Call {
     collective: Collective,
-    arguments: Arguments,
+    /// The encoded [`Arguments`]. Whole words are cheaper to keep than their fields.
+    words: [u64; arguments::WORDS],
 }
 
 impl Call {
@@ -26,25 +27,29 @@ impl Call {
         let (len, element) = (len as u64, element_of::<T>());
         let arguments =
             Arguments { len, element, root: 0, operation: 0, digest: 0, is_refused: false };
-        Self { collective, arguments }
+        Self { collective, words: arguments.encode() }
     }
 
     #[inline(always)]
-    pub(super) fn root(mut self, root: usize) -> Self {
-        self.arguments.root = root.try_into().unwrap_or(u16::MAX);
-        self
+    fn with(self, change: impl FnOnce(&mut Arguments)) -> Self {
+        let mut arguments = Arguments::decode(self.words);
+        change(&mut arguments);
+        Self { words: arguments.encode(), ..self }
     }
 
     #[inline(always)]
-    pub(super) fn operation(mut self, code: u8) -> Self {
-        self.arguments.operation = code;
-        self
+    pub(super) fn root(self, root: usize) -> Self {
+        self.with(|it| it.root = root.try_into().unwrap_or(u16::MAX))
     }
 
     #[inline(always)]
-    pub(super) fn digest(mut self, digest: u64) -> Self {
-        self.arguments.digest = digest;
-        self
+    pub(super) fn operation(self, code: u8) -> Self {
+        self.with(|it| it.operation = code)
+    }
+
+    #[inline(always)]
+    pub(super) fn digest(self, digest: u64) -> Self {
+        self.with(|it| it.digest = digest)
     }
 }
 
@@ -83,7 +88,7 @@ impl Group {
     /// The first half of [`compare`](Self::compare).
     #[inline(always)]
     pub(super) fn arrive_with(&mut self, call: Call) {
-        for (word, value) in call.arguments.encode().into_iter().enumerate() {
+        for (word, value) in call.words.into_iter().enumerate() {
             self.board.store(board::note(self.round + 1, word), value, Ordering::Relaxed);
         }
         self.arrive(call.collective);
@@ -92,12 +97,17 @@ impl Group {
     #[inline(always)]
     pub(super) fn finish_comparing(&mut self, call: Call) -> Result<()> {
         self.finish_round(call.collective)?;
-        let (round, own) = (self.round, call.arguments.encode());
+        let (round, own) = (self.round, call.words);
         for (rank, member) in self.members.iter().enumerate() {
             if rank != self.rank {
                 let theirs = shown(&member.board, round);
                 if (0..arguments::WORDS).any(|word| theirs[word] != own[word]) {
-                    return Err(disagreement(call, rank, Arguments::decode(theirs)));
+                    return Err(disagreement(
+                        call.collective,
+                        rank,
+                        Arguments::decode(own),
+                        Arguments::decode(theirs),
+                    ));
                 }
             }
         }
@@ -112,8 +122,8 @@ impl Group {
     }
 
     #[cold]
-    fn refuse(&mut self, mut call: Call, error: Error) -> Error {
-        call.arguments.is_refused = true;
+    fn refuse(&mut self, call: Call, error: Error) -> Error {
+        let call = call.with(|it| it.is_refused = true);
         match self.check_ready(call).map(|()| self.compare(call)) {
             Err(unready) => unready,
             Ok(Err(failed)) if failed.kind() != ErrorKind::InvalidInput => failed,
@@ -149,11 +159,7 @@ fn outdated(rank: usize, collective: Collective) -> Error {
 }
 
 #[cold]
-fn disagreement(
-    Call { collective, arguments: own }: Call,
-    rank: usize,
-    theirs: Arguments,
-) -> Error {
+fn disagreement(collective: Collective, rank: usize, own: Arguments, theirs: Arguments) -> Error {
     let named = |names: &[&str], code: u8| {
         usize::from(code).checked_sub(1).and_then(|index| names.get(index)).map(|it| it.to_string())
     };

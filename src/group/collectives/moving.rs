@@ -6,6 +6,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::Call;
 use super::blocks::{Blocks, Even, Varying, check_len, divide, in_bytes, part};
+use super::slots::with_layout;
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::id::PeerId;
@@ -35,7 +36,7 @@ impl Group {
         let (from, into): (&[T], &mut [T]) =
             if self.rank == root { (data, &mut []) } else { (&[], data) };
         let received = into.len();
-        self.transfer(call, len, (from, WHOLE), (into, |rank| only(rank, root, received)))
+        self.transfer(call, len, (from, WHOLE), (into, move |rank| only(rank, root, received)))
     }
 
     /// Fills `all`, on every rank, with each rank's `mine` in the order of the ranks.
@@ -156,7 +157,7 @@ impl Group {
         let call = Call::new::<T>(call, from.len());
         let blocks = check_len("into", into.len(), from.len()).and(divide(from.len(), self.size()));
         let blocks = self.announce_failure(call, blocks)?;
-        let of = |rank| blocks.of(rank);
+        let of = move |rank| blocks.of(rank);
         self.transfer(call, blocks.len, (from, Sent::ToEach(of)), (into, of))
     }
 
@@ -198,7 +199,7 @@ impl Group {
             self.announce_failure(call, blocks.check_whole("all", all))?;
         }
         let receives = all.is_some();
-        let received = |rank| if receives { blocks.of(rank) } else { 0..0 };
+        let received = move |rank| if receives { blocks.of(rank) } else { 0..0 };
         self.transfer(call, blocks.longest(), (mine, WHOLE), (all.unwrap_or_default(), received))
     }
 
@@ -230,14 +231,27 @@ impl Group {
         (from, sent): (&[T], Sent<impl Fn(usize) -> Range<usize>>),
         (into, received): (&mut [T], impl Fn(usize) -> Range<usize>),
     ) -> Result<()> {
-        let (own, ranks, longest) =
-            (self.rank, self.size(), longest.saturating_mul(size_of::<T>()));
+        let (ranks, longest) = (self.size(), longest.saturating_mul(size_of::<T>()));
+        let lanes = if let Sent::ToEach(_) = sent { (ranks - 1).max(1) } else { 1 };
+        with_layout(
+            (longest, 1, lanes, ranks),
+            #[inline(always)]
+            move |layout| self.transfer_in((call, layout, longest), (from, sent), (into, received)),
+        )
+    }
+
+    #[inline(always)]
+    fn transfer_in<T: Pod>(
+        &mut self,
+        (call, layout, longest): (Call, Layout, usize),
+        (from, sent): (&[T], Sent<impl Fn(usize) -> Range<usize>>),
+        (into, received): (&mut [T], impl Fn(usize) -> Range<usize>),
+    ) -> Result<()> {
+        let (own, ranks) = (self.rank, self.size());
         let (whole, from, into) =
             (0..from.len(), cast_slice::<T, u8>(from), cast_slice_mut::<T, u8>(into));
-        let lanes = if let Sent::ToEach(_) = sent { ranks - 1 } else { 1 };
-        let layout = Layout::new(longest, 1, lanes.max(1), ranks);
         let piece = |block, at| part(in_bytes::<T>(block), at, layout.piece());
-        let target = Target::for_len(into.len());
+        let target = if layout.is_on_board() { Target::Cache } else { Target::for_len(into.len()) };
         let others = || (0..ranks).filter(move |&rank| rank != own);
         self.in_pieces(
             (call, layout, longest),

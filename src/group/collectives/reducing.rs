@@ -14,7 +14,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::Call;
 use super::blocks::{Blocks, Even, Varying, in_bytes, part};
 use super::number::{BuiltIn, Closure, Number, Operation, Reduce};
-use super::slots::{Incoming, Outgoing};
+use super::slots::{Incoming, Outgoing, with_layout};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::wire::board::Collective;
@@ -182,10 +182,24 @@ impl Group {
         call: Call,
         data: &mut [u8],
         count: usize,
-        mut op: O,
+        op: O,
+    ) -> Result<()> {
+        with_layout(
+            (data.len(), size_of::<O::Element>(), 1, self.size()),
+            #[inline(always)]
+            move |layout| self.reduce_by_each_in((call, layout), data, count, op),
+        )
+    }
+
+    #[inline(always)]
+    fn reduce_by_each_in(
+        &mut self,
+        (call, layout): (Call, Layout),
+        data: &mut [u8],
+        count: usize,
+        mut op: impl Operation,
     ) -> Result<()> {
         let (own, len) = (self.rank, data.len());
-        let layout = Layout::new(len, size_of::<O::Element>(), 1, self.size());
         let piece = |at| part(0..len, at, layout.piece());
         self.in_pieces(
             (call, layout, len),

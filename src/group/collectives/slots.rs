@@ -56,6 +56,23 @@ impl<'a> Incoming<'a> {
     }
 }
 
+/// Gives `body` the result of [`Layout::new`]. It is compiled apart for the board, where the constant
+/// layout leaves little of its code.
+#[inline(always)]
+pub(super) fn with_layout<R>(
+    (longest, unit, lanes, ranks): (usize, usize, usize, usize),
+    body: impl FnOnce(Layout) -> R,
+) -> R {
+    #[inline(never)]
+    fn apart<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+    match Layout::on_board(longest, lanes) {
+        Some(layout) => body(layout),
+        None => apart(move || body(Layout::new(longest, unit, lanes, ranks))),
+    }
+}
+
 impl Group {
     /// Runs a call on blocks of up to `longest` bytes. For each piece, `write` fills this rank's slot
     /// from `data`, and `read` then takes in the others'. Both are told where in a block it starts.
