@@ -6,6 +6,7 @@ mod clocks;
 #[path = "../common/mod.rs"]
 mod common;
 mod daemons;
+mod nodes;
 #[allow(dead_code)]
 #[path = "../engines/seccomp.rs"]
 mod seccomp;

@@ -19,7 +19,7 @@ pub(crate) fn l3_size() -> usize {
 }
 
 /// Asks once and keeps the answer. A `OnceLock` would stay locked in a child forked meanwhile.
-fn remember(known: &AtomicUsize, ask: impl FnOnce() -> usize) -> usize {
+pub(super) fn remember(known: &AtomicUsize, ask: impl FnOnce() -> usize) -> usize {
     // Relaxed is enough, since every thread gets the same answer.
     if known.load(Ordering::Relaxed) == 0 {
         known.store(ask(), Ordering::Relaxed);

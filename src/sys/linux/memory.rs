@@ -12,6 +12,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{ProtFlags, mprotect};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::cpu;
@@ -148,8 +149,10 @@ impl SharedFile {
         &self.descriptor
     }
 
+    /// Maps a file that this thread has just made.
     pub(crate) fn map_writable(&self) -> Result<Mapping> {
         Self::map(&self.descriptor, self.len, Protection::ReadWrite)
+            .inspect(super::numa::place_near_this_thread)
     }
 
     fn map(descriptor: &Descriptor, len: usize, protection: Protection) -> Result<Mapping> {
@@ -339,6 +342,14 @@ impl Mapping {
     #[inline(always)]
     pub(crate) fn line(&self, offset: usize) -> cpu::Line {
         cpu::Line(self.base.addr().get() + offset)
+    }
+
+    /// A handle that may write from `offset` on, which starts a page. `None` if the kernel refuses.
+    pub(crate) fn writable_from(&self, offset: usize) -> Option<Self> {
+        let (len, rights) = (self.len - offset, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
+        let start = NonNull::new(self.at(offset, len).cast())?;
+        // SAFETY: the range is within this mapping, and only gains a right.
+        unsafe { mprotect(start, len, rights) }.ok().map(|()| self.clone())
     }
 
     /// Tells the kernel whether a forked child inherits this mapping. Advice for a whole mapping

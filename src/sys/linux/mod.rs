@@ -12,6 +12,7 @@ mod inheritance;
 mod interruption;
 mod listener;
 mod memory;
+mod numa;
 mod poller;
 pub(crate) mod process;
 pub(crate) mod region;
