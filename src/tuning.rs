@@ -148,12 +148,18 @@ pub(crate) const RETRIES_AT_ONCE: usize = 16;
 /// An endpoint checks one connection for memory to give back in this many nanoseconds. A stalled
 /// peer is checked again and again, so this bounds what any number of them costs.
 pub(crate) const NANOS_PER_RECLAIM: u64 = 150_000;
-/// How often an idle endpoint wakes while it has memory to give back. Memory is given back only after
-/// it has been unused for a while, so waking more often would gain little.
+/// How often an idle endpoint wakes while it has memory to give back, or peers that give hints. Memory
+/// is given back only after it has been unused for a while, so waking more often would gain little.
 pub(crate) const RECLAIM_PERIOD: Duration = Duration::from_millis(150);
 /// An endpoint polls this many peers even when they are quiet, since that costs next to nothing.
 pub(crate) const ALWAYS_HOT: usize = 2;
-/// The most quiet peers that an endpoint polls. To poll more takes longer than to be rung.
+/// With more hot peers than this, an endpoint asks for hints. To poll more takes longer than the cache
+/// misses of a hint.
+pub(crate) const HINTS_FROM: usize = if MODEL { 2 } else { 32 };
+/// A peer that gives hints is made cold after one to two such periods of quiet. Until then it costs a
+/// poll in each maintenance, and after that a bell.
+pub(crate) const HINT_PERIOD: u64 = 500_000_000;
+/// The most quiet peers that it polls if they give no hints. To poll more takes longer than to be rung.
 pub(crate) const MOST_HOT: usize = 128;
 /// An endpoint stops polling a peer that was quiet during this many messages of others. By then the
 /// polls have cost as much as being rung does.
@@ -239,6 +245,10 @@ pub(crate) const TIME_SLICE: u64 = 1_000_000;
 pub(crate) const MAX_SKIPPED_SPINS: u32 = 128;
 /// The same for yields. A failed try costs a time slice, so tries are rarer.
 pub(crate) const MAX_SKIPPED_YIELDS: u32 = 4096;
+/// Polls of a task before it lets the other tasks have their turn. They take about as long as that turn,
+/// in which the runtime makes a system call.
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+pub(crate) const POLLS_IN_TASK: usize = 40;
 /// Attempts in one poll of a task, before it lets the other tasks have their turn.
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub(crate) const ATTEMPTS_PER_POLL: usize = 4;

@@ -72,5 +72,5 @@ fn report(group: &mut Group, options: &Options) -> Result<String> {
 
 pub fn run(options: &Options) -> Result<String> {
     let name = format!("fastbox-collectives-{}", std::process::id());
-    on_all_ranks(|rank| report(&mut Group::join(&name, rank, RANKS)?, options))
+    on_all_ranks(RANKS, |rank| report(&mut Group::join(&name, rank, RANKS)?, options))
 }

@@ -181,7 +181,7 @@ pub fn run(options: &Options) -> Result<String> {
     ensure!(options.sizes.iter().all(|&size| size <= LARGEST), "crowd takes sizes up to {LARGEST}");
     let name = format!("fastbox-crowd-{}", std::process::id());
     let mut meshes = [socket_mesh()?, socket_mesh()?];
-    on_all_ranks(|rank| {
+    on_all_ranks(RANKS, |rank| {
         let [sockets, for_links] =
             meshes.each_mut().map(|mesh| std::mem::take(mesh).swap_remove(rank));
         Rank::join(rank, &name, sockets, for_links)?.report(options)
@@ -189,10 +189,10 @@ pub fn run(options: &Options) -> Result<String> {
 }
 
 /// Runs `body` with each rank in a process of its own, and returns the report of rank 0.
-pub fn on_all_ranks(body: impl FnOnce(usize) -> Result<String>) -> Result<String> {
+pub fn on_all_ranks(ranks: usize, body: impl FnOnce(usize) -> Result<String>) -> Result<String> {
     let mut children = Vec::new();
     let rank = loop {
-        if children.len() == RANKS - 1 {
+        if children.len() == ranks - 1 {
             break 0;
         }
         // SAFETY: there is no other thread, so the child may do anything.

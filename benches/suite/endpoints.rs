@@ -96,6 +96,23 @@ impl Star {
         Ok(Self { endpoints, ids, nanos_to_connect, resident_bytes, descriptors })
     }
 
+    /// Nanoseconds for a message to the hub, while its peers each send one in turn.
+    fn send_in_turn(&mut self, side: &mut Side) -> Result<f64> {
+        const MESSAGES: usize = 20_000;
+        side.barrier()?;
+        let start = Instant::now();
+        for peer in (0..self.ids.len()).cycle().take(MESSAGES) {
+            let (endpoint, id) = self.end(peer);
+            if side.is_first() {
+                read_all(&endpoint.recv()?.1)
+            } else {
+                endpoint.send(id, &[0; 8])?
+            }
+        }
+        side.barrier()?;
+        Ok(start.elapsed().as_nanos() as f64 / MESSAGES as f64)
+    }
+
     fn end(&mut self, peer: usize) -> (&mut Endpoint, PeerId) {
         let index = peer % self.endpoints.len();
         (&mut self.endpoints[index], self.ids[peer])
@@ -153,6 +170,13 @@ pub fn growth(side: &mut Side, options: &Options) -> Result<String> {
     let mut buffers = Buffers::new(side, 8);
     let mut work = buffers.work(8, 0);
     let mut next = [0; PEERS.len()];
+    // A peer that has been quiet since it connected rings for its first message.
+    for (star, peers) in stars.iter_mut().zip(PEERS) {
+        for peer in (0..peers).cycle().take(3 * peers) {
+            let (endpoint, id) = star.end(peer);
+            work.pingpong(&mut Receiving(endpoint, id), 1)?;
+        }
+    }
     let nanos = in_turns(side, options.plan(11, 8000), 2 * PEERS.len(), &mut |_, turn| {
         let index = turn.contestant / 2;
         if turn.contestant % 2 == 0 {
@@ -166,6 +190,11 @@ pub fn growth(side: &mut Side, options: &Options) -> Result<String> {
         })
     })?
     .nanos;
+    let mut one_way = Vec::new();
+    for star in &mut stars {
+        let samples = (0..options.plan(5, 0).rounds).map(|_| star.send_in_turn(side));
+        one_way.push(median(samples.collect::<Result<_>>()?));
+    }
     let footprints: Vec<_> =
         stars.drain(..).map(|star| (star.resident_bytes, star.descriptors)).collect();
 
@@ -177,14 +206,27 @@ pub fn growth(side: &mut Side, options: &Options) -> Result<String> {
     }
     let connects = connects.map(median);
 
-    let title = "Growth: a round trip with one peer and with each in turn, and what a peer costs";
-    let heads =
-        ["peers", "one", "ratio", "each", "ratio", "connect", "ratio", "resident", "descriptors"];
+    let title = "Growth: a round trip with one peer and with each in turn, a message from each in \
+                 turn, and what a peer costs";
+    let heads = [
+        "peers",
+        "one",
+        "ratio",
+        "each",
+        "ratio",
+        "message",
+        "ratio",
+        "connect",
+        "ratio",
+        "resident",
+        "descriptors",
+    ];
     let mut table = Table::new(title, &heads);
     for (index, (bytes, descriptors)) in footprints.into_iter().enumerate() {
         let costs = [
             (nanos[2 * index], nanos[0]),
             (nanos[2 * index + 1], nanos[1]),
+            (one_way[index], one_way[0]),
             (connects[index], connects[0]),
         ];
         let costs = costs.into_iter().flat_map(|(own, base)| [units::time(own), ratio(own, base)]);

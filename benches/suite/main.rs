@@ -1,6 +1,7 @@
 //! Benchmarks that compare their contestants in turns, within one run. See `benches/README.md`.
 
 mod collectives;
+mod cores;
 mod crowd;
 mod endpoints;
 mod links;
@@ -62,6 +63,8 @@ enum Name {
     Crowd,
     /// Four collectives among 16 ranks
     Collectives,
+    /// Pairs, fan-in, fan-out and collectives, with a process on each of 2, 4, 8 and more cores
+    Cores,
     /// Put, get, fetch-and-add and the barrier, against the bare instruction and the floor
     OneSided,
     /// A byte stream's throughput, blocking and async, against a Unix socket
@@ -134,6 +137,7 @@ fn run(name: Name, options: &Options) -> Result<String> {
         Name::Bytes => paired(streams::throughput),
         Name::Async => paired(streams::round_trips),
         Name::Collectives => collectives::run(options),
+        Name::Cores => cores::run(options),
         Name::Topics => paired(topics::run),
         Name::Crowd => crowd::run(options),
         Name::OneSided => paired(memory::run),

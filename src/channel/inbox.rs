@@ -17,6 +17,7 @@ use crate::sys::sync::{Ordering, fence};
 use crate::sys::{Deadline, cpu};
 use crate::wire::alignment::Alignment;
 use crate::wire::head::{Head, Offer, answer};
+use crate::wire::hints::Wish;
 use crate::wire::loan::{Origin, Terms};
 use crate::wire::record::{INLINE, kind};
 use crate::wire::segment::{self, word};
@@ -292,6 +293,11 @@ impl Inbox {
     /// Asks to be rung for the next record. Returns whether it is safe to sleep.
     pub(crate) fn arm(&mut self) -> bool {
         self.queue.arm() && self.held.is_none() && !self.sender_is_gone()
+    }
+
+    /// Tells the sender what to do after its next records, in place of a bell.
+    pub(crate) fn ask(&mut self, wish: Wish) {
+        self.queue.ask(wish);
     }
 
     /// Arms, and returns until when it is safe to sleep.

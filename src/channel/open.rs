@@ -18,7 +18,9 @@ pub(crate) fn open(
     budget: Option<&Arc<Budget>>,
 ) -> Result<(Outbox, Inbox)> {
     let Connection { outgoing, incoming, hello, credentials: peer, .. } = connection;
-    let producer = Producer::new(outgoing.clone(), &connection.own_layout.messages).within(budget);
+    let producer = Producer::new(outgoing.clone(), &connection.own_layout.messages)
+        .within(budget)
+        .hinting_in(connection.directory.as_ref());
     let consumer = Consumer::new(incoming.clone(), &connection.peer_layout.messages, budget);
     let remote = RemoteMemory::new(peer.pid, hello.identity, options.engine).owned_by(peer.uid);
     let outbox = Outbox::new(producer, connection, options);

@@ -18,6 +18,7 @@ mod connector;
 mod event;
 mod event_queue;
 mod fifo_pages;
+mod hints;
 mod ids;
 mod meeting;
 mod members;
@@ -132,7 +133,7 @@ impl Endpoint {
         let mut connector = connector::Connector::new(local)?;
         connector.listen(&connector.address().to_string())?;
         Ok(Self {
-            peers: Default::default(),
+            peers: peers::Peers::new(directory.mapping().clone()),
             operations: operations::Operations::new(directory),
             routes: Default::default(),
             polling: polling::Polling::new(connector.descriptor())?,

@@ -42,18 +42,13 @@ impl Endpoint {
     /// As for [`recv`](Self::recv), and `TimedOut`.
     #[inline(always)]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
-        if self.may_skip_service() {
-            if !self.peers.turn_to_news() && !timeout.is_zero() {
-                self.peers.pause_in_flood(&mut self.backoff);
-                self.peers.spin_for_news(&mut self.backoff);
-            }
-            if let Some((id, inbox)) = self.peers.in_turn()
-                && let Some(record) = inbox.whole()
-            {
-                let message = inbox.own(record);
-                self.peers.end_turn();
-                return Ok((id, message.map_err(|error| self.postpone(id, error))?));
-            }
+        if self.may_skip_service()
+            && let Some((id, inbox, record)) = self.peers.next_in_turn(timeout, &mut self.backoff)
+        {
+            return match inbox.own(record) {
+                Ok(message) => Ok((id, message)),
+                Err(error) => Err(self.postpone(id, error)),
+            };
         }
         let (id, message) = self.recv_slowly(timeout)?;
         Ok((id, message.rejoin()))
@@ -61,7 +56,7 @@ impl Endpoint {
 
     fn recv_slowly(&mut self, timeout: Duration) -> Result<(PeerId, Message)> {
         self.block_on(timeout, Interest::AnyMessage, (), |this, ()| {
-            for _ in 0..this.peers.hot_count() {
+            for _ in 0..this.peers.turns_due() {
                 let Some(id) = this.peers.take_turn() else { break };
                 if let Some(message) = this.take_from(id)? {
                     return Ok(Some((id, message)));
@@ -186,7 +181,7 @@ impl Endpoint {
         if let Some(line) = *self.peers.anticipated() {
             line.fetch();
         }
-        for _ in 0..self.peers.hot_count() {
+        for _ in 0..self.peers.turns_due() {
             let Some(id) = self.peers.take_turn() else { break };
             match self.report_messages(id, &mut handler, &mut count) {
                 Ok(()) => {}
@@ -317,7 +312,7 @@ impl Source for Endpoint {
         if self.serve().is_err() || self.polling.is_woken() {
             return true;
         }
-        for _ in 0..self.peers.hot_count() {
+        for _ in 0..self.peers.turns_due() {
             self.peers.turn_to_news();
             let Some((id, inbox)) = self.peers.in_turn() else { break };
             let has_message = inbox.has_message();

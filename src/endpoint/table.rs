@@ -96,6 +96,16 @@ impl<T> Table<T> {
         self.entries.get(position).map(|(id, _)| *id)
     }
 
+    /// One more than the highest slot that it has ever had.
+    #[inline(always)]
+    pub(super) fn slots(&self) -> usize {
+        self.positions.len()
+    }
+
+    pub(super) fn id_in_slot(&self, slot: usize) -> Option<PeerId> {
+        self.id_at(*self.positions.get(slot)? as usize)
+    }
+
     #[inline(always)]
     pub(super) fn ids(&self) -> impl Iterator<Item = PeerId> {
         self.entries.iter().map(|(id, _)| *id)

@@ -231,7 +231,7 @@ impl Endpoint {
     /// Stops polling the peers, routes and sessions that have been quiet, and frees unused memory.
     fn maintain(&mut self) {
         let now = self.maintenance.restart();
-        self.peers.sweep();
+        self.peers.maintain(now);
         self.arm_service(Which::Quiet);
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.maintained_at, now));
         let most = usize::try_from(elapsed / NANOS_PER_RECLAIM).unwrap_or(usize::MAX).max(MOST_HOT);
@@ -258,7 +258,7 @@ impl Endpoint {
         if has_callers {
             self.admit_callers();
         }
-        if self.peers.hot_count() == self.peers.len() {
+        if self.peers.are_all_watched() {
             self.polling.look_rarely();
         }
         Ok(())
@@ -317,8 +317,9 @@ impl Endpoint {
         self.polling.look_within(CALLS_PER_LOOK);
         let send_must_retry = matches!(interest, Interest::Send(id) if self.routes.must_retry(id));
         let is_safe = match interest {
-            Interest::AnyMessage => self.peers.make_cold(Which::All) && !self.polling.is_woken(),
+            Interest::AnyMessage => self.peers.arm() && !self.polling.is_woken(),
             Interest::MessageFrom(id) => {
+                self.peers.stop_hints(id);
                 self.peers.inbox_mut(id).is_some_and(|it| it.arm()) && !self.polling.is_woken()
             }
             Interest::Send(id) => self.routes.outbox(id).is_ok_and(|outbox| outbox.arm()),
@@ -330,7 +331,10 @@ impl Endpoint {
         // No event announces that any of these can go on, so the sleep must be short.
         let must_retry = send_must_retry || !self.retries.is_empty();
         let has_backlog = self.connector.has_more() || self.polling.has_unreadable();
-        if must_retry || has_backlog { Deadline::retry() } else { Deadline::Never }
+        if must_retry || has_backlog {
+            return Deadline::retry();
+        }
+        Deadline::within((self.peers.rely_on_hints() && !MODEL).then_some(RECLAIM_PERIOD))
     }
 
     /// Arms for a user who is about to sleep on the descriptor, and returns whether that is safe.

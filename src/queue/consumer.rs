@@ -10,6 +10,7 @@ use crate::sys::cpu::{self, Line};
 use crate::sys::sync::{Ordering, fence};
 use crate::tuning::MAX_POLLED_PAYLOAD;
 use crate::wire::LINE;
+use crate::wire::hints::Wish;
 use crate::wire::record::{Header, Span, kind};
 use crate::wire::segment::{Lane, word};
 
@@ -219,6 +220,11 @@ impl Consumer {
         self.settle();
         self.sleep.announce(&self.segments);
         !self.has_record()
+    }
+
+    /// Tells the producer what to do after its next records. The caller then checks the queue again.
+    pub(crate) fn ask(&mut self, wish: Wish) {
+        self.sleep.ask(&self.segments, wish);
     }
 
     #[inline]

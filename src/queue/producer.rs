@@ -14,8 +14,8 @@ use super::grant::{Budget, Direction, Share};
 use super::sleep::{Sleep, ring_doorbell};
 use super::{Cursor, FASTBOX, FIFO, HEADROOM, Segments, batch};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::clock;
 use crate::sys::sync::{Ordering, fence};
+use crate::sys::{Mapping, clock};
 use crate::tuning::{
     FIFO_IDLE_TIME, MAX_RECORD, MAX_WRITE_PREFETCH, QUICK_LAP, SHORT_RECORD,
     WRITE_PREFETCH_DISTANCE,
@@ -143,6 +143,12 @@ impl Producer {
     pub(crate) fn within(mut self, budget: Option<&Arc<Budget>>) -> Self {
         let bytes = self.fifo_size();
         self.share = budget.map(|budget| Share::new(budget, Direction::Outgoing, bytes));
+        self
+    }
+
+    /// Lets it set hints in the directory of its consumer, if that is an endpoint.
+    pub(crate) fn hinting_in(mut self, directory: Option<&Mapping>) -> Self {
+        directory.inspect(|directory| self.sleep.give_hints_in(directory));
         self
     }
 

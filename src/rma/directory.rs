@@ -14,7 +14,8 @@ use crate::queue::Segments;
 use crate::sys::process::{Creator, random};
 use crate::sys::sync::{Mutex, Ordering, fence};
 use crate::sys::{Mapping, SharedFile, Volatile, lock, page_size};
-use crate::wire::key::{DIRECTORY_LEN, SHARED, SLOTS, entry};
+use crate::wire::hints;
+use crate::wire::key::{SHARED, SLOTS, entry};
 use crate::wire::request::ServiceRequest;
 use crate::wire::segment::INSIDE;
 
@@ -81,7 +82,7 @@ impl State {
 
 impl Directory {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let len = DIRECTORY_LEN.next_multiple_of(page_size());
+        let len = (hints::START + hints::LEN).next_multiple_of(page_size());
         let file = Arc::new(SharedFile::create(c"fastbox-directory", len, None)?);
         // Generations start at a random number below 2^63, so counting up never overflows.
         let last_generation = random().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;

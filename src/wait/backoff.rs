@@ -72,6 +72,8 @@ pub(crate) struct Backoff {
     /// How long the next wait stays awake.
     budget: u64,
     spinning: Skips,
+    #[cfg_attr(any(not(feature = "tokio"), fastbox_loom), expect(dead_code))]
+    spinning_in_task: Skips,
     phase: Phase,
     flood: FloodPause,
     sleeps: u64,
@@ -80,8 +82,8 @@ pub(crate) struct Backoff {
 impl Backoff {
     pub(crate) fn new(limit: Duration) -> Self {
         let limit = if MODEL { 0 } else { nanos(limit) };
-        let (spinning, flood) = Default::default();
-        Self { limit, budget: limit, spinning, phase: Phase::NotWaiting, flood, sleeps: 0 }
+        let ((spinning, spinning_in_task, flood), phase) = (Default::default(), Phase::NotWaiting);
+        Self { limit, budget: limit, spinning, spinning_in_task, phase, flood, sleeps: 0 }
     }
 
     #[inline(always)]
@@ -199,10 +201,13 @@ fn polls_among(queues: usize, polls: usize) -> usize {
 fn spin(polls: usize, mut is_ready: impl FnMut() -> bool) -> bool {
     // The pause instruction makes a change noticed sooner. Without it many loads of the line are in
     // flight, and the processor has to discard them all when the line changes.
-    (0..polls).any(|_| {
+    for _ in 0..polls {
         spin_loop();
-        is_ready()
-    })
+        if is_ready() {
+            return true;
+        }
+    }
+    false
 }
 
 /// Yields the core, and returns the nanoseconds that have passed since `before`.
@@ -225,6 +230,29 @@ pub(super) fn spin_briefly(source: &mut impl Waitable) -> bool {
     let polls = source.backoff().map_or(0, |backoff| backoff.brief_polls(queues));
     let is_ready = spin(polls, || source.is_ready());
     source.backoff().filter(|_| is_ready).map(Backoff::note_useful_spin);
+    is_ready
+}
+
+/// The same for a task, before it first gives up its thread. The other tasks are held up meanwhile,
+/// so this is shorter, and is skipped more and more often while it is in vain.
+#[cfg(all(feature = "tokio", not(fastbox_loom)))]
+#[inline]
+pub(super) fn spin_in_task(source: &mut impl Waitable) -> bool {
+    let is_due = |backoff: &mut Backoff| {
+        matches!(backoff.phase, Phase::NotWaiting)
+            && backoff.may_spin()
+            && backoff.spinning_in_task.allow()
+    };
+    if !source.backoff().is_some_and(is_due) {
+        return false;
+    }
+    let polls = polls_among(source.queues(), crate::tuning::POLLS_IN_TASK);
+    let is_ready = spin(polls, || source.is_ready());
+    match source.backoff().map(|backoff| &mut backoff.spinning_in_task) {
+        Some(skips) if is_ready => skips.last = 0,
+        Some(skips) => skips.fail(MAX_SKIPPED_SPINS),
+        None => {}
+    }
     is_ready
 }
 

@@ -6,7 +6,8 @@
 //! the arming sees what came before the clearing, and a later wake-up is a new edge. An attempt may
 //! consume the wake-up, so every poll arms again.
 //!
-//! In place of spinning, a task asks for another turn after all other tasks that are ready.
+//! A task spins only for a moment. After that it asks for another turn after all other tasks that are
+//! ready.
 //!
 //! The user's timeouts follow tokio's clock, as tokio's own do, also while a test has paused it. The
 //! library's retries follow the real clock: on a paused one they would come without end.
@@ -101,6 +102,9 @@ impl Registration {
                 source.backoff().map(Backoff::end_wait);
                 budget.made_progress();
                 return Poll::Ready(outcome);
+            }
+            if super::backoff::spin_in_task(source) {
+                continue;
             }
             if !source.backoff().is_some_and(|backoff| backoff.stay_awake(Deadline::Never)) {
                 ready!(self.poll_sleep(context, source))?;

@@ -23,6 +23,8 @@ impl Capabilities {
     pub(crate) const HANDOVERS: Self = Self([1 << 3, 0]);
     /// The record `PARCEL` and the notice `Parcel`.
     pub(crate) const PARCELS: Self = Self([1 << 4, 0]);
+    /// A sleep word may ask for hints or for nothing, and an endpoint's directory has the bitmap.
+    pub(crate) const HINTS: Self = Self([1 << 5, 0]);
     /// A rank of a group takes part in the collectives that move data, and in `split`.
     pub(crate) const COLLECTIVES: Self = Self([1 << 12, 0]);
     /// All that this build understands.
@@ -32,6 +34,7 @@ impl Capabilities {
             | Self::COLLECTIVES.0[0]
             | Self::KEEPERS.0[0]
             | Self::HANDOVERS.0[0]
+            | Self::HINTS.0[0]
             | Self::PARCELS.0[0],
         0,
     ]);

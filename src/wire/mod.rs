@@ -9,6 +9,7 @@ pub(crate) mod capabilities;
 pub(crate) mod engine;
 pub(crate) mod head;
 pub(crate) mod hello;
+pub(crate) mod hints;
 pub(crate) mod key;
 pub(crate) mod label;
 pub(crate) mod loan;

@@ -176,6 +176,16 @@ fn the_directory_and_the_service_lane() {
 }
 
 #[test]
+fn the_hints() {
+    use super::hints::*;
+    pin!([START, word_of(65), ASLEEP, BITS], [2_162_688, 2_162_696, 2_162_944, 2048]);
+    let wishes = [Wish::Bell, Wish::Hints(5), Wish::Nothing];
+    pin!(wishes.map(|wish| wish.encode(3)), [3, 0x4000_0000_0003_0005, 0x4000_0000_0003_ffff]);
+    pin!(wishes.map(|wish| Wish::decode(wish.encode(3))), wishes);
+    pin!(Capabilities::HINTS.to_words(), [1 << 5, 0]);
+}
+
+#[test]
 fn the_collectives() {
     use super::arguments::{Arguments, CLOSURE, Element, digest};
     use super::scratch::{self, Layout, is_shared_out, lane};

@@ -12,6 +12,7 @@ mod copies;
 mod crowds;
 mod departures;
 mod examples;
+mod hints;
 mod limits;
 mod meeting;
 mod model;

@@ -3,7 +3,7 @@
 use fastbox::model;
 use fastbox::{Access, Config, Endpoint, Engine, ErrorKind, Event, Op};
 
-use crate::endpoints::{join, receives, sends, two};
+use crate::endpoints::{Side, join, receives, sends, two};
 use crate::support::*;
 
 /// The model's `CALLS_PER_LOOK`, from `src/tuning.rs`.
@@ -141,5 +141,46 @@ fn a_waker_is_noticed_between_two_looks_at_the_poll_set() {
         outcomes.sort_by_key(Result::is_err);
         assert_eq!(outcomes, [Ok(id), Err(ErrorKind::Woken)]);
         let _open = (sending.join(), waking.join());
+    });
+}
+
+/// A server with three peers, which it has all asked for hints. It returns the last of those.
+fn asking_for_hints() -> (Endpoint, Side, impl Sized) {
+    let mut server = model::unexplored(|| Endpoint::new().unwrap());
+    let [first, second, (mut last, _)] = join(&mut server, &Config::new());
+    model::unexplored(|| {
+        (0..2 * CALLS_PER_LOOK + 1).for_each(|_| _ = server.progress(|_, _| ()).unwrap());
+        // A peer that is heard from soon after its last hint would be polled from then on.
+        last.0.send(last.1, &message(0, 8)).unwrap();
+        server.recv().unwrap();
+    });
+    (server, last, (first, second))
+}
+
+#[test]
+fn a_peer_that_gives_hints_is_heard_without_a_bell() {
+    let hinted = Count::default();
+    let counted = hinted.clone();
+    check(2, move || {
+        let (mut server, client, _others) = asking_for_hints();
+        let (sending, mut count) = (sends(client, &[8, 8]), 0);
+        poll_until(&mut server, |event| {
+            count += usize::from(matches!(event, Event::Message(..)));
+            count == 2
+        });
+        if sending.join().unwrap().stats().wakeups_sent() == 0 {
+            counted.add();
+        }
+    });
+    assert!(hinted.get() > 0, "every message was rung for");
+}
+
+#[test]
+fn a_hint_wakes_an_endpoint_that_sleeps() {
+    check(2, || {
+        let (mut server, client, _others) = asking_for_hints();
+        let sending = sends(client, &[8]);
+        server.recv().unwrap();
+        sending.join();
     });
 }

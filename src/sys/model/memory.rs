@@ -126,6 +126,10 @@ impl Mapping {
         self.memory.bytes.as_ptr().cast::<u8>().cast_mut().wrapping_add(offset)
     }
 
+    pub(crate) fn writable_from(&self, _offset: usize) -> Option<Self> {
+        Some(Self { protection: Protection::ReadWrite, ..self.clone() })
+    }
+
     fn word(&self, index: usize) -> *mut AtomicU64 {
         self.memory.words[index].get_or_init(|| execution::spare_atomic().into()).get()
     }
