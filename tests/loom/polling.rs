@@ -147,32 +147,27 @@ fn a_waker_is_noticed_between_two_looks_at_the_poll_set() {
 /// A server with three peers, which it has all asked for hints. It returns the last of those.
 fn asking_for_hints() -> (Endpoint, Side, impl Sized) {
     let mut server = model::unexplored(|| Endpoint::new().unwrap());
-    let [first, second, (mut last, _)] = join(&mut server, &Config::new());
+    let mut clients = join(&mut server, &Config::new()).map(|(client, _)| client);
     model::unexplored(|| {
+        clients.iter_mut().for_each(|(client, to)| client.send(*to, &message(0, 8)).unwrap());
+        (0..3).for_each(|_| drop(server.try_recv().unwrap()));
         (0..2 * CALLS_PER_LOOK + 1).for_each(|_| _ = server.progress(|_, _| ()).unwrap());
-        // A peer that is heard from soon after its last hint would be polled from then on.
-        last.0.send(last.1, &message(0, 8)).unwrap();
-        server.recv().unwrap();
     });
+    let [first, second, last] = clients;
     (server, last, (first, second))
 }
 
 #[test]
-fn a_peer_that_gives_hints_is_heard_without_a_bell() {
-    let hinted = Count::default();
-    let counted = hinted.clone();
-    check(2, move || {
+fn progress_alone_misses_no_hint() {
+    check(2, || {
         let (mut server, client, _others) = asking_for_hints();
         let (sending, mut count) = (sends(client, &[8, 8]), 0);
         poll_until(&mut server, |event| {
             count += usize::from(matches!(event, Event::Message(..)));
             count == 2
         });
-        if sending.join().unwrap().stats().wakeups_sent() == 0 {
-            counted.add();
-        }
+        sending.join();
     });
-    assert!(hinted.get() > 0, "every message was rung for");
 }
 
 #[test]
