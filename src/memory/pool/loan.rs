@@ -42,15 +42,24 @@ use crate::wire::loan::{Origin, Terms};
 use crate::wire::notice::MAX_HOPS;
 use crate::wire::segment::{self, MAX_HELD_COPIES};
 
+/// More loans than one connection can have.
+const COUNTS: usize = 1024;
+const _: () = assert!(segment::LOAN_SLOTS < COUNTS);
+
+/// A loan's share of a word that has both their count and their bytes, and so takes one atomic step.
+#[inline]
+fn held_word(len: usize) -> usize {
+    len.wrapping_mul(COUNTS) + 1
+}
+
 /// What a connection's loans share. It keeps the socket and the keeper open.
 pub(crate) struct Lender {
     segments: Segments,
     keeper: Arc<OnceLock<Descriptor>>,
     relay: OnceLock<Arc<Shared<Relay>>>,
-    /// Loans held, and their bytes.
-    count: AtomicUsize,
-    bytes: AtomicUsize,
-    /// Copies held, which count against no limit on loans.
+    /// The sum of [`held_word`] over the loans that are held.
+    loans: AtomicUsize,
+    /// The same for copies, which count against no limit on loans.
     copies: AtomicUsize,
     max_loans: usize,
     max_bytes: usize,
@@ -63,33 +72,27 @@ impl Lender {
         keeper: Arc<OnceLock<Descriptor>>,
         options: &Options,
     ) -> Arc<Self> {
-        let [count, bytes, copies] = [0; 3].map(AtomicUsize::new);
+        let [loans, copies] = [0; 2].map(AtomicUsize::new);
         let (max_loans, max_bytes) = (options.max_held_loans, options.max_held_bytes);
         let (relay, creator) = (OnceLock::new(), Creator::current());
-        Arc::new(Self {
-            segments,
-            keeper,
-            relay,
-            count,
-            bytes,
-            copies,
-            max_loans,
-            max_bytes,
-            creator,
-        })
+        Arc::new(Self { segments, keeper, relay, loans, copies, max_loans, max_bytes, creator })
     }
 
     /// Whether the bytes may stay where they are. If not, this side copies them.
     #[inline]
     pub(crate) fn may_hold(&self, terms: &Terms) -> bool {
-        let count = if terms.origin.is_copy() { &self.copies } else { &self.count };
-        let count = count.load(Ordering::Acquire); // SYNC: held
+        let held = self.counter(terms.origin).load(Ordering::Acquire); // SYNC: held
+        let (count, bytes) = (held % COUNTS, (held / COUNTS).saturating_add(terms.len));
         if terms.origin.is_copy() {
             // A receiver that holds no loans wants all messages in its own memory.
             return count < if self.max_loans == 0 { 0 } else { MAX_HELD_COPIES };
         }
-        let bytes = self.bytes.load(Ordering::Relaxed).saturating_add(terms.len);
         count < self.max_loans && (count == 0 || bytes <= self.max_bytes)
+    }
+
+    #[inline]
+    fn counter(&self, origin: Origin) -> &AtomicUsize {
+        if origin.is_copy() { &self.copies } else { &self.loans }
     }
 
     /// Prefetches the word that will return the loan in this slot, which the lender has been reading.
@@ -100,7 +103,7 @@ impl Lender {
     }
 
     pub(crate) fn is_owed(&self) -> bool {
-        self.count.load(Ordering::Relaxed) + self.copies.load(Ordering::Relaxed) > 0
+        self.loans.load(Ordering::Relaxed) | self.copies.load(Ordering::Relaxed) != 0
     }
 
     /// Whether the lender has asked to be woken by returns.
@@ -251,12 +254,7 @@ impl Loan {
     #[inline]
     pub(crate) fn new(view: sync::Arc<View>, terms: &Terms, serial: u64) -> Self {
         let Terms { origin, alignment, offset, len, slot, .. } = *terms;
-        if origin.is_copy() {
-            view.lender.copies.fetch_add(1, Ordering::Relaxed);
-        } else {
-            view.lender.count.fetch_add(1, Ordering::Relaxed);
-            view.lender.bytes.fetch_add(len, Ordering::Relaxed);
-        }
+        view.lender.counter(origin).fetch_add(held_word(len), Ordering::Relaxed);
         let slot_and_alignment = slot << 8 | usize::from(alignment.exponent());
         Self { view, offset, len, slot_and_alignment, serial, origin }
     }
@@ -328,14 +326,8 @@ impl Drop for Loan {
             let word = segment::returned(self.slot_and_alignment >> 8);
             lender.segments.own.store(word, self.serial, Ordering::Release); // SYNC: return
         }
-        let count = if self.is_copy() {
-            &lender.copies
-        } else {
-            lender.bytes.fetch_sub(self.len, Ordering::Relaxed);
-            &lender.count
-        };
         // A loan that is no longer counted has a free slot, so the lender never runs out of them.
-        count.fetch_sub(1, Ordering::Release); // SYNC: held
+        lender.counter(self.origin).fetch_sub(held_word(self.len), Ordering::Release); // SYNC: held
         if let Some(bell) = &self.view.bell {
             fence(Ordering::SeqCst); // SYNC: pool
             if lender.is_waiting() {
