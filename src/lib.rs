@@ -177,6 +177,7 @@ manual! {
     links_page: "docs/guides/links.md",
     one_sided_page: "docs/guides/one-sided.md",
     open_mpi_page: "docs/guides/open-mpi.md",
+    openshmem_page: "docs/guides/openshmem.md",
     options_page: "docs/reference/options.md",
     performance_page: "docs/reference/performance.md",
     pipelines_page: "docs/guides/pipelines.md",
