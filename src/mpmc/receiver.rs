@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::cell::Cell;
 use super::half::{Half, ways_to_join};
 use super::held::{Held, message_in};
@@ -30,11 +32,15 @@ use crate::wire::mpmc::{CellId, Class, Header, Kind, State, Use, header};
 /// Busy senders are served in turn. A message of more than 8 KiB is not copied out of the channel's
 /// memory, so a forked child inherits it only after [`into_buf`](Message::into_buf). It can be kept for any time, and no longer counts
 /// against the channel's capacity.
-// Clones in one array would otherwise share cache lines.
-#[repr(align(128))]
 pub struct Receiver {
     handle: Handle,
-    // These three are hints. Threads that share a receiver may overwrite each other's.
+    /// Clones in one array would otherwise write the same cache lines.
+    turn: CachePadded<Turn>,
+}
+
+/// Where a receiver goes on. Threads that share one may overwrite each other's, which does no harm.
+#[derive(Default)]
+struct Turn {
     /// The lane to try first.
     lane: AtomicUsize,
     /// The number of messages that this clone has received.
@@ -62,8 +68,7 @@ impl Receiver {
     }
 
     fn of(half: Arc<Half>) -> Self {
-        let (lane, count, last_offer) = Default::default();
-        Self { handle: Handle::new(half), lane, count, last_offer }
+        Self { handle: Handle::new(half), turn: CachePadded::default() }
     }
 
     #[inline(always)]
@@ -188,7 +193,7 @@ impl Receiver {
         {
             return None;
         }
-        member.lane(self.lane.load(Relaxed)).look()
+        member.lane(self.turn.lane.load(Relaxed)).look()
     }
 
     /// Receives a message of a few bytes.
@@ -202,8 +207,8 @@ impl Receiver {
 
     #[inline(always)]
     fn count_message(&self) {
-        let count = self.count.load(Relaxed) + 1;
-        self.count.store(count, Relaxed);
+        let count = self.turn.count.load(Relaxed) + 1;
+        self.turn.count.store(count, Relaxed);
         if count.is_multiple_of(MESSAGES_PER_LANE) {
             self.end_turn(count);
         }
@@ -214,8 +219,8 @@ impl Receiver {
     fn end_turn(&self, count: usize) {
         let lanes = self.member().lanes_used();
         if count.is_multiple_of(lanes.next_power_of_two()) {
-            let next = self.lane.load(Relaxed) + 1;
-            self.lane.store(if next < lanes { next } else { 0 }, Relaxed);
+            let next = self.turn.lane.load(Relaxed) + 1;
+            self.turn.lane.store(if next < lanes { next } else { 0 }, Relaxed);
         }
         self.member().maintain();
     }
@@ -229,7 +234,7 @@ impl Receiver {
         self.handle.with_waiter(|waiter| {
             // A second look at a lone lane would find the next message of a flood, and never pause.
             if self.member().lanes_used() == 1 || !waiter.is_ready() {
-                waiter.pause_in_flood(self.count.load(Relaxed) as u64);
+                waiter.pause_in_flood(self.turn.count.load(Relaxed) as u64);
                 waiter.spin_briefly();
             }
             Ok(true)
@@ -297,10 +302,10 @@ impl Receiver {
             return Ok(self.member().find_oldest()?.map(Item::New));
         }
         let (member, lanes) = (self.member(), self.member().lanes_used());
-        let first = self.lane.load(Relaxed).min(lanes);
+        let first = self.turn.lane.load(Relaxed).min(lanes);
         for index in (first..lanes).chain(0..first) {
             if let Some(found) = member.lane(index).peek()? {
-                self.lane.store(index, Relaxed);
+                self.turn.lane.store(index, Relaxed);
                 return Ok(Some(Item::New(found)));
             }
         }
@@ -315,12 +320,12 @@ impl Receiver {
         }
         for class in Class::all().filter(|class| !class.is_segment()) {
             let used = member.cells_used(class);
-            let first = self.last_offer.load(Relaxed).min(used);
+            let first = self.turn.last_offer.load(Relaxed).min(used);
             for index in (first..used).chain(0..first) {
                 let cell = member.cell(CellId { class, index })?;
                 let state = cell.state();
                 if state.used_as() == Use::Offered {
-                    self.last_offer.store(index, Relaxed);
+                    self.turn.last_offer.store(index, Relaxed);
                     return Ok(Some(Item::Offered(cell, state)));
                 }
             }

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use super::{Cursor, FASTBOX, FIFO, HEADROOM, batch};
 use crate::wire::record::{Header, STEP, Span, kind};
-use crate::wire::segment::{FIRST_POSITION, Lane, word};
+use crate::wire::segment::{FIRST_POSITION, LaneLayout, word};
 
 /// After this many records, the count is given up if the consumer has moved.
 const RECORDS_PER_CHECK: usize = 64;
@@ -19,7 +19,7 @@ const RECORDS_PER_CHECK: usize = 64;
 ///
 /// `lane` is the producer's. The two readers give the word at an offset in each side's segment.
 pub(crate) fn backlog(
-    lane: &Lane,
+    lane: &LaneLayout,
     producer: impl Fn(usize) -> io::Result<u64>,
     consumer: impl Fn(usize) -> io::Result<u64>,
     counts: impl Fn(Header) -> bool,

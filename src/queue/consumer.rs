@@ -12,7 +12,7 @@ use crate::tuning::MAX_POLLED_PAYLOAD;
 use crate::wire::LINE;
 use crate::wire::hints::Wish;
 use crate::wire::record::{Header, Span, kind};
-use crate::wire::segment::{Lane, word};
+use crate::wire::segment::{LaneLayout, word};
 
 /// More `WRAP` and `MOVE` records in a row than a correct producer writes.
 const MAX_JUMPS: usize = 16;
@@ -43,7 +43,7 @@ pub(crate) struct Consumer {
 
 impl Consumer {
     /// `lane` is the peer's. Without a budget, the peer may always use its FIFO, and need not ask.
-    pub(crate) fn new(segments: Segments, lane: &Lane, budget: Option<&Arc<Budget>>) -> Self {
+    pub(crate) fn new(segments: Segments, lane: &LaneLayout, budget: Option<&Arc<Budget>>) -> Self {
         let (ring, other) = (Cursor::new(lane, FASTBOX), Cursor::new(lane, FIFO));
         let words = lane.words;
         let mut consumer = Self {

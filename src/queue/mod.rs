@@ -47,7 +47,7 @@ use crate::sys::{Mapping, Socket};
 use crate::tuning::MAX_READ_BATCH;
 use crate::wire::hello::Role;
 use crate::wire::record::STEP;
-use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, Layout, word};
+use crate::wire::segment::{ALWAYS, FIRST_POSITION, LaneLayout, Layout, word};
 
 /// What one side has of a connection: the segment that it writes, the peer's segment, and the
 /// socket on which each wakes the other.
@@ -72,7 +72,8 @@ fn batch(ring_size: usize) -> usize {
 /// Sets the control words of a new segment, before it goes to the peer.
 pub(crate) fn prepare_segment(own: &Mapping, layout: &Layout, role: Role) {
     // Relaxed: sending the segment to the peer publishes these.
-    let set = |lane: &Lane, word, value| own.store(lane.words + word, value, Ordering::Relaxed);
+    let set =
+        |lane: &LaneLayout, word, value| own.store(lane.words + word, value, Ordering::Relaxed);
     for tail in word::TAILS {
         set(&layout.messages, tail, FIRST_POSITION);
         set(&layout.service, tail, FIRST_POSITION);
@@ -98,7 +99,7 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(lane: &Lane, index: usize) -> Self {
+    fn new(lane: &LaneLayout, index: usize) -> Self {
         let ring = &lane.rings[index];
         Self { at: ring.start, start: ring.start, end: ring.end, lap: FIRST_POSITION, index }
     }

@@ -22,7 +22,7 @@ use crate::tuning::{
 };
 use crate::wire::LINE;
 use crate::wire::record::{Header, OVERHEAD, Span, kind};
-use crate::wire::segment::{ALWAYS, FIRST_POSITION, Lane, word};
+use crate::wire::segment::{ALWAYS, FIRST_POSITION, LaneLayout, word};
 
 /// Whether a run of records fits: now, once the consumer has read more, or not even in an empty
 /// ring.
@@ -52,7 +52,7 @@ struct Ring {
 }
 
 impl Ring {
-    fn new(lane: &Lane, index: usize) -> Self {
+    fn new(lane: &LaneLayout, index: usize) -> Self {
         let cursor = Cursor::new(lane, index);
         Self { cursor, limit: cursor.end, cleared: 0, tail: FIRST_POSITION, kept: 0 }
     }
@@ -120,7 +120,7 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    pub(crate) fn new(segments: Segments, lane: &Lane) -> Self {
+    pub(crate) fn new(segments: Segments, lane: &LaneLayout) -> Self {
         let (ring, words) = (Ring::new(lane, FASTBOX), lane.words);
         Self {
             segments,

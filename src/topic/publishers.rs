@@ -42,7 +42,7 @@ struct Connected {
     awaited_chunks: u64,
 }
 
-struct Call {
+struct Dial {
     seat: Seat,
     socket: Arc<Socket>,
     /// An answer that has been read, and whose log could not be taken up yet.
@@ -53,7 +53,7 @@ pub(super) struct Publishers {
     meeting: Meeting,
     delivery: Delivery,
     /// Calls that have not been answered, by their tokens.
-    calls: BTreeMap<u64, Call>,
+    calls: BTreeMap<u64, Dial>,
     /// Until then, a publisher that hangs up on a call is called again only by the timer.
     next_redial: Deadline,
     /// A caller whose log could not be taken up yet. Later callers stay in the backlog.
@@ -121,7 +121,7 @@ impl Publishers {
             match dialed {
                 Ok((sent, socket)) => match sent.and_then(|_| self.meeting.watch(&socket)) {
                     Ok(token) => {
-                        let call = Call { seat, socket: Arc::new(socket), answer: None };
+                        let call = Dial { seat, socket: Arc::new(socket), answer: None };
                         self.calls.insert(token, call);
                     }
                     Err(error) => {
@@ -308,7 +308,7 @@ impl Publishers {
     }
 
     /// Takes up the log that answers a call. `None` if that has to wait.
-    fn read_answer(&mut self, call: &mut Call) -> Result<Option<()>> {
+    fn read_answer(&mut self, call: &mut Dial) -> Result<Option<()>> {
         if call.answer.is_none() {
             call.answer = self.meeting.local().read_hello(&call.socket)?;
             call.answer.iter().for_each(|_| self.meeting.unwatch(&call.socket));

@@ -74,7 +74,7 @@ pub(crate) const fn returned(slot: usize) -> usize {
 
 /// Where one lane lies in a segment.
 #[derive(Clone, Debug)]
-pub(crate) struct Lane {
+pub(crate) struct LaneLayout {
     pub(crate) words: usize,
     /// The fastbox and the FIFO.
     pub(crate) rings: [Range<usize>; 2],
@@ -82,8 +82,8 @@ pub(crate) struct Lane {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
-    pub(crate) messages: Lane,
-    pub(crate) service: Lane,
+    pub(crate) messages: LaneLayout,
+    pub(crate) service: LaneLayout,
     pub(crate) len: usize,
 }
 
@@ -99,7 +99,7 @@ impl Layout {
                 len += size;
                 len - size..len
             });
-        let messages = Lane { words: 0, rings: [fastbox, fifo] };
-        Ok(Self { messages, service: Lane { words: LANE_WORDS, rings: [small, large] }, len })
+        let messages = LaneLayout { words: 0, rings: [fastbox, fifo] };
+        Ok(Self { messages, service: LaneLayout { words: LANE_WORDS, rings: [small, large] }, len })
     }
 }
