@@ -65,6 +65,16 @@ typedef struct mca_btl_base_endpoint_t {
     queue_t unsent;
 } peer_t;
 
+/* The shortest messages travel in this form, under a tag that Open MPI never uses. fastbox would
+ * put two of them in a cache line, which suits a flood but slows a round trip. */
+typedef struct {
+    unsigned char bytes[30];
+    uint8_t len;
+    mca_btl_base_tag_t tag;
+} padded_t;
+
+enum { TAG_PADDED = MCA_BTL_TAG_MAX };
+
 /* Peers get a copy of this, and name the memory by its address in its owner's process. */
 typedef struct mca_btl_base_registration_handle_t {
     fastbox_key key;

@@ -7,24 +7,6 @@
 /* So many bytes of a message are fetched from the sender's cache while Open MPI matches it. */
 enum { PREFETCHED = 4096 };
 
-static void deliver(const fastbox_message_ref *message, peer_t *sender)
-{
-    if (message->tag >= MCA_BTL_TAG_MAX) {
-        return;
-    }
-    for (size_t at = 0; at < message->len && at < PREFETCHED; at += 64) {
-        __builtin_prefetch((const char *)message->bytes + at);
-    }
-    mca_btl_active_message_callback_t *callback =
-        &mca_btl_base_active_message_trigger[message->tag];
-    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes,
-                                      .seg_len = message->len};
-    if (callback->cbfunc) {
-        call_back(callback, sender ? sender->btl : &transport.for_messages, sender, message->tag,
-                  &segment);
-    }
-}
-
 static void leave_for_callback(void)
 {
     transport.is_in_handler = true;
@@ -40,13 +22,33 @@ static void return_from_callback(void)
     transport.is_in_handler = false;
 }
 
+static void deliver(fastbox_peer_id from, const fastbox_message_ref *message)
+{
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)message->bytes,
+                                      .seg_len = message->len};
+    mca_btl_base_tag_t tag = message->tag;
+    if (tag == TAG_PADDED && message->len == sizeof(padded_t)) {
+        const padded_t *padded = message->bytes;
+        segment.seg_len = padded->len;
+        tag = segment.seg_len <= sizeof padded->bytes ? padded->tag : TAG_PADDED;
+    }
+    if (tag >= MCA_BTL_TAG_MAX || !mca_btl_base_active_message_trigger[tag].cbfunc) {
+        return;
+    }
+    for (size_t at = 64; at < message->len && at < PREFETCHED; at += 64) {
+        __builtin_prefetch((const char *)message->bytes + at);
+    }
+    peer_t *sender = needs_sender(tag) ? find_sender(from) : NULL;
+    leave_for_callback();
+    call_back(&mca_btl_base_active_message_trigger[tag],
+              sender ? sender->btl : &transport.for_messages, sender, tag, &segment);
+    return_from_callback();
+}
+
 static void handle(void *argument UNUSED, const fastbox_event *event)
 {
     if (OPAL_LIKELY(event->kind == FASTBOX_EVENT_MESSAGE)) {
-        peer_t *sender = needs_sender(event->message.tag) ? find_sender(event->peer) : NULL;
-        leave_for_callback();
-        deliver(&event->message, sender);
-        return_from_callback();
+        deliver(event->peer, &event->message);
     } else if (event->kind == FASTBOX_EVENT_DONE) {
         end_operation(event);
     } else if (event->kind == FASTBOX_EVENT_REFUSED) {

@@ -1,11 +1,18 @@
-/* Sending. A fragment is one fastbox message, whose tag is Open MPI's. Contiguous data goes
- * straight from the user's buffer into the ring. What finds the ring full waits in its peer's list.
+/* Sending. A fragment is one fastbox message, whose tag is Open MPI's. Contiguous data, unless
+ * it is short, goes straight from the user's buffer into the ring. What finds the ring full waits
+ * in its peer's list.
  */
 
 #include "btl_fastbox.h"
 
-/* Room for the headers that Open MPI puts before its payload. */
-enum { HEADERS = 128 };
+enum {
+    /* Room for the headers that Open MPI puts before its payload. */
+    HEADERS = 128,
+    /* Up to this length, fastbox would put two messages in a cache line. See `padded_t`. */
+    LONGEST_PADDED = 24,
+    /* Up to this length, joining header and payload here is faster than sending them as pieces. */
+    LONGEST_JOINED = 320,
+};
 
 typedef struct {
     link_t link;
@@ -75,21 +82,42 @@ static mca_btl_base_descriptor_t *prepare_fragment(mca_btl_base_module_t *btl, p
     return descriptor;
 }
 
+static inline void join(unsigned char *to, const struct iovec pieces[2])
+{
+    memcpy(to, pieces[0].iov_base, pieces[0].iov_len);
+    if (pieces[1].iov_len > 0) {
+        memcpy(to + pieces[0].iov_len, pieces[1].iov_base, pieces[1].iov_len);
+    }
+}
+
+static inline fastbox_status send_pieces(fastbox_peer_id to, mca_btl_base_tag_t tag,
+                                         const struct iovec pieces[2])
+{
+    size_t len = pieces[0].iov_len + pieces[1].iov_len;
+    if (len <= LONGEST_PADDED) {
+        padded_t padded = {.len = len, .tag = tag};
+        join(padded.bytes, pieces);
+        return fastbox_endpoint_send(transport.endpoint, to, TAG_PADDED, &padded, sizeof padded, 0);
+    }
+    if (pieces[1].iov_len == 0) {
+        return fastbox_endpoint_send(transport.endpoint, to, tag, pieces[0].iov_base, len, 0);
+    }
+    if (len <= LONGEST_JOINED) {
+        _Alignas(64) unsigned char joined[LONGEST_JOINED];
+        join(joined, pieces);
+        return fastbox_endpoint_send(transport.endpoint, to, tag, joined, len, 0);
+    }
+    return fastbox_endpoint_send_vectored(transport.endpoint, to, tag, pieces, 2, 0);
+}
+
 /* With the lock held. The result is OPAL_SUCCESS, or OPAL_ERR_RESOURCE_BUSY for later. */
-static int try_send(peer_t *peer, mca_btl_base_tag_t tag, const struct iovec pieces[2])
+static inline int try_send(peer_t *peer, mca_btl_base_tag_t tag, const struct iovec pieces[2])
 {
     if (OPAL_UNLIKELY(peer->state != PEER_CONNECTED)) {
         want_peer(peer);
         return OPAL_ERR_RESOURCE_BUSY;
     }
-    size_t len = pieces[0].iov_len + pieces[1].iov_len;
-    fastbox_status status;
-    if (pieces[1].iov_len == 0) {
-        status =
-            fastbox_endpoint_send(transport.endpoint, peer->id, tag, pieces[0].iov_base, len, 0);
-    } else {
-        status = fastbox_endpoint_send_vectored(transport.endpoint, peer->id, tag, pieces, 2, 0);
-    }
+    fastbox_status status = send_pieces(peer->id, tag, pieces);
     if (status == FASTBOX_OK) {
         return OPAL_SUCCESS;
     }

@@ -5,7 +5,7 @@ from support import LEFT, RANK, RIGHT, WORLD, pattern
 
 
 def sizes_around_every_threshold() -> None:
-    lengths = [0, 1, 42, 43, 256, 257, 498, 499, 5 << 20]
+    lengths = [*range(44), 256, 257, *range(286, 309), 498, 499, 5 << 20]
     lengths += [(1 << power) + more for power in range(12, 18) for more in (-1, 0, 128)]
     for send in WORLD.Isend, WORLD.Issend:
         for length in lengths:
