@@ -16,6 +16,8 @@ def run(btl: str, low: int, high: int, repeats: int, options: list[str]) -> dict
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "np.out")
         mpirun = ["mpirun", "-np", "2", "--mca", "btl", f"self,{btl}", *options]
+        # Any other PML would bypass both transports.
+        mpirun += ["--mca", "pml", "ob1"]
         netpipe = f"NPopenmpi -p 0 -l {low} -u {high} -n {repeats} -o".split()
         subprocess.run(
             [*mpirun, *netpipe, out], check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
