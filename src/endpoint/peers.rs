@@ -424,8 +424,9 @@ impl Peers {
         if is_sweep {
             self.hints_swept_at = now;
         }
+        let hinting = self.hints.peers().len();
         // From the last, since a removal moves that one.
-        for position in (0..self.hints.peers().len()).rev() {
+        for position in (0..hinting).rev() {
             if let Some(id) = self.hints.peers().id_at(position)
                 && let Some(peer) = self.table.get_mut(id)
                 && (peer.has_news() || is_sweep && peer.was_quiet())
@@ -433,7 +434,8 @@ impl Peers {
                 self.stop_hints(id);
             }
         }
-        if self.hot.len() > ALWAYS_HOT {
+        // An event loop may have armed for those peers, and still expects a bell from them.
+        if self.hot.len() > ALWAYS_HOT || self.hints.peers().len() < hinting {
             self.make_cold(Which::Quiet);
         }
     }

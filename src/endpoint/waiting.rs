@@ -195,7 +195,7 @@ impl Endpoint {
         match (waited, &mut source) {
             // A cold peer's message shows only in the poll set, so a call reads that once before it
             // times out.
-            (Err(timeout), (waiting, condition)) if may_have_missed => {
+            (Err(timeout), (waiting, condition)) if may_have_missed && timeout.is_timeout() => {
                 attempt(waiting.refresh()?, condition)?.ok_or(timeout)
             }
             (waited, _) => waited,

@@ -167,7 +167,7 @@ impl Receiver {
     }
 
     fn recv_into_slowly(&mut self, buffer: &mut [u8], timeout: Duration) -> Result<usize> {
-        let mut direct = (timeout == Duration::MAX).then(Direct::default);
+        let mut direct = wait::never_gives_up(timeout).then(Direct::default);
         let received = self.poll(timeout, |inbox| inbox.next_into(buffer, direct.as_mut()));
         received.map_err(|error| {
             if direct.is_some_and(|direct| direct.has_begun()) {

@@ -174,7 +174,12 @@ pub(crate) fn deadline_after(timeout: Duration) -> Deadline {
 
 #[inline(never)]
 fn call_slowly(mut waiter: Waiter<'_>, parts: &Parts<'_>, deadline: Deadline) -> Result<Message> {
-    wait::block(&mut waiter, deadline.timeout(), |waiter| waiter.poll_call(*parts, deadline))
+    let reply = wait::block(&mut waiter, deadline.timeout(), |it| it.poll_call(*parts, deadline));
+    // An interruption, like a timeout, may come after the request has gone out.
+    reply.map_err(|error| match error.kind() {
+        crate::ErrorKind::Woken => wait::Waitable::explain_timeout(&waiter, error),
+        _ => error,
+    })
 }
 
 wait::pollable!(Client, |client| client.shared.event_loop().descriptor(&&*client.shared));

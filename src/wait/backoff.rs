@@ -72,7 +72,6 @@ pub(crate) struct Backoff {
     /// How long the next wait stays awake.
     budget: u64,
     spinning: Skips,
-    #[cfg_attr(any(not(feature = "tokio"), fastbox_loom), expect(dead_code))]
     spinning_in_task: Skips,
     phase: Phase,
     flood: FloodPause,
@@ -179,6 +178,7 @@ impl Backoff {
     /// Adopts the state of a clone that was used for one wait.
     pub(crate) fn learn_from(&mut self, copy: &Self) {
         (self.budget, self.spinning) = (copy.budget, copy.spinning);
+        self.spinning_in_task = copy.spinning_in_task;
     }
 
     pub(super) fn count_sleep(&mut self) {

@@ -1,6 +1,7 @@
 //! A way for a thread to end its own waits, as an interpreter must on Ctrl-C.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::Deadline;
@@ -29,7 +30,7 @@ impl Drop for Restore {
 /// Runs `call`. Whenever that sleeps in this library, this thread asks `is_interrupted` every 50 ms.
 ///
 /// If the answer is true, the wait fails with [`Woken`](ErrorKind::Woken), and leaves things as a
-/// timeout would. So a language runtime can answer its signals during a wait that cannot be cut into
+/// timeout would. Long messages therefore travel as those of calls with a timeout do. So a language runtime can answer its signals during a wait that cannot be cut into
 /// short ones, such as a collective. `is_interrupted` must not use what is being waited on.
 ///
 /// ```
@@ -43,6 +44,12 @@ pub fn interruptible<T>(is_interrupted: fn() -> bool, call: impl FnOnce() -> T) 
     call()
 }
 
+/// Whether a wait of this thread with this timeout is sure to go on until its work is done. Only then
+/// may it begin something that cannot be given up halfway.
+pub(crate) fn never_gives_up(timeout: Duration) -> bool {
+    timeout == Duration::MAX && CHECK.get().is_none()
+}
+
 /// Makes the check if it is due, and returns until when this thread may then sleep.
 pub(super) fn check() -> Result<Deadline> {
     let Some(Check { is_interrupted, due }) = CHECK.get() else { return Ok(Deadline::Never) };
@@ -50,7 +57,8 @@ pub(super) fn check() -> Result<Deadline> {
         // Waits inside the check are not interrupted by it.
         let _restore = Restore(CHECK.take());
         if is_interrupted() {
-            let text = "the wait was interrupted, as its thread had asked; call again to go on";
+            let text =
+                "the wait was interrupted, as its thread had asked; go on as after a timeout";
             return Err(Error::new(ErrorKind::Woken, text).local());
         }
     }

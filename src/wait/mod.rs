@@ -30,6 +30,7 @@ use std::time::Duration;
 pub(crate) use backoff::Backoff;
 pub(crate) use event_loop::{EventLoopSource, arm_event_loop, pollable};
 pub use interrupt::interruptible;
+pub(crate) use interrupt::never_gives_up;
 pub(crate) use interval::Interval;
 pub(crate) use select::{AsSource, Polled, Source, selectable};
 pub use select::{Selectable, select, select_timeout, try_select};

@@ -275,3 +275,22 @@ fn processes_that_share_one_core_take_turns() {
         assert!(cpu_time() - before < 200 * spin / 10);
     });
 }
+
+#[test]
+fn an_interruption_never_stops_a_long_message_halfway() {
+    let ((mut link, mut peer), long) = (Link::pair().unwrap(), crate::common::pattern(1, 20 << 20));
+    let is_interrupted = |_: &usize| fastbox::interruptible(|| true, || link.send(&long)).is_err();
+    let sent = (0..).find(is_interrupted).unwrap();
+    let mut buffer = vec![0; long.len()];
+    for _ in 0..sent {
+        assert!(peer.recv().unwrap() == long);
+    }
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(|| link.send(&long));
+        while let Err(error) = fastbox::interruptible(|| true, || peer.recv_into(&mut buffer)) {
+            assert_eq!(error.kind(), ErrorKind::Woken);
+        }
+        sending.join().unwrap().unwrap();
+    });
+    assert!(sent > 0 && buffer == long);
+}

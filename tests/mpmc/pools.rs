@@ -194,3 +194,21 @@ fn a_forked_child_reads_on_after_its_parent_is_killed_and_its_job_is_offered() {
     assert_eq!(is_whole, [1]);
     memory_falls_below(LEN / 2, &sender, &receiver);
 }
+
+#[test]
+fn a_child_that_closes_all_descriptors_and_joins_again_keeps_its_new_ones() {
+    alone(|| {
+        let name = unique_name();
+        let (sender, receiver) = (Sender::bind(&name).unwrap(), Receiver::connect(&name).unwrap());
+        let mut inherited = Some((receiver, frozen(&sender.pool(), b"pinned"), sender));
+        let child = fork(|| {
+            // SAFETY: nothing in this child uses its descriptors again.
+            (3..1024).for_each(|fd| _ = unsafe { libc::close(fd) });
+            let _halves = [(); 8].map(|()| Receiver::connect(&name).unwrap());
+            let before = holdings().0;
+            inherited = None;
+            assert_eq!(holdings().0, before);
+        });
+        child.succeeds();
+    });
+}

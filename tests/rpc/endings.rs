@@ -235,3 +235,11 @@ fn a_stopped_server_is_only_slow() {
     assert_eq!(*reply.unwrap(), [8; 5000]);
     pending.into_iter().for_each(|call| assert_eq!(*call.wait().unwrap(), [7; 5000]));
 }
+
+#[test]
+fn an_interrupted_call_may_have_reached_its_server() {
+    let (client, mut server) = pair(&Config::new());
+    let error = fastbox::interruptible(|| true, || client.call("slow")).unwrap_err();
+    assert!(error.kind() == ErrorKind::Woken && error.may_have_reached_server(), "{error}");
+    assert!(server.try_recv().map_or(true, |request| request.is_cancelled()));
+}

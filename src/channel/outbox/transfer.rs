@@ -14,6 +14,7 @@ use crate::memory::{Buf, HandoverClaim, foreign};
 use crate::queue::Fit;
 use crate::sys::{Descriptor, Sent, Socket};
 use crate::tuning::{MAX_COPIED_BUFFER, MAX_FRAGMENT, MIN_FRAGMENT};
+use crate::wait::never_gives_up;
 use crate::wire::alignment::Alignment;
 use crate::wire::capabilities::Capabilities;
 use crate::wire::head::{self, Offer, answer};
@@ -56,7 +57,7 @@ impl Transfer {
 
     /// For a call that waits this long at most.
     pub(crate) fn within(timeout: Duration) -> Self {
-        Self::new(if timeout == Duration::MAX { Style::Blocking } else { Style::AllOrNothing })
+        Self::new(if never_gives_up(timeout) { Style::Blocking } else { Style::AllOrNothing })
     }
 
     /// Whether giving up now must end the channel: nothing can follow half a message.

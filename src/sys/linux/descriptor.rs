@@ -50,7 +50,8 @@ thread_local! {
 /// What a descriptor's number names: `ORIGINAL`, `KEPT`, `CLOSED`, or else the stand-in with this
 /// inode.
 ///
-/// It changes only in a new child, while that has one thread. Relaxed is enough.
+/// It changes only in a forked child, under the fork lock or while that has one thread. Relaxed is
+/// enough.
 #[derive(Debug)]
 struct FdState(AtomicU64, OnceLock<Witness>);
 
@@ -105,7 +106,14 @@ impl ForkLock {
         // was taken.
         let fd = stdio::allowed_copy(&fd).ok().flatten().unwrap_or(fd).into_raw_fd();
         let state = Arc::new(FdState(AtomicU64::new(FdState::ORIGINAL), OnceLock::new()));
-        self.table.listed.insert(fd, state.clone());
+        if let Some(displaced) = self.table.listed.insert(fd, state.clone()) {
+            // A forked child has closed that number. The new file may have the same identity, so the
+            // number can no longer be a witness.
+            let is_witnessed =
+                |it: &&Arc<FdState>| it.1.get().is_some_and(|witness| witness.0 == fd);
+            let witnessed = self.table.listed.values().filter(is_witnessed);
+            witnessed.chain([&displaced]).for_each(|state| state.set(FdState::CLOSED));
+        }
         Descriptor { fd, state }
     }
 }
@@ -290,7 +298,8 @@ extern "C" fn in_child() {
             state.set(inode);
         }
     });
-    let kept = lock.table.listed.values().filter(|state| state.1.get().is_some());
+    let kept =
+        lock.table.listed.values().filter(|it| it.1.get().is_some() && it.get() != FdState::CLOSED);
     kept.for_each(|state| state.set(FdState::KEPT));
     let mut inherited = (lock.table.listed.iter())
         .filter(|&(&fd, state)| fd != HANDED_OVER.get() && state.get() == FdState::ORIGINAL);

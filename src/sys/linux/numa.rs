@@ -36,15 +36,20 @@ fn has_many_nodes() -> bool {
     remember(&COUNT, || at_least().unwrap_or(1)) > 1
 }
 
-/// The node of this thread, if it may run on no other.
+/// The node of this thread, if it may run on no other and has no seccomp filter.
 fn only_node() -> Option<usize> {
+    let status = read_text("/proc/thread-self/status").ok()?;
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+    // A filter may kill the process for these calls.
+    if field("Seccomp:").is_some_and(|mode| mode.trim() != "0") {
+        return None;
+    }
     let (mut node, none): (c_uint, *mut c_uint) = (c_uint::MAX, ptr::null_mut());
     // SAFETY: the kernel writes one number to `node`, and skips the null pointers.
     unsafe { libc::syscall(libc::SYS_getcpu, none, &mut node, none) };
     let node = Some(node as usize).filter(|&node| node < MAX_NODES)?;
-    let status = read_text("/proc/thread-self/status").ok()?;
-    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed:"))?;
-    is_within(allowed, &read_text(format!("{NODES}/node{node}/cpumap")).ok()?).then_some(node)
+    is_within(field("Cpus_allowed:")?, &read_text(format!("{NODES}/node{node}/cpumap")).ok()?)
+        .then_some(node)
 }
 
 /// For two sets of processors, as the kernel prints them in hexadecimal.
