@@ -131,6 +131,9 @@ class Calls(Test):
     def test_variables_are_reached_while_their_owner_computes_is_stopped_or_sleeps(self) -> None:
         self.assert_ends(scene("variables_are_reached_without_their_owner"), 0)
 
+    def test_a_write_wakes_only_a_wait_for_its_bytes(self) -> None:
+        self.assert_ends(scene("writes_end_a_wait_that_sleeps"), 0)
+
     def test_long_blocks_go_back_to_the_system(self) -> None:
         self.assert_ends(scene("long_blocks_go_back_to_the_system"), 0)
 

@@ -3,6 +3,8 @@
 
 #define _GNU_SOURCE
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <shmem.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -23,6 +25,9 @@ pid_t process_of(int pe);
 void await_state(pid_t process, char state);
 /* The KiB of shared memory that this process has in use. */
 long shared_kib(void);
+
+/* Has the kernel apply these rules to this thread's system calls, and to those of its children. */
+void filter_calls(struct sock_filter *rules, unsigned short count);
 
 void add_case(const char *kind, const char *name, void (*body)(void));
 #define DEFINE_CASE(kind, name)                                                                    \

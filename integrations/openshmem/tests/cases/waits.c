@@ -2,7 +2,9 @@
 
 #include "check.h"
 
+#include <linux/futex.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 #define WAITS(CALL, name, type)                                                                    \
@@ -50,30 +52,71 @@ CASE(any_finds_every_variable_in_the_end)
     CHECK(seen == 0x1f);
 }
 
-CASE(any_write_ends_a_wait_that_sleeps)
+static volatile sig_atomic_t wake_ups;
+
+static void count_wake_up(int signal)
 {
-    static long turn, words[3];
-    for (long way = 1; way <= 5 && pes > 1; way++) {
+    (void)signal;
+    wake_ups++;
+}
+
+/* A sleeper also looks again by itself, so only the system call shows that a write wakes it. */
+static void trap_wake_ups(void)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_futex, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, FUTEX_WAKE, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    sigaction(SIGSYS, &(struct sigaction){.sa_handler = count_wake_up}, NULL);
+    filter_calls(rules, sizeof rules / sizeof *rules);
+}
+
+enum way { BY_P, BY_PUT, BY_IPUT, BY_ATOMIC, BY_POINTER, WAYS };
+
+/* Adds 1 to the third word of PE 0, which is `way` so far. */
+static void write_third(long *words, enum way way)
+{
+    long values[] = {way + 1, way + 1, way + 1};
+    if (way == BY_P)
+        shmem_p(&words[2], way + 1, 0);
+    else if (way == BY_PUT)
+        shmem_put(words, values, 3, 0);
+    else if (way == BY_IPUT)
+        shmem_iput(words, values, 2, 1, 2, 0);
+    else if (way == BY_ATOMIC)
+        shmem_atomic_inc(&words[2], 0);
+    else
+        *(volatile long *)shmem_ptr(&words[2], 0) = way + 1;
+}
+
+SCENE(writes_end_a_wait_that_sleeps)
+{
+    static long turn, words[4];
+    if (me == 1)
+        trap_wake_ups();
+    for (long way = 0; way < WAYS; way++) {
         if (me == 0) {
-            shmem_p(&turn, way, 1);
-            shmem_wait_until(&words[2], SHMEM_CMP_EQ, way);
-        } else if (me == 1) {
-            shmem_wait_until(&turn, SHMEM_CMP_EQ, way);
-            await_state(process_of(0), 'S');
-            long values[] = {way, way, way};
-            if (way == 1)
-                shmem_p(&words[2], way, 0);
-            else if (way == 2)
-                shmem_put(words, values, 3, 0);
-            else if (way == 3)
-                shmem_iput(words, values, 2, 1, 2, 0);
-            else if (way == 4)
-                shmem_atomic_inc(&words[2], 0);
-            else
-                *(volatile long *)shmem_ptr(&words[2], 0) = way;
+            shmem_p(&turn, way + 1, 1);
+            shmem_wait_until(&words[2], SHMEM_CMP_EQ, way + 1);
+            continue;
         }
+        shmem_wait_until(&turn, SHMEM_CMP_EQ, way + 1);
+        await_state(process_of(0), 'S');
+        /* If it ran, it could see the write by itself before the writer looks for a sleeper. */
+        kill(process_of(0), SIGSTOP);
+        await_state(process_of(0), 'T');
+        shmem_p(&words[1], 1, 0);
+        shmem_p(&words[3], 1, 0);
+        CHECK(wake_ups == 0);
+        write_third(words, way);
+        CHECK(wake_ups == (way != BY_POINTER));
+        wake_ups = 0;
+        kill(process_of(0), SIGCONT);
     }
-    CHECK(words[2] == (me == 0 && pes > 1 ? 5 : 0));
 }
 
 static void ignore(int signal)
