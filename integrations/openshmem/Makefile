@@ -30,7 +30,7 @@ COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -ftls-model=i
     $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -c
 
 # A shell passes on the tilde of PREFIX=~/.local as it is, and the scripts need whole paths.
-whole = $(if $(filter /%,$(firstword $1)),$1,$(if $(filter ~/%,$1),$(1:~/%=$(HOME)/%),$(CURDIR)/$1))
+whole = $(if $(filter /%,$(firstword $1)),$1,$(if $(filter ~/%,$1),$(1:~/%=$(HOME)/%),$(or $(PWD),$(CURDIR))/$1))
 override BINDIR := $(call whole,$(BINDIR))
 override LIBDIR := $(call whole,$(LIBDIR))
 override INCLUDEDIR := $(call whole,$(INCLUDEDIR))

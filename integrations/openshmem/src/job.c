@@ -184,8 +184,8 @@ int job_start(const char *call, int thread_level)
         fail_not_running(call);
     if (thread_level < SHMEM_THREAD_SINGLE || thread_level > SHMEM_THREAD_MULTIPLE)
         fail(call, "%d is no thread level; give one such as SHMEM_THREAD_MULTIPLE", thread_level);
-    job.thread_level = thread_level == SHMEM_THREAD_MULTIPLE ? thread_level //
-                                                             : SHMEM_THREAD_SERIALIZED;
+    bool is_multiple = thread_level == SHMEM_THREAD_MULTIPLE;
+    job.thread_level = is_multiple ? SHMEM_THREAD_MULTIPLE : SHMEM_THREAD_SERIALIZED;
     const char *error = globals_share();
     if (error)
         fail(call, "could not share the global variables: %s", error);

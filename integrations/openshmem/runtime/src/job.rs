@@ -7,8 +7,9 @@
 use std::ffi::c_int;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{BorrowedFd, RawFd};
+use std::time::Duration;
 
-use fastbox::{Endpoint, ErrorKind, Group, Hints, Parcel, PeerId, Reduce};
+use fastbox::{Config, Endpoint, ErrorKind, Group, Hints, Parcel, PeerId, Reduce};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::variables::Variables;
@@ -118,7 +119,8 @@ fn address(pointer: *mut u8) -> usize {
 
 /// A program that no launcher has started is a job of one PE.
 fn join_group() -> fastbox::Result<Group> {
-    match Group::from_env() {
+    // A PE may work for any time before it starts the library.
+    match Group::from_env_with(&Config::new().timeout(Duration::MAX)) {
         Err(error) if error.kind() == ErrorKind::NotFound && error.peer().is_none() => {
             let unique = RandomState::new().hash_one(std::process::id());
             Group::join(&format!("shmem-{unique:016x}"), 0, 1)
