@@ -10,7 +10,7 @@
  *
  * A call that waits with a timeout argument acts on a deferred pthread_cancel within 100 ms. It then
  * has had no effect, and its handle works on. No other call is a cancellation point, and neither is
- * a send of more than 16 KiB with FASTBOX_FOREVER. A handler must not reach one. */
+ * one that says so, or a send of more than 16 KiB with FASTBOX_FOREVER. A handler must not reach one. */
 
 #ifndef FASTBOX_H
 #define FASTBOX_H
@@ -21,6 +21,9 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/uio.h>
+
+// In C, a pointer to a payload with these fields, as in FASTBOX_PAYLOAD(.bytes = "hi", .len = 2).
+#define FASTBOX_PAYLOAD(...) (&(fastbox_payload){.size = sizeof(fastbox_payload), __VA_ARGS__})
 
 // The timeout that never passes.
 #define FASTBOX_FOREVER 18446744073709551615ull
@@ -33,6 +36,9 @@
 
 // Two copies at once, through shared memory.
 #define FASTBOX_ENGINE_PLAIN 3
+
+// The number of descriptors that a half of an mpmc channel travels as.
+#define FASTBOX_MPMC_FDS 3
 
 // Changes nothing.
 #define FASTBOX_OP_LOAD 1
@@ -108,6 +114,10 @@ typedef enum fastbox_status {
   FASTBOX_SYSTEM = 19,
   // A bug in fastbox. Free the handle.
   FASTBOX_PANICKED = 20,
+  // The server gave up the request without answering.
+  FASTBOX_NO_REPLY = 21,
+  // The other side uses another type.
+  FASTBOX_TYPE_MISMATCH = 22,
 } fastbox_status;
 
 // What has happened. Later versions may add kinds, which a handler should pass over.
@@ -124,9 +134,15 @@ typedef enum fastbox_event_kind {
   FASTBOX_EVENT_REFUSED = 5,
 } fastbox_event_kind;
 
-// A buffer of a pool. It is written, then frozen, and then lent to any number of peers. Once it is
-// frozen, any number of threads may use it at once.
+// A buffer in shared memory. It is written, and then either frozen and lent to any number of peers,
+// or handed over to one. Once it is frozen, any number of threads may use it at once.
 typedef struct fastbox_buf fastbox_buf;
+
+// The hold on a job. If it is freed, or its process dies, the job is offered to all receivers again.
+typedef struct fastbox_claim fastbox_claim;
+
+// Calls a server, also after that has restarted. Any number of threads may use it at once.
+typedef struct fastbox_client fastbox_client;
 
 // Options for a constructor, which copies them. Null stands for the defaults.
 typedef struct fastbox_config fastbox_config;
@@ -136,7 +152,7 @@ typedef struct fastbox_config fastbox_config;
 typedef struct fastbox_endpoint fastbox_endpoint;
 
 // One rank's handle on a fixed set of processes. A collective is a call that every rank makes, in
-// the same order: a barrier, and those that allocate, expose, resize and free.
+// the same order: a barrier, a split, and those that exchange or reduce data, or change the heap.
 typedef struct fastbox_group fastbox_group;
 
 // A two-way connection to one other process. One thread may send while another receives.
@@ -148,14 +164,41 @@ typedef struct fastbox_listener fastbox_listener;
 // A received message. Any number can be kept, without holding up the sender.
 typedef struct fastbox_message fastbox_message;
 
+// The receiving half. Any number of threads may use it at once, but not while one arms it.
+typedef struct fastbox_mpmc_receiver fastbox_mpmc_receiver;
+
+// The sending half of a channel. Any number of threads may use it at once, but not while one arms it.
+typedef struct fastbox_mpmc_sender fastbox_mpmc_sender;
+
+// A call whose reply has not been taken yet.
+typedef struct fastbox_pending fastbox_pending;
+
 // A source of buffers in shared memory. Any number of threads may use it at once.
 typedef struct fastbox_pool fastbox_pool;
+
+// Sends each message to all subscribers of a topic.
+typedef struct fastbox_publisher fastbox_publisher;
 
 // Memory that peers with its key can reach. It needs no lock against its endpoint, and may outlive it.
 typedef struct fastbox_region fastbox_region;
 
+// The duty to answer one request. It may move to another thread, and outlive its server.
+typedef struct fastbox_responder fastbox_responder;
+
+// Receives the requests of all clients of a name.
+typedef struct fastbox_server fastbox_server;
+
+// Receives the messages of all publishers of a topic.
+typedef struct fastbox_subscriber fastbox_subscriber;
+
 // Ends an endpoint's waits. Any number of threads may use it at once.
 typedef struct fastbox_waker fastbox_waker;
+
+// The type of the elements of a reduction.
+typedef uint32_t fastbox_number;
+
+// How a reduction combines elements. It goes in rank order, so all ranks get the same bits.
+typedef uint32_t fastbox_reduce;
 
 // One option. Each is the method of that name of the Rust type Config.
 typedef uint32_t fastbox_option;
@@ -168,6 +211,29 @@ typedef struct fastbox_address {
 
 // Names one peer of one endpoint, and never another. In a group, a rank's id is its rank.
 typedef uint64_t fastbox_peer_id;
+
+// A message to send. Zero is the default of each field but the first, which FASTBOX_PAYLOAD fills
+// in. Later versions may add fields at the end. All that it points to stays the caller's.
+typedef struct fastbox_payload {
+  // sizeof(fastbox_payload), which tells the library what fields the program knows.
+  size_t size;
+  // The receiver finds it in fastbox_message_ref.
+  uint8_t tag;
+  // The body, which is copied. If there is a `buf`, this is its header.
+  const void *bytes;
+  // The length of `bytes`.
+  size_t len;
+  // A body that is not copied: a frozen buffer to lend, or one to hand over.
+  const struct fastbox_buf *buf;
+  // More such buffers to attach. Only links, endpoints and calls carry attachments.
+  const struct fastbox_buf *const *bufs;
+  // The number of `bufs`.
+  size_t buf_count;
+  // Descriptors to attach. The receiver gets duplicates.
+  const int *fds;
+  // The number of `fds`.
+  size_t fd_count;
+} fastbox_payload;
 
 // Names a started operation until its event. An endpoint numbers them in order, from 1.
 typedef uint64_t fastbox_operation_id;
@@ -254,6 +320,60 @@ typedef struct fastbox_key {
   uint8_t bytes[48];
 } fastbox_key;
 
+// What happens when a subscriber falls behind.
+typedef uint32_t fastbox_delivery;
+
+// int8_t
+#define FASTBOX_NUMBER_I8 1
+
+// int16_t
+#define FASTBOX_NUMBER_I16 2
+
+// int32_t
+#define FASTBOX_NUMBER_I32 3
+
+// int64_t
+#define FASTBOX_NUMBER_I64 4
+
+// uint8_t
+#define FASTBOX_NUMBER_U8 5
+
+// uint16_t
+#define FASTBOX_NUMBER_U16 6
+
+// uint32_t
+#define FASTBOX_NUMBER_U32 7
+
+// uint64_t
+#define FASTBOX_NUMBER_U64 8
+
+// float
+#define FASTBOX_NUMBER_F32 9
+
+// double
+#define FASTBOX_NUMBER_F64 10
+
+// The sum. Integers wrap.
+#define FASTBOX_REDUCE_SUM 1
+
+// The product. Integers wrap.
+#define FASTBOX_REDUCE_PRODUCT 2
+
+// The least.
+#define FASTBOX_REDUCE_MIN 3
+
+// The greatest.
+#define FASTBOX_REDUCE_MAX 4
+
+// Bitwise and, of integers.
+#define FASTBOX_REDUCE_AND 5
+
+// Bitwise or, of integers.
+#define FASTBOX_REDUCE_OR 6
+
+// Bitwise exclusive or, of integers.
+#define FASTBOX_REDUCE_XOR 7
+
 // Bytes in the small ring that this side sends through.
 #define FASTBOX_OPTION_FASTBOX_SIZE 1
 
@@ -307,6 +427,18 @@ typedef struct fastbox_key {
 
 // The size of the huge pages to use or else fail, or 0 for none.
 #define FASTBOX_OPTION_HUGE_PAGES_REQUIRE 18
+
+// How many of its last messages a publisher keeps for late subscribers.
+#define FASTBOX_OPTION_HISTORY 19
+
+// 0 for a member of a topic to answer newcomers only during its own calls.
+#define FASTBOX_OPTION_BACKGROUND_THREAD 20
+
+// Bytes of unreceived messages in a new mpmc channel, past which sends wait.
+#define FASTBOX_OPTION_CHANNEL_CAPACITY 21
+
+// 1 for a new mpmc channel to keep one order for all its senders.
+#define FASTBOX_OPTION_ORDERED_CHANNEL 22
 
 // The word is the value.
 #define FASTBOX_COMPARISON_EQ 1
@@ -389,9 +521,121 @@ typedef struct fastbox_key {
 // Is accepted at all.
 #define FASTBOX_LIMIT_MESSAGE 5
 
+// It loses nothing: the publisher waits for it.
+#define FASTBOX_DELIVERY_EVERY 1
+
+// It loses the oldest messages.
+#define FASTBOX_DELIVERY_RECENT 2
+
+// Each receive gives a publisher's newest message.
+#define FASTBOX_DELIVERY_LATEST 3
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Copies the root's bytes to all other ranks. If ranks disagree on a collective or its lengths, each
+// gets an error that says how, and the group goes on.
+enum fastbox_status fastbox_group_broadcast(struct fastbox_group *group,
+                                            size_t root,
+                                            void *data,
+                                            size_t len);
+
+// Fills `all` with the `len` bytes of `mine` of each rank, in rank order.
+enum fastbox_status fastbox_group_all_gather(struct fastbox_group *group,
+                                             const void *mine,
+                                             void *all,
+                                             size_t len);
+
+// Like fastbox_group_all_gather, where rank n gives lens[n] bytes.
+enum fastbox_status fastbox_group_all_gather_varying(struct fastbox_group *group,
+                                                     const void *mine,
+                                                     void *all,
+                                                     const size_t *lens);
+
+// Like fastbox_group_all_gather, but only the root's `all` is filled. The others' may be null.
+enum fastbox_status fastbox_group_gather(struct fastbox_group *group,
+                                         size_t root,
+                                         const void *mine,
+                                         void *all,
+                                         size_t len);
+
+// Like fastbox_group_gather, where rank n gives lens[n] bytes.
+enum fastbox_status fastbox_group_gather_varying(struct fastbox_group *group,
+                                                 size_t root,
+                                                 const void *mine,
+                                                 void *all,
+                                                 const size_t *lens);
+
+// Fills the `mine` of rank n with block n of the root's `all`. The others' `all` may be null.
+enum fastbox_status fastbox_group_scatter(struct fastbox_group *group,
+                                          size_t root,
+                                          const void *all,
+                                          void *mine,
+                                          size_t len);
+
+// Like fastbox_group_scatter, where rank n gets lens[n] bytes.
+enum fastbox_status fastbox_group_scatter_varying(struct fastbox_group *group,
+                                                  size_t root,
+                                                  const void *all,
+                                                  void *mine,
+                                                  const size_t *lens);
+
+// Sends block n of `from` to rank n, and fills block n of `into` from it. A block has `len` bytes.
+enum fastbox_status fastbox_group_all_to_all(struct fastbox_group *group,
+                                             const void *from,
+                                             void *into,
+                                             size_t len);
+
+// Like fastbox_group_all_to_all, where from_lens[n] bytes go to rank n, and into_lens[n] come back.
+enum fastbox_status fastbox_group_all_to_all_varying(struct fastbox_group *group,
+                                                     const void *from,
+                                                     void *into,
+                                                     const size_t *from_lens,
+                                                     const size_t *into_lens);
+
+// Replaces each of the `count` elements by the combination of that element of all ranks.
+enum fastbox_status fastbox_group_all_reduce(struct fastbox_group *group,
+                                             void *data,
+                                             size_t count,
+                                             fastbox_number number,
+                                             fastbox_reduce op);
+
+// Like fastbox_group_all_reduce, but only the root's data changes.
+enum fastbox_status fastbox_group_reduce(struct fastbox_group *group,
+                                         size_t root,
+                                         void *data,
+                                         size_t count,
+                                         fastbox_number number,
+                                         fastbox_reduce op);
+
+// Like fastbox_group_all_reduce, but rank n gets the result of the ranks 0 to n.
+enum fastbox_status fastbox_group_scan(struct fastbox_group *group,
+                                       void *data,
+                                       size_t count,
+                                       fastbox_number number,
+                                       fastbox_reduce op);
+
+// Combines the ranks' `all`, and fills the `mine` of rank n with block n of the result. A block has
+// `count` elements.
+enum fastbox_status fastbox_group_reduce_scatter(struct fastbox_group *group,
+                                                 const void *all,
+                                                 void *mine,
+                                                 size_t count,
+                                                 fastbox_number number,
+                                                 fastbox_reduce op);
+
+// Makes a team of the ranks that give the same colour, in the order of their keys. A team is a group
+// with collectives of its own, and is freed with fastbox_group_free.
+enum fastbox_status fastbox_group_split(struct fastbox_group *group,
+                                        size_t colour,
+                                        size_t key,
+                                        struct fastbox_group **team);
+
+// The number that a rank of a team has in the group that was first joined.
+enum fastbox_status fastbox_group_world_rank(struct fastbox_group *group,
+                                             size_t rank,
+                                             size_t *world_rank);
 
 // The defaults. Tuning options that are not set come from the FASTBOX_* variables.
 enum fastbox_status fastbox_config_new(struct fastbox_config **config);
@@ -465,6 +709,12 @@ enum fastbox_status fastbox_endpoint_send_buf(struct fastbox_endpoint *endpoint,
                                               size_t header_len,
                                               const struct fastbox_buf *buf,
                                               uint64_t timeout);
+
+// Sends any payload: also one with attachments, or with a buffer to hand over.
+enum fastbox_status fastbox_endpoint_send_payload(struct fastbox_endpoint *endpoint,
+                                                  fastbox_peer_id to,
+                                                  const struct fastbox_payload *payload,
+                                                  uint64_t timeout);
 
 // Starts a send that never blocks. The bytes must stay as they are until its FASTBOX_EVENT_DONE,
 // which also carries any error. Later sends to the peer queue behind it.
@@ -674,6 +924,11 @@ enum fastbox_status fastbox_link_send_buf(struct fastbox_link *link,
                                           const struct fastbox_buf *buf,
                                           uint64_t timeout);
 
+// Sends any payload: also one with attachments, or with a buffer to hand over.
+enum fastbox_status fastbox_link_send_payload(struct fastbox_link *link,
+                                              const struct fastbox_payload *payload,
+                                              uint64_t timeout);
+
 // Waits for the next message. After the last comes FASTBOX_CLOSED or FASTBOX_PEER_DIED.
 enum fastbox_status fastbox_link_recv(struct fastbox_link *link,
                                       uint64_t timeout,
@@ -719,8 +974,123 @@ enum fastbox_status fastbox_link_abort(struct fastbox_link *link);
 enum fastbox_status fastbox_message_as_ref(const struct fastbox_message *message,
                                            struct fastbox_message_ref *parts);
 
+// Whether the body lies where its sender wrote it.
+enum fastbox_status fastbox_message_is_lent(const struct fastbox_message *message, bool *is_lent);
+
+// Turns the body into a frozen buffer, which can be lent onward. A body that was lent is not copied.
+// It frees the message, even if it fails.
+enum fastbox_status fastbox_message_into_buf(struct fastbox_message *message,
+                                             struct fastbox_buf **buf);
+
+// Takes the attached buffers, in their order. Free each, and give the array to free().
+enum fastbox_status fastbox_message_take_bufs(struct fastbox_message *message,
+                                              struct fastbox_buf ***bufs,
+                                              size_t *count);
+
+// Takes the attached descriptors, in their order. Close each, and give the array to free().
+enum fastbox_status fastbox_message_take_fds(struct fastbox_message *message,
+                                             int **fds,
+                                             size_t *count);
+
 // Frees a message. One that was lent goes back to its pool.
 enum fastbox_status fastbox_message_free(struct fastbox_message *message);
+
+// A channel without a name.
+enum fastbox_status fastbox_mpmc_channel(const struct fastbox_config *config,
+                                         struct fastbox_mpmc_sender **sender,
+                                         struct fastbox_mpmc_receiver **receiver);
+
+// Makes a channel under a name, to which halves of both kinds can connect.
+enum fastbox_status fastbox_mpmc_sender_bind(const char *name,
+                                             const struct fastbox_config *config,
+                                             struct fastbox_mpmc_sender **sender);
+
+// Joins the channel of a name. Without FASTBOX_OPTION_TIMEOUT it fails at once if there is none.
+enum fastbox_status fastbox_mpmc_sender_connect(const char *name,
+                                                const struct fastbox_config *config,
+                                                struct fastbox_mpmc_sender **sender);
+
+// Fills in FASTBOX_MPMC_FDS descriptors, to attach to a payload. They stay the sender's.
+enum fastbox_status fastbox_mpmc_sender_as_fds(const struct fastbox_mpmc_sender *sender, int *fds);
+
+// A sender from the FASTBOX_MPMC_FDS descriptors of another. They stay the caller's, and keep the
+// channel open until they are closed.
+enum fastbox_status fastbox_mpmc_sender_from_fds(const int *fds,
+                                                 const struct fastbox_config *config,
+                                                 struct fastbox_mpmc_sender **sender);
+
+// Another sender of the same channel. This is how a forked child takes up one that it inherited.
+enum fastbox_status fastbox_mpmc_sender_reopen(const struct fastbox_mpmc_sender *sender,
+                                               struct fastbox_mpmc_sender **reopened);
+
+// Sends a message to one receiver. It waits while the channel is at its capacity.
+enum fastbox_status fastbox_mpmc_sender_send(const struct fastbox_mpmc_sender *sender,
+                                             const struct fastbox_payload *payload,
+                                             uint64_t timeout);
+
+// A new handle on the channel's own pool. Buffers of any other pool are copied into the channel.
+enum fastbox_status fastbox_mpmc_sender_pool(const struct fastbox_mpmc_sender *sender,
+                                             struct fastbox_pool **pool);
+
+// Like fastbox_listener_arm, for room after a send that would block.
+enum fastbox_status fastbox_mpmc_sender_arm(struct fastbox_mpmc_sender *sender,
+                                            int *fd,
+                                            bool *may_sleep);
+
+// Frees the half. After the last sender and the last job, receivers get FASTBOX_CLOSED.
+enum fastbox_status fastbox_mpmc_sender_free(struct fastbox_mpmc_sender *sender);
+
+// Makes a channel under a name, to which halves of both kinds can connect.
+enum fastbox_status fastbox_mpmc_receiver_bind(const char *name,
+                                               const struct fastbox_config *config,
+                                               struct fastbox_mpmc_receiver **receiver);
+
+// Joins the channel of a name. Without FASTBOX_OPTION_TIMEOUT it fails at once if there is none.
+enum fastbox_status fastbox_mpmc_receiver_connect(const char *name,
+                                                  const struct fastbox_config *config,
+                                                  struct fastbox_mpmc_receiver **receiver);
+
+// Fills in FASTBOX_MPMC_FDS descriptors, to attach to a payload. They stay the receiver's.
+enum fastbox_status fastbox_mpmc_receiver_as_fds(const struct fastbox_mpmc_receiver *receiver,
+                                                 int *fds);
+
+// A receiver from the FASTBOX_MPMC_FDS descriptors of another. They stay the caller's, and keep the
+// channel open until they are closed.
+enum fastbox_status fastbox_mpmc_receiver_from_fds(const int *fds,
+                                                   const struct fastbox_config *config,
+                                                   struct fastbox_mpmc_receiver **receiver);
+
+// Another receiver of the same channel. This is how a forked child takes up one that it inherited.
+enum fastbox_status fastbox_mpmc_receiver_reopen(const struct fastbox_mpmc_receiver *receiver,
+                                                 struct fastbox_mpmc_receiver **reopened);
+
+// Waits for a message, which is lost if this process dies.
+enum fastbox_status fastbox_mpmc_receiver_recv(const struct fastbox_mpmc_receiver *receiver,
+                                               uint64_t timeout,
+                                               struct fastbox_message **message);
+
+// Waits for a message, which the channel keeps as a job until fastbox_claim_done.
+enum fastbox_status fastbox_mpmc_receiver_take(const struct fastbox_mpmc_receiver *receiver,
+                                               uint64_t timeout,
+                                               struct fastbox_message **message,
+                                               struct fastbox_claim **claim);
+
+// Like fastbox_listener_arm, for the next message.
+enum fastbox_status fastbox_mpmc_receiver_arm(struct fastbox_mpmc_receiver *receiver,
+                                              int *fd,
+                                              bool *may_sleep);
+
+// Frees the half. After the last receiver, senders get FASTBOX_CLOSED.
+enum fastbox_status fastbox_mpmc_receiver_free(struct fastbox_mpmc_receiver *receiver);
+
+// How often the job has been taken. The first time is 1.
+enum fastbox_status fastbox_claim_attempt(const struct fastbox_claim *claim, uint32_t *attempt);
+
+// Ends the job for good, and frees the claim.
+enum fastbox_status fastbox_claim_done(struct fastbox_claim *claim);
+
+// Gives the job up, so that it is offered again.
+enum fastbox_status fastbox_claim_free(struct fastbox_claim *claim);
 
 // A pool, which takes no memory until it is used.
 enum fastbox_status fastbox_pool_new(const struct fastbox_config *config,
@@ -741,8 +1111,21 @@ enum fastbox_status fastbox_pool_free(struct fastbox_pool *pool);
 // Where to write a buffer that is not frozen yet. The address stays readable until it is freed.
 enum fastbox_status fastbox_buf_as_ptr(struct fastbox_buf *buf, void **start);
 
+// The bytes of a writable or frozen buffer, to read.
+enum fastbox_status fastbox_buf_as_ref(const struct fastbox_buf *buf,
+                                       const void **start,
+                                       size_t *len);
+
 // Ends the writing, so that the buffer can be lent.
 enum fastbox_status fastbox_buf_freeze(struct fastbox_buf *buf);
+
+// Ends the writing and the reading, so that one send can give the buffer to a peer who may write to
+// it. Do not use its address any more.
+enum fastbox_status fastbox_buf_into_handover(struct fastbox_buf *buf);
+
+// Makes a buffer writable, perhaps at another address, if nobody else can read it. That is so for one
+// that was handed over to this process, arrived as a copy, or has never been sent.
+enum fastbox_status fastbox_buf_try_into_mut(struct fastbox_buf *buf);
 
 // A second handle, on a part of a frozen buffer.
 enum fastbox_status fastbox_buf_slice(const struct fastbox_buf *buf,
@@ -881,6 +1264,92 @@ enum fastbox_status fastbox_endpoint_start_atomic32(struct fastbox_endpoint *end
                                                     struct fastbox_op op,
                                                     fastbox_operation_id *operation);
 
+// Takes a name, as fastbox_listener_bind does.
+enum fastbox_status fastbox_server_bind(const char *name,
+                                        const struct fastbox_config *config,
+                                        struct fastbox_server **server);
+
+// Waits for the next request, from any client.
+enum fastbox_status fastbox_server_recv(struct fastbox_server *server,
+                                        uint64_t timeout,
+                                        struct fastbox_message **request,
+                                        struct fastbox_responder **responder);
+
+// Like fastbox_listener_arm, for the next request.
+enum fastbox_status fastbox_server_arm(struct fastbox_server *server, int *fd, bool *may_sleep);
+
+// Gives up the name. Requests that were received can still be answered.
+enum fastbox_status fastbox_server_free(struct fastbox_server *server);
+
+// Sends the reply, or its last part, and never waits. It frees the responder, even if it fails.
+enum fastbox_status fastbox_responder_reply(struct fastbox_responder *responder,
+                                            const struct fastbox_payload *payload);
+
+// Sends one part of a reply. It waits while the caller is behind.
+enum fastbox_status fastbox_responder_send_part(struct fastbox_responder *responder,
+                                                const struct fastbox_payload *payload,
+                                                uint64_t timeout);
+
+// Ends a reply in parts. It frees the responder, even if it fails.
+enum fastbox_status fastbox_responder_finish(struct fastbox_responder *responder);
+
+// Whether the caller has given up, run out of time or died.
+enum fastbox_status fastbox_responder_is_cancelled(const struct fastbox_responder *responder,
+                                                   bool *is_cancelled);
+
+// The nanoseconds from now to the caller's deadline, or FASTBOX_FOREVER if it has none.
+enum fastbox_status fastbox_responder_time_left(const struct fastbox_responder *responder,
+                                                uint64_t *timeout);
+
+// Who called. The process id is 0 if the caller is not in this process's pid namespace.
+enum fastbox_status fastbox_responder_credentials(const struct fastbox_responder *responder,
+                                                  uint32_t *pid,
+                                                  uint32_t *uid,
+                                                  uint32_t *gid);
+
+// Declines to answer. The call fails with FASTBOX_NO_REPLY.
+enum fastbox_status fastbox_responder_free(struct fastbox_responder *responder);
+
+// Connects, as fastbox_link_connect does.
+enum fastbox_status fastbox_client_connect(const char *name,
+                                           const struct fastbox_config *config,
+                                           struct fastbox_client **client);
+
+// Sends a request, and waits for its reply. The server learns the deadline. After a failure, see
+// fastbox_error_may_have_reached_server. It is no cancellation point.
+enum fastbox_status fastbox_client_call(const struct fastbox_client *client,
+                                        const struct fastbox_payload *payload,
+                                        uint64_t timeout,
+                                        struct fastbox_message **reply);
+
+// Sends a request, whose reply is waited for later. The timeout is that of the whole call, but with
+// 0 the call has no deadline. It is no cancellation point.
+enum fastbox_status fastbox_client_start(const struct fastbox_client *client,
+                                         const struct fastbox_payload *payload,
+                                         uint64_t timeout,
+                                         struct fastbox_pending **pending);
+
+// Like fastbox_listener_arm, for the replies to all calls that were started.
+enum fastbox_status fastbox_client_arm(const struct fastbox_client *client,
+                                       int *fd,
+                                       bool *may_sleep);
+
+// Frees the handle. Calls that were started go on.
+enum fastbox_status fastbox_client_free(struct fastbox_client *client);
+
+// Waits for the reply. The call goes on after this timeout, but not after its own.
+enum fastbox_status fastbox_pending_wait(struct fastbox_pending *pending,
+                                         uint64_t timeout,
+                                         struct fastbox_message **reply);
+
+// Waits for the next part of the reply, and gives null after the last. A single reply is one part.
+enum fastbox_status fastbox_pending_next_part(struct fastbox_pending *pending,
+                                              uint64_t timeout,
+                                              struct fastbox_message **part);
+
+// Frees the handle, and cancels the call if it has not ended.
+enum fastbox_status fastbox_pending_free(struct fastbox_pending *pending);
+
 // The cause and the cure of this thread's last error, or "". It lasts until the thread's next one.
 const char *fastbox_error_text(void);
 
@@ -889,6 +1358,71 @@ enum fastbox_status fastbox_error_peer(fastbox_peer_id *peer);
 
 // After FASTBOX_BUFFER_TOO_SMALL, the length of the message that waits. Else FASTBOX_NOT_FOUND.
 enum fastbox_status fastbox_error_needed(size_t *len);
+
+// After a call to a server has failed, whether that may have seen the request. If not, the call has
+// had no effect, and is safe to make again.
+enum fastbox_status fastbox_error_may_have_reached_server(bool *may_have);
+
+// Joins a topic. Its members may do so in any order. A name with a '/' in it is a folder's path.
+enum fastbox_status fastbox_publisher_open(const char *name,
+                                           const struct fastbox_config *config,
+                                           struct fastbox_publisher **publisher);
+
+// Publishes a message. It waits only for subscribers with FASTBOX_DELIVERY_EVERY.
+enum fastbox_status fastbox_publisher_send(struct fastbox_publisher *publisher,
+                                           const struct fastbox_payload *payload,
+                                           uint64_t timeout);
+
+// How many subscribe now.
+enum fastbox_status fastbox_publisher_subscribers(const struct fastbox_publisher *publisher,
+                                                  size_t *count);
+
+// Waits until at least so many subscribe.
+enum fastbox_status fastbox_publisher_wait_for_subscribers(struct fastbox_publisher *publisher,
+                                                           size_t count,
+                                                           uint64_t timeout);
+
+// Like fastbox_listener_arm, for what the last call would have waited for.
+enum fastbox_status fastbox_publisher_arm(struct fastbox_publisher *publisher,
+                                          int *fd,
+                                          bool *may_sleep);
+
+// Leaves the topic. Its subscribers still receive all that was sent.
+enum fastbox_status fastbox_publisher_free(struct fastbox_publisher *publisher);
+
+// Joins a topic. It then gets each publisher's history, and all that is sent afterwards.
+enum fastbox_status fastbox_subscriber_open(const char *name,
+                                            fastbox_delivery delivery,
+                                            const struct fastbox_config *config,
+                                            struct fastbox_subscriber **subscriber);
+
+// Waits for the next message, from any publisher. A publisher's departure is no error.
+enum fastbox_status fastbox_subscriber_recv(struct fastbox_subscriber *subscriber,
+                                            uint64_t timeout,
+                                            struct fastbox_message **message);
+
+// Waits for the next message, and copies it to a buffer. A header comes before its body.
+enum fastbox_status fastbox_subscriber_recv_into(struct fastbox_subscriber *subscriber,
+                                                 void *buffer,
+                                                 size_t capacity,
+                                                 uint64_t timeout,
+                                                 size_t *len);
+
+// Exactly how many messages it has skipped so far.
+enum fastbox_status fastbox_subscriber_missed(const struct fastbox_subscriber *subscriber,
+                                              uint64_t *count);
+
+// How many publishers it has now.
+enum fastbox_status fastbox_subscriber_publishers(struct fastbox_subscriber *subscriber,
+                                                  size_t *count);
+
+// Like fastbox_listener_arm, for the next message.
+enum fastbox_status fastbox_subscriber_arm(struct fastbox_subscriber *subscriber,
+                                           int *fd,
+                                           bool *may_sleep);
+
+// Leaves the topic. Its messages stay valid.
+enum fastbox_status fastbox_subscriber_free(struct fastbox_subscriber *subscriber);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,8 +1,9 @@
 //! Checks what C passes, and turns it into what Rust takes.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::IoSlice;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use libc::iovec;
@@ -67,6 +68,31 @@ pub(crate) fn free<T>(handle: Option<Box<T>>) -> fastbox_status {
 #[inline(always)]
 pub(crate) fn duration(timeout: u64) -> Duration {
     if timeout == FASTBOX_FOREVER { Duration::MAX } else { Duration::from_nanos(timeout) }
+}
+
+pub(crate) fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(FASTBOX_FOREVER)
+}
+
+#[cold]
+fn unusable_fd(fd: c_int, cause: std::io::Error) -> Failure {
+    invalid(format_args!("descriptor {fd} cannot be used: {cause}; pass an open one"))
+}
+
+/// # Safety
+/// If `fd` is open, it stays so.
+pub(crate) unsafe fn borrow_fd<'a>(fd: c_int) -> Outcome<BorrowedFd<'a>> {
+    // SAFETY: this only reads the descriptor's flags.
+    if unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0 {
+        return Err(unusable_fd(fd, std::io::Error::last_os_error()));
+    }
+    // SAFETY: it is open, and stays so by the caller's contract.
+    Ok(unsafe { BorrowedFd::borrow_raw(fd) })
+}
+
+pub(crate) fn duplicate_fd(fd: c_int) -> Outcome<OwnedFd> {
+    // SAFETY: it is only duplicated, which fails if it has been closed meanwhile.
+    unsafe { borrow_fd(fd) }?.try_clone_to_owned().map_err(|cause| unusable_fd(fd, cause))
 }
 
 /// The start of an array, which is not null even if the array is empty.

@@ -49,6 +49,14 @@ pub const FASTBOX_OPTION_POOL_LIMIT: fastbox_option = 16;
 pub const FASTBOX_OPTION_HUGE_PAGES_PREFER: fastbox_option = 17;
 /// The size of the huge pages to use or else fail, or 0 for none.
 pub const FASTBOX_OPTION_HUGE_PAGES_REQUIRE: fastbox_option = 18;
+/// How many of its last messages a publisher keeps for late subscribers.
+pub const FASTBOX_OPTION_HISTORY: fastbox_option = 19;
+/// 0 for a member of a topic to answer newcomers only during its own calls.
+pub const FASTBOX_OPTION_BACKGROUND_THREAD: fastbox_option = 20;
+/// Bytes of unreceived messages in a new mpmc channel, past which sends wait.
+pub const FASTBOX_OPTION_CHANNEL_CAPACITY: fastbox_option = 21;
+/// 1 for a new mpmc channel to keep one order for all its senders.
+pub const FASTBOX_OPTION_ORDERED_CHANNEL: fastbox_option = 22;
 
 /// One copy, through the XPMEM driver.
 pub const FASTBOX_ENGINE_XPMEM: u64 = 1;
@@ -92,6 +100,10 @@ fn with_option(config: Config, option: fastbox_option, value: u64) -> Outcome<Co
         }
         FASTBOX_OPTION_HUGE_PAGES_PREFER => config.huge_pages(HugePages::Prefer(size)),
         FASTBOX_OPTION_HUGE_PAGES_REQUIRE => config.huge_pages(HugePages::Require(size)),
+        FASTBOX_OPTION_HISTORY => config.history(size),
+        FASTBOX_OPTION_BACKGROUND_THREAD => config.background_thread(flag()?),
+        FASTBOX_OPTION_CHANNEL_CAPACITY => config.channel_capacity(size),
+        FASTBOX_OPTION_ORDERED_CHANNEL => config.ordered_channel(flag()?),
         _ => return Err(unknown("option", option)),
     })
 }

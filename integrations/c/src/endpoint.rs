@@ -16,6 +16,7 @@ use crate::arguments::{
 use crate::cancel::{wait, wait_to_send};
 use crate::config::{fastbox_config, or_default};
 use crate::message::fastbox_message;
+use crate::payload::{fastbox_payload, send_payload};
 use crate::pool::{fastbox_buf, frozen};
 use crate::stats::{fastbox_limit, fastbox_stat, pick_limit, pick_stat};
 use crate::status::{Failure, Outcome, call, fastbox_status, invalid};
@@ -275,6 +276,19 @@ pub unsafe extern "C" fn fastbox_endpoint_send_buf(
     wait_to_send(len, timeout, |timeout| unsafe {
         enter(endpoint)?.send(to, (tag, (slice(header, header_len)?, frozen(buf)?)), timeout)
     })
+}
+
+/// Sends any payload: also one with attachments, or with a buffer to hand over.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fastbox_endpoint_send_payload(
+    endpoint: *mut fastbox_endpoint,
+    to: fastbox_peer_id,
+    payload: *const fastbox_payload,
+    timeout: u64,
+) -> fastbox_status {
+    // SAFETY: the header's contract.
+    let enter = || unsafe { enter(endpoint) };
+    send_payload!(payload, timeout, enter()?.send(to, payload, timeout))
 }
 
 /// Starts a send that never blocks. The bytes must stay as they are until its FASTBOX_EVENT_DONE,

@@ -14,7 +14,7 @@ use crate::region::fastbox_op;
 use crate::status::{Outcome, call, fastbox_status, invalid};
 
 /// One rank's handle on a fixed set of processes. A collective is a call that every rank makes, in
-/// the same order: a barrier, and those that allocate, expose, resize and free.
+/// the same order: a barrier, a split, and those that exchange or reduce data, or change the heap.
 pub struct fastbox_group(fastbox_endpoint);
 
 /// Names the same bytes on every rank. It is a value, and owns nothing.
@@ -103,7 +103,7 @@ unsafe fn endpoint_of(group: *mut fastbox_group) -> Outcome<*mut fastbox_endpoin
 /// # Safety
 /// `group` is null or valid, and the result is dropped before the next call with it.
 #[inline(always)]
-unsafe fn enter<'a>(group: *mut fastbox_group) -> Outcome<&'a mut Group> {
+pub(crate) unsafe fn enter<'a>(group: *mut fastbox_group) -> Outcome<&'a mut Group> {
     // SAFETY: the caller's contract.
     match unsafe { home(endpoint_of(group)?) }? {
         Home::InGroup(group) => Ok(group),

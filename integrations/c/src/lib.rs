@@ -7,13 +7,18 @@
 
 mod arguments;
 mod cancel;
+pub mod collectives;
 pub mod config;
 pub mod endpoint;
 pub mod group;
 pub mod link;
 pub mod message;
+pub mod mpmc;
+pub mod payload;
 pub mod pool;
 pub mod progress;
 pub mod region;
+pub mod rpc;
 pub mod stats;
 pub mod status;
+pub mod topic;

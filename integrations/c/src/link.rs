@@ -1,20 +1,22 @@
 //! Two processes.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
 
 use fastbox::{Link, Listener, Receiver, Sender};
 use libc::iovec;
 
 use crate::arguments::{
-    answer, create, duration, free, given, handle, null, slice, slice_mut, slices, text, total_len,
+    answer, create, duplicate_fd, duration, free, given, handle, null, slice, slice_mut, slices,
+    text, total_len,
 };
 use crate::cancel::{SHORT_MESSAGE, wait, wait_to_send};
 use crate::config::{FASTBOX_FOREVER, fastbox_config, or_default};
 use crate::message::fastbox_message;
+use crate::payload::{fastbox_payload, send_payload};
 use crate::pool::{fastbox_buf, frozen};
 use crate::stats::{fastbox_limit, fastbox_stat, pick_limit, pick_stat};
-use crate::status::{Outcome, call, fastbox_status, invalid};
+use crate::status::{Outcome, call, fastbox_status};
 
 /// Accepts links under a name. Any number of threads may use it at once.
 pub struct fastbox_listener(Listener);
@@ -117,18 +119,7 @@ pub unsafe extern "C" fn fastbox_link_from_socket(
     link: Option<&mut *mut fastbox_link>,
 ) -> fastbox_status {
     create(given!(link), || {
-        let unusable = |cause: &dyn std::fmt::Display| {
-            invalid(format_args!(
-                "descriptor {socket} cannot be used: {cause}; pass an open socket"
-            ))
-        };
-        if socket < 0 {
-            return Err(unusable(&"it is negative"));
-        }
-        // SAFETY: it is only duplicated, which fails if it is not open.
-        let copy = unsafe { BorrowedFd::borrow_raw(socket) }.try_clone_to_owned();
-        let copy = copy.map_err(|cause| unusable(&cause))?;
-        Ok(Link::from_socket_with(copy.into(), &or_default(config))?.into())
+        Ok(Link::from_socket_with(duplicate_fd(socket)?.into(), &or_default(config))?.into())
     })
 }
 
@@ -204,6 +195,18 @@ pub unsafe extern "C" fn fastbox_link_send_buf(
         let payload = (slice(header, header_len)?, frozen(buf)?);
         Ok(sender(link)?.send_timeout((tag, payload), duration(timeout))?)
     })
+}
+
+/// Sends any payload: also one with attachments, or with a buffer to hand over.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fastbox_link_send_payload(
+    link: *mut fastbox_link,
+    payload: *const fastbox_payload,
+    timeout: u64,
+) -> fastbox_status {
+    // SAFETY: the header's contract.
+    let sender = || unsafe { sender(link) };
+    send_payload!(payload, timeout, sender()?.send_timeout(payload, duration(timeout)))
 }
 
 /// Waits for the next message. After the last comes FASTBOX_CLOSED or FASTBOX_PEER_DIED.

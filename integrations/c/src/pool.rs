@@ -1,8 +1,9 @@
 //! Buffers that are sent without a copy.
 
 use std::ffi::c_void;
+use std::mem::take;
 
-use fastbox::{Buf, BufMut, Pool};
+use fastbox::{Buf, BufMut, Handover, Pool};
 
 use crate::arguments::{answer, create, duration, free, given, handle};
 use crate::cancel::wait;
@@ -10,18 +11,62 @@ use crate::config::{fastbox_config, or_default};
 use crate::status::{Failure, Outcome, call, fastbox_status, invalid};
 
 /// A source of buffers in shared memory. Any number of threads may use it at once.
-pub struct fastbox_pool(Pool);
+pub struct fastbox_pool(pub(crate) Pool);
 
-/// A buffer of a pool. It is written, then frozen, and then lent to any number of peers. Once it is
-/// frozen, any number of threads may use it at once.
-pub struct fastbox_buf {
-    writable: Option<BufMut>,
-    frozen: Option<Buf>,
+/// A buffer in shared memory. It is written, and then either frozen and lent to any number of peers,
+/// or handed over to one. Once it is frozen, any number of threads may use it at once.
+pub struct fastbox_buf(State);
+
+#[derive(Default)]
+enum State {
+    Writable(BufMut),
+    Frozen(Buf),
+    Handover(Handover),
+    /// It was handed over, and could not be taken back.
+    #[default]
+    Gone,
+}
+
+/// A buffer that can be part of a payload.
+pub(crate) enum Sendable<'a> {
+    Lent(&'a Buf),
+    Handover(&'a Handover),
+}
+
+impl From<Buf> for fastbox_buf {
+    fn from(buf: Buf) -> Self {
+        Self(State::Frozen(buf))
+    }
+}
+
+impl fastbox_buf {
+    /// How much a send of it may have to copy.
+    pub(crate) fn len(&self) -> usize {
+        if let State::Frozen(buf) = &self.0 { buf.len() } else { 0 }
+    }
+
+    #[cold]
+    fn unfit(&self) -> Failure {
+        invalid(match self.0 {
+            State::Writable(_) => "the buffer is still writable; call fastbox_buf_freeze first",
+            State::Frozen(_) => "the buffer is frozen; do this before fastbox_buf_freeze",
+            State::Handover(_) => "the buffer is to be handed over; send it in a fastbox_payload",
+            State::Gone => "the buffer has been handed over; free the handle",
+        })
+    }
 }
 
 pub(crate) fn frozen(buf: Option<&fastbox_buf>) -> Outcome<&Buf> {
-    let buf = given!(buf)?.frozen.as_ref();
-    buf.ok_or_else(|| invalid("the buffer is still writable; call fastbox_buf_freeze first"))
+    let buf = given!(buf)?;
+    if let State::Frozen(frozen) = &buf.0 { Ok(frozen) } else { Err(buf.unfit()) }
+}
+
+pub(crate) fn sendable(buf: &fastbox_buf) -> Outcome<Sendable<'_>> {
+    match &buf.0 {
+        State::Frozen(frozen) => Ok(Sendable::Lent(frozen)),
+        State::Handover(handover) => Ok(Sendable::Handover(handover)),
+        State::Writable(_) | State::Gone => Err(buf.unfit()),
+    }
 }
 
 /// A pool, which takes no memory until it is used.
@@ -44,7 +89,7 @@ pub extern "C" fn fastbox_pool_alloc(
     wait(timeout, |timeout| {
         let buf = given!(buf.as_deref_mut())?;
         let writable = given!(pool)?.0.alloc_timeout(len, duration(timeout))?;
-        *buf = handle(fastbox_buf { writable: Some(writable), frozen: None });
+        *buf = handle(fastbox_buf(State::Writable(writable)));
         Ok(())
     })
 }
@@ -68,8 +113,28 @@ pub extern "C" fn fastbox_buf_as_ptr(
     start: Option<&mut *mut c_void>,
 ) -> fastbox_status {
     answer(given!(start), || {
-        let writable = given!(buf)?.writable.as_mut().map(|bytes| bytes.as_mut_ptr().cast());
-        writable.ok_or_else(|| invalid("the buffer is frozen; take its address before that"))
+        let buf = given!(buf)?;
+        let State::Writable(bytes) = &mut buf.0 else { return Err(buf.unfit()) };
+        Ok(bytes.as_mut_ptr().cast())
+    })
+}
+
+/// The bytes of a writable or frozen buffer, to read.
+#[unsafe(no_mangle)]
+pub extern "C" fn fastbox_buf_as_ref(
+    buf: Option<&fastbox_buf>,
+    start: Option<&mut *const c_void>,
+    len: Option<&mut usize>,
+) -> fastbox_status {
+    call(|| {
+        let (buf, start, len) = (given!(buf)?, given!(start)?, given!(len)?);
+        let bytes: &[u8] = match &buf.0 {
+            State::Writable(bytes) => bytes,
+            State::Frozen(bytes) => bytes,
+            State::Handover(_) | State::Gone => return Err(buf.unfit()),
+        };
+        (*start, *len) = (bytes.as_ptr().cast(), bytes.len());
+        Ok(())
     })
 }
 
@@ -78,10 +143,47 @@ pub extern "C" fn fastbox_buf_as_ptr(
 pub extern "C" fn fastbox_buf_freeze(buf: Option<&mut fastbox_buf>) -> fastbox_status {
     call(|| {
         let buf = given!(buf)?;
-        if let Some(writable) = buf.writable.take() {
-            buf.frozen = Some(writable.freeze());
+        buf.0 = match take(&mut buf.0) {
+            State::Writable(writable) => State::Frozen(writable.freeze()),
+            other => other,
+        };
+        frozen(Some(buf)).map(drop)
+    })
+}
+
+/// Ends the writing and the reading, so that one send can give the buffer to a peer who may write to
+/// it. Do not use its address any more.
+#[unsafe(no_mangle)]
+pub extern "C" fn fastbox_buf_into_handover(buf: Option<&mut fastbox_buf>) -> fastbox_status {
+    call(|| {
+        let buf = given!(buf)?;
+        buf.0 = match take(&mut buf.0) {
+            State::Writable(writable) => State::Handover(writable.into_handover()),
+            other => other,
+        };
+        if let State::Handover(_) = buf.0 { Ok(()) } else { Err(buf.unfit()) }
+    })
+}
+
+/// Makes a buffer writable, perhaps at another address, if nobody else can read it. That is so for one
+/// that was handed over to this process, arrived as a copy, or has never been sent.
+#[unsafe(no_mangle)]
+pub extern "C" fn fastbox_buf_try_into_mut(buf: Option<&mut fastbox_buf>) -> fastbox_status {
+    call(|| {
+        let buf = given!(buf)?;
+        buf.0 = match take(&mut buf.0) {
+            State::Frozen(buf) => buf.try_into_mut().map_or_else(State::Frozen, State::Writable),
+            State::Handover(handover) => handover.take_back().map_or(State::Gone, State::Writable),
+            other => other,
+        };
+        match buf.0 {
+            State::Writable(_) => Ok(()),
+            State::Frozen(_) => Err(Failure::Own(
+                fastbox_status::FASTBOX_PERMISSION_DENIED,
+                "others can read the buffer; have it handed over, or write to a copy".into(),
+            )),
+            State::Handover(_) | State::Gone => Err(buf.unfit()),
         }
-        Ok(())
     })
 }
 
@@ -102,7 +204,7 @@ pub extern "C" fn fastbox_buf_slice(
             );
             return Err(Failure::Own(fastbox_status::FASTBOX_OUT_OF_BOUNDS, text.into()));
         };
-        Ok(fastbox_buf { writable: None, frozen: Some(buf.slice(offset..end)) })
+        Ok(buf.slice(offset..end).into())
     })
 }
 

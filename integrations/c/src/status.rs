@@ -55,12 +55,18 @@ pub enum fastbox_status {
     FASTBOX_SYSTEM = 19,
     /// A bug in fastbox. Free the handle.
     FASTBOX_PANICKED = 20,
+    /// The server gave up the request without answering.
+    FASTBOX_NO_REPLY = 21,
+    /// The other side uses another type.
+    FASTBOX_TYPE_MISMATCH = 22,
 }
 
 use fastbox_status::*;
 
 pub(crate) enum Failure {
     Library(Error),
+    /// It ends a wait even if it is `TimedOut`, which otherwise ends only one step of it.
+    Final(Error),
     /// Found by this crate, which cannot make an `Error` with a text.
     Own(fastbox_status, Box<str>),
 }
@@ -98,6 +104,8 @@ fn status_of(kind: ErrorKind) -> fastbox_status {
         ErrorKind::LimitReached => FASTBOX_LIMIT_REACHED,
         ErrorKind::Unavailable => FASTBOX_UNAVAILABLE,
         ErrorKind::Woken => FASTBOX_WOKEN,
+        ErrorKind::NoReply => FASTBOX_NO_REPLY,
+        ErrorKind::TypeMismatch => FASTBOX_TYPE_MISMATCH,
         _ => FASTBOX_SYSTEM,
     }
 }
@@ -111,7 +119,7 @@ thread_local! {
 #[cold]
 pub(crate) fn remember(failure: Failure) -> fastbox_status {
     let status = match &failure {
-        Failure::Library(error) => status_of(error.kind()),
+        Failure::Library(error) | Failure::Final(error) => status_of(error.kind()),
         Failure::Own(status, _) => *status,
     };
     // A thread that is ending has no place for it any more, and gets the status alone.
@@ -142,7 +150,7 @@ fn panicked(panic: &dyn std::any::Any) -> Failure {
 pub extern "C" fn fastbox_error_text() -> *const c_char {
     let describe = |failure: &Failure| {
         let text = match failure {
-            Failure::Library(error) => error.to_string(),
+            Failure::Library(error) | Failure::Final(error) => error.to_string(),
             Failure::Own(_, text) => text.to_string(),
         };
         CString::new(text.replace('\0', "\\0")).unwrap_or_default()
@@ -157,7 +165,7 @@ pub extern "C" fn fastbox_error_text() -> *const c_char {
 /// Reads a detail of the last error, which stays the last if it has none.
 fn detail<T>(out: &mut T, read: impl FnOnce(&Error) -> Option<T>) -> fastbox_status {
     let found = LAST.try_with(|last| match &*last.borrow() {
-        Some((Failure::Library(error), _)) => read(error),
+        Some((Failure::Library(error) | Failure::Final(error), _)) => read(error),
         _ => None,
     });
     found.ok().flatten().map_or(FASTBOX_NOT_FOUND, |found| {
@@ -176,6 +184,19 @@ pub extern "C" fn fastbox_error_peer(peer: Option<&mut fastbox_peer_id>) -> fast
 #[unsafe(no_mangle)]
 pub extern "C" fn fastbox_error_needed(len: Option<&mut usize>) -> fastbox_status {
     given!(len).map_or_else(remember, |len| detail(len, Error::needed))
+}
+
+/// After a call to a server has failed, whether that may have seen the request. If not, the call has
+/// had no effect, and is safe to make again.
+#[unsafe(no_mangle)]
+pub extern "C" fn fastbox_error_may_have_reached_server(
+    may_have: Option<&mut bool>,
+) -> fastbox_status {
+    given!(may_have).map_or_else(remember, |may_have| {
+        *may_have = false;
+        detail(may_have, |error| Some(error.may_have_reached_server()));
+        FASTBOX_OK
+    })
 }
 
 #[cfg(test)]

@@ -17,10 +17,19 @@ pid_t start(void (*body)(void))
     pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
+        /* A test that fails leaves nobody waiting. */
+        CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
         body();
         exit(0);
     }
     return child;
+}
+
+void die(void)
+{
+    /* valgrind would intercept the process's own signal, and report all that it holds as lost. */
+    CHECK(system("kill -KILL $PPID") == 0);
+    pause();
 }
 
 void succeeds(pid_t child)
@@ -50,6 +59,19 @@ void expect(fastbox_message *message, uint8_t tag, const char *text)
     OK(fastbox_message_free(message));
 }
 
+fastbox_buf *buf_with(const char *text)
+{
+    fastbox_pool *pool;
+    fastbox_buf *buf;
+    void *start;
+    OK(fastbox_pool_new(NULL, &pool));
+    OK(fastbox_pool_alloc(pool, strlen(text), PATIENCE, &buf));
+    OK(fastbox_pool_free(pool));
+    OK(fastbox_buf_as_ptr(buf, &start));
+    memcpy(start, text, strlen(text));
+    return buf;
+}
+
 int main(void)
 {
     CHECK(!*fastbox_error_text());
@@ -61,6 +83,11 @@ int main(void)
     test_endpoints();
     test_regions();
     test_groups();
+    test_collectives();
+    test_payloads();
+    test_calls();
+    test_topics();
+    test_mpmc();
     test_aborts();
     test_cancellation();
     return 0;
