@@ -42,6 +42,7 @@ static int file = -1;
 static ino_t file_inode;
 /* The copy for the child of this thread's fork. */
 static _Thread_local char *snapshot;
+static _Thread_local sigset_t signals_before_fork;
 
 static int note_program(struct dl_phdr_info *info, size_t size, void *unused)
 {
@@ -284,6 +285,10 @@ void globals_before_fork(void)
     if (!is_shared)
         return;
     int saved = errno;
+    /* A handler that ran in the child before it had its copy would write the parent's variables. */
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &signals_before_fork);
     snapshot = mmap(NULL, whole.len, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (snapshot != MAP_FAILED && !(has_file() && read_file(snapshot)))
@@ -293,8 +298,11 @@ void globals_before_fork(void)
 
 void globals_in_parent(void)
 {
-    if (is_shared && snapshot != MAP_FAILED)
+    if (!is_shared)
+        return;
+    if (snapshot != MAP_FAILED)
         munmap(snapshot, whole.len);
+    pthread_sigmask(SIG_SETMASK, &signals_before_fork, NULL);
 }
 
 static bool take_snapshot_over(void)
@@ -323,4 +331,5 @@ void globals_in_child(void)
         close(file);
     file = -1;
     is_shared = false;
+    pthread_sigmask(SIG_SETMASK, &signals_before_fork, NULL);
 }

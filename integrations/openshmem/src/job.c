@@ -19,6 +19,7 @@
 enum {
     JOB_ENDS = 0x100,
     STATUS_MASK = 0xff,
+    FLUSH_GRACE_SECONDS = 5,
     /* A launcher reports the PE that ends first, so the others let a dying one finish. */
     DEATH_DELAY_US = 20000,
 };
@@ -45,12 +46,20 @@ static bool claim_the_end(void)
     return has_claimed;
 }
 
+static void *exit_after_grace(void *status)
+{
+    sleep(FLUSH_GRACE_SECONDS);
+    _exit((int)(intptr_t)status);
+}
+
 /* It runs no exit handlers, since other threads may still use what those destroy. */
 static _Noreturn void end_process(int status)
 {
     if (!claim_the_end())
         sleep_for_good();
-    /* Unlike fflush, this does not wait for a thread that is blocked on a stream. */
+    fflush_unlocked(stdout);
+    /* In newer C libraries, fcloseall waits for a thread that is blocked on a stream. */
+    pthread_create(&(pthread_t){0}, NULL, exit_after_grace, (void *)(intptr_t)status);
     fcloseall();
     _exit(status);
 }

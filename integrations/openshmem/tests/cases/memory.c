@@ -157,6 +157,27 @@ CASE(a_forked_child_has_variables_of_its_own)
     CHECK(shared_kib() < 64 << 10);
 }
 
+static volatile sig_atomic_t is_signalled;
+
+static void note_signal(int number)
+{
+    is_signalled = number;
+}
+
+CASE(a_signal_to_a_new_child_sets_only_its_own_variable)
+{
+    signal(SIGUSR1, note_signal);
+    for (int turn = 0; turn < 20; turn++) {
+        pid_t child = fork();
+        if (child == 0) {
+            while (!is_signalled)
+                usleep(100);
+            _exit(0);
+        }
+        CHECK(kill(child, SIGUSR1) == 0 && status_of(child) == 0 && !is_signalled);
+    }
+}
+
 SCENE(call_in_a_forked_child)
 {
     pid_t child = fork();
