@@ -251,7 +251,8 @@ impl Group {
         let (whole, from, into) =
             (0..from.len(), cast_slice::<T, u8>(from), cast_slice_mut::<T, u8>(into));
         let piece = |block, at| part(in_bytes::<T>(block), at, layout.piece());
-        let target = if layout.is_on_board() { Target::Cache } else { Target::for_len(into.len()) };
+        let len = from.len() + into.len();
+        let target = if layout.is_on_board() { Target::Cache } else { Target::for_len(len) };
         let others = || (0..ranks).filter(move |&rank| rank != own);
         self.in_pieces(
             (call, layout, longest),
@@ -288,9 +289,10 @@ enum Target {
 }
 
 impl Target {
+    /// `len` counts both the input and the output of this rank.
     #[inline(always)]
     fn for_len(len: usize) -> Self {
-        if len > 1 << 20 && len >= cpu::l3_size() / 2 { Self::Memory } else { Self::Cache }
+        if len > 1 << 20 && len > cpu::l3_size() / 2 { Self::Memory } else { Self::Cache }
     }
 
     /// Fills `into` from the start of `from`.
