@@ -50,7 +50,7 @@ fn start() -> Result<(Arc<Watched>, JoinHandle<()>)> {
     let shared = watched.clone();
     let handle = process::spawn_thread("fastbox", move || run(&shared)).map_err(|cause| {
         let cause = Error::os("start the thread that answers for topics and channels", cause);
-        let cure = "allow this process one more thread, or set Config::background_thread(false)";
+        let cure = "allow this process one more thread, or open topics with Config::background_thread(false)";
         Error::new(cause.kind(), format_args!("{cause}; {cure}"))
     })?;
     Ok((watched, handle))

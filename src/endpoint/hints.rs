@@ -1,8 +1,8 @@
 //! The bitmap in which peers say that they have sent something, so that an endpoint with many busy
 //! peers need neither poll each nor be rung.
 //!
-//! A peer commits, fences and sets its bit if that is clear. The endpoint clears the bit, fences and polls that peer
-//! (`SYNC: sleep`). So it sees the message, or the bit is set again.
+//! A peer commits, fences and sets its bit if that is clear. The endpoint clears the bit, fences and
+//! polls that peer (`SYNC: sleep`). So it sees the message, or the bit is set again.
 //!
 //! Before a sleep, the endpoint marks itself as asleep, fences and reads the bits. A peer that has set
 //! a bit fences and reads that mark (`SYNC: hint`). So the endpoint sees the bit, or the peer rings.

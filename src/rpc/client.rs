@@ -73,9 +73,12 @@ impl Client {
     /// Like [`call`](Self::call), but it gives up after `timeout`. The server learns the deadline.
     ///
     /// # Errors
-    /// As for [`call`](Self::call), and `TimedOut`.
+    /// As for [`call`](Self::call), and `TimedOut`. With a timeout of zero, nothing is sent.
     #[inline(always)]
     pub fn call_timeout(&self, payload: impl Payload, timeout: Duration) -> Result<Message> {
+        if timeout.is_zero() {
+            return Err(ErrorKind::TimedOut.into());
+        }
         let (parts, deadline) = (Parts::of(&payload), deadline_after(timeout));
         let mut calls = self.shared.lock()?;
         let mut call = None;
@@ -143,7 +146,7 @@ impl Client {
 
     pub(crate) fn pending(&self, call: CallId, deadline: Deadline) -> Pending {
         let deadline = if deadline == Deadline::Now { Deadline::Never } else { deadline };
-        Pending { shared: self.shared.clone(), call: Some(call), deadline }
+        Pending { shared: self.shared.clone(), call: Some(call), failure: None, deadline }
     }
 
     #[cfg(all(feature = "tokio", not(fastbox_loom)))]
@@ -199,6 +202,8 @@ pub struct Pending {
     shared: Arc<Shared>,
     /// `None` once the call is over.
     call: Option<CallId>,
+    /// What ended the call. Later waits repeat it, so that half a reply never looks whole.
+    failure: Option<Error>,
     deadline: Deadline,
 }
 
@@ -239,9 +244,15 @@ impl Pending {
         self.conclude(answer)
     }
 
+    /// Whether the whole reply has been taken, or the call has failed. After a `TimedOut`, this tells
+    /// the call's own deadline from the end of one wait. Every wait on a failed call repeats its error.
+    pub fn is_over(&self) -> bool {
+        self.call.is_none()
+    }
+
     /// What waits for the next answer, and for how long. `None` if the call is over.
     pub(crate) fn waiter(&self, timeout: Duration) -> Result<Option<(Waiter<'_>, Duration)>> {
-        let Some(call) = self.call else { return Ok(None) };
+        let Some(call) = self.call else { return self.failure.clone().map_or(Ok(None), Err) };
         let waiter = Waiter::new(&self.shared, &mut *self.shared.lock()?, Some(call));
         Ok(Some((waiter, timeout.min(self.deadline.timeout()))))
     }
@@ -252,7 +263,7 @@ impl Pending {
             Ok(Answer::Part(part)) => Ok(Some(part)),
             Ok(Answer::Last(last)) => {
                 self.call = None;
-                last
+                last.map_err(|error| self.fail(error))
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock && !self.deadline.has_passed() => {
                 Err(error)
@@ -262,10 +273,7 @@ impl Pending {
             {
                 Err(error.after_sending())
             }
-            Err(_) => {
-                self.cancel();
-                Err(Error::from(ErrorKind::TimedOut).after_sending())
-            }
+            Err(_) => Err(self.fail(Error::from(ErrorKind::TimedOut).after_sending())),
         }
     }
 
@@ -273,11 +281,15 @@ impl Pending {
     pub(crate) fn only_reply(&mut self, next: Result<Option<Message>>) -> Result<Message> {
         match next? {
             Some(part) if self.call.is_some() => {
-                self.cancel();
-                Answer::Part(part).into_only_reply()
+                Answer::Part(part).into_only_reply().map_err(|error| self.fail(error))
             }
             last => Answer::Last(Ok(last)).into_only_reply(),
         }
+    }
+
+    fn fail(&mut self, error: Error) -> Error {
+        self.cancel();
+        self.failure.insert(error).clone()
     }
 
     fn cancel(&mut self) {
@@ -294,7 +306,8 @@ impl Iterator for Pending {
 
     /// The next part. An error is the last item, and ends the call.
     fn next(&mut self) -> Option<Result<Message>> {
-        self.next_part().inspect_err(|_| self.cancel()).transpose()
+        self.call?;
+        self.next_part().map_err(|error| self.fail(error)).transpose()
     }
 }
 
@@ -306,6 +319,6 @@ impl Drop for Pending {
 
 impl fmt::Debug for Pending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").field("is_over", &self.call.is_none()).finish_non_exhaustive()
+        f.debug_struct("Pending").field("is_over", &self.is_over()).finish_non_exhaustive()
     }
 }

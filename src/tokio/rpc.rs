@@ -265,6 +265,9 @@ impl Client {
 
     /// See [`rpc::Client::call_timeout`].
     pub async fn call_timeout(&self, payload: impl Payload, timeout: Duration) -> Result<Message> {
+        if timeout.is_zero() {
+            return Err(crate::ErrorKind::TimedOut.into());
+        }
         let (mut waiter, deadline) = (self.client.caller()?, deadline_after(timeout));
         let call = move |waiter: &mut Waiter<'_>| waiter.poll_call(Parts::of(&payload), deadline);
         Registration::default().wait(&mut waiter, timeout, call).await
@@ -335,7 +338,9 @@ impl Pending {
 
 super::forward! {
     Pending => rpc::Pending, pending;
-    shared {}
+    shared {
+        is_over() -> bool;
+    }
     unique {
         try_wait() -> Result<Message>;
         try_next_part() -> Result<Option<Message>>;

@@ -30,8 +30,10 @@ impl Drop for Restore {
 /// Runs `call`. Whenever that sleeps in this library, this thread asks `is_interrupted` every 50 ms.
 ///
 /// If the answer is true, the wait fails with [`Woken`](ErrorKind::Woken), and leaves things as a
-/// timeout would. Long messages therefore travel as those of calls with a timeout do. So a language runtime can answer its signals during a wait that cannot be cut into
-/// short ones, such as a collective. `is_interrupted` must not use what is being waited on.
+/// timeout would. Long messages therefore travel as those of calls with a timeout do.
+///
+/// With this, a language runtime can answer its signals during a wait that cannot be cut into short
+/// ones, such as a collective. `is_interrupted` must not use what is being waited on.
 ///
 /// ```
 /// let (mut link, _silent_peer) = fastbox::Link::pair()?;

@@ -1,5 +1,7 @@
 //! Replies in several parts.
 
+use std::time::Duration;
+
 use fastbox::rpc::Server;
 use fastbox::{Config, ErrorKind};
 
@@ -64,6 +66,29 @@ fn a_caller_that_reads_no_parts_holds_up_only_its_own_responder() {
 }
 
 #[test]
+fn a_reply_that_its_deadline_cuts_short_never_looks_whole() {
+    let (client, mut server) = pair(&Config::new());
+    let mut pending = client.start("stream").unwrap();
+    let _silent = server.recv().unwrap();
+    assert_eq!(kind(pending.next_part_timeout(Duration::from_millis(1))), ErrorKind::TimedOut);
+    assert!(!pending.is_over());
+
+    let mut pending = client.start_timeout("stream", Duration::from_millis(1)).unwrap();
+    for _ in 0..2 {
+        assert_eq!(kind(pending.next_part()), ErrorKind::TimedOut);
+        assert!(pending.is_over());
+    }
+}
+
+#[test]
+fn a_call_with_no_time_left_sends_nothing() {
+    let (client, mut server) = pair(&Config::new());
+    let error = client.call_timeout("late", Duration::ZERO).unwrap_err();
+    assert!(error.kind() == ErrorKind::TimedOut && !error.may_have_reached_server());
+    assert_eq!(kind(server.try_recv()), ErrorKind::WouldBlock);
+}
+
+#[test]
 fn either_side_can_break_off() {
     let (client, mut server) = pair(&Config::new());
     let pending = client.start("stream").unwrap();
@@ -84,6 +109,7 @@ fn either_side_can_break_off() {
     assert_eq!(pending.next().unwrap().unwrap(), "only one");
     assert_eq!(kind(pending.next().unwrap()), ErrorKind::NoReply);
     assert!(pending.next().is_none());
+    assert_eq!(kind(pending.next_part()), ErrorKind::NoReply);
 
     let pending = client.start("stream").unwrap();
     let (_, mut responder) = server.recv().unwrap().into_parts();

@@ -10,7 +10,8 @@
  *
  * A call that waits with a timeout argument acts on a deferred pthread_cancel within 100 ms. It then
  * has had no effect, and its handle works on. No other call is a cancellation point, and neither is
- * one that says so, or a send of more than 16 KiB with FASTBOX_FOREVER. A handler must not reach one. */
+ * one that says so, or a send with FASTBOX_FOREVER whose bytes and frozen body exceed 16 KiB.
+ * A handler must not reach one. */
 
 #ifndef FASTBOX_H
 #define FASTBOX_H
@@ -135,10 +136,12 @@ typedef enum fastbox_event_kind {
 } fastbox_event_kind;
 
 // A buffer in shared memory. It is written, and then either frozen and lent to any number of peers,
-// or handed over to one. Once it is frozen, any number of threads may use it at once.
+// or handed over to one. Once it is frozen, any number of threads may use it at once, but not
+// while one calls fastbox_buf_try_into_mut or fastbox_buf_into_handover.
 typedef struct fastbox_buf fastbox_buf;
 
-// The hold on a job. If it is freed, or its process dies, the job is offered to all receivers again.
+// The hold on a job. If it and its message are freed, or their process dies, the job is offered to
+// all receivers again.
 typedef struct fastbox_claim fastbox_claim;
 
 // Calls a server, also after that has restarted. Any number of threads may use it at once.
@@ -535,7 +538,8 @@ extern "C" {
 #endif // __cplusplus
 
 // Copies the root's bytes to all other ranks. If ranks disagree on a collective or its lengths, each
-// gets an error that says how, and the group goes on.
+// gets an error that says how, and the group goes on. A rank with a bad pointer or constant gets an
+// error that names it, and to the others it seems to be in a broadcast.
 enum fastbox_status fastbox_group_broadcast(struct fastbox_group *group,
                                             size_t root,
                                             void *data,
@@ -1000,7 +1004,8 @@ enum fastbox_status fastbox_mpmc_channel(const struct fastbox_config *config,
                                          struct fastbox_mpmc_sender **sender,
                                          struct fastbox_mpmc_receiver **receiver);
 
-// Makes a channel under a name, to which halves of both kinds can connect.
+// Makes a channel under a name, to which halves of both kinds can connect. Until this half is freed,
+// the name counts as a half of each kind, so that nobody gets FASTBOX_CLOSED.
 enum fastbox_status fastbox_mpmc_sender_bind(const char *name,
                                              const struct fastbox_config *config,
                                              struct fastbox_mpmc_sender **sender);
@@ -1040,7 +1045,8 @@ enum fastbox_status fastbox_mpmc_sender_arm(struct fastbox_mpmc_sender *sender,
 // Frees the half. After the last sender and the last job, receivers get FASTBOX_CLOSED.
 enum fastbox_status fastbox_mpmc_sender_free(struct fastbox_mpmc_sender *sender);
 
-// Makes a channel under a name, to which halves of both kinds can connect.
+// Makes a channel under a name, to which halves of both kinds can connect. Until this half is freed,
+// the name counts as a half of each kind, so that nobody gets FASTBOX_CLOSED.
 enum fastbox_status fastbox_mpmc_receiver_bind(const char *name,
                                                const struct fastbox_config *config,
                                                struct fastbox_mpmc_receiver **receiver);
@@ -1089,7 +1095,7 @@ enum fastbox_status fastbox_claim_attempt(const struct fastbox_claim *claim, uin
 // Ends the job for good, and frees the claim.
 enum fastbox_status fastbox_claim_done(struct fastbox_claim *claim);
 
-// Gives the job up, so that it is offered again.
+// Gives the job up, so that it is offered again once its message has been freed too.
 enum fastbox_status fastbox_claim_free(struct fastbox_claim *claim);
 
 // A pool, which takes no memory until it is used.
@@ -1316,7 +1322,8 @@ enum fastbox_status fastbox_client_connect(const char *name,
                                            struct fastbox_client **client);
 
 // Sends a request, and waits for its reply. The server learns the deadline. After a failure, see
-// fastbox_error_may_have_reached_server. It is no cancellation point.
+// fastbox_error_may_have_reached_server. With a timeout of 0 it sends nothing, and fails with
+// FASTBOX_TIMED_OUT. It is no cancellation point.
 enum fastbox_status fastbox_client_call(const struct fastbox_client *client,
                                         const struct fastbox_payload *payload,
                                         uint64_t timeout,
@@ -1329,7 +1336,8 @@ enum fastbox_status fastbox_client_start(const struct fastbox_client *client,
                                          uint64_t timeout,
                                          struct fastbox_pending **pending);
 
-// Like fastbox_listener_arm, for the replies to all calls that were started.
+// Like fastbox_listener_arm, for the replies to all calls that were started. No other thread may
+// wait on this client meanwhile, since it could take the wake-up.
 enum fastbox_status fastbox_client_arm(const struct fastbox_client *client,
                                        int *fd,
                                        bool *may_sleep);
@@ -1346,6 +1354,11 @@ enum fastbox_status fastbox_pending_wait(struct fastbox_pending *pending,
 enum fastbox_status fastbox_pending_next_part(struct fastbox_pending *pending,
                                               uint64_t timeout,
                                               struct fastbox_message **part);
+
+// Whether the whole reply has been taken, or the call has failed. After FASTBOX_TIMED_OUT, this tells
+// the call's own deadline from the end of one wait. Every wait on a failed call repeats its error.
+enum fastbox_status fastbox_pending_is_over(const struct fastbox_pending *pending,
+                                            bool *is_over);
 
 // Frees the handle, and cancels the call if it has not ended.
 enum fastbox_status fastbox_pending_free(struct fastbox_pending *pending);

@@ -4,6 +4,7 @@
 //! that owns anything or catches panics. So the core never acts on a request. A long wait is instead
 //! made of short ones, and between two of them, where the stack holds nothing, the thread asks.
 
+use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use fastbox::ErrorKind;
@@ -13,6 +14,17 @@ use crate::status::{Failure, Outcome, call, fastbox_status};
 
 unsafe extern "C-unwind" {
     safe fn pthread_testcancel();
+    safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
+}
+
+/// Runs a function that may drop an `OwnedFd`, since `close` is a cancellation point.
+pub(crate) fn without_cancellation(body: impl FnOnce() -> fastbox_status) -> fastbox_status {
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let mut previous = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous);
+    let status = body();
+    pthread_setcancelstate(previous, &mut 0);
+    status
 }
 
 /// The longest that a thread waits without asking, in nanoseconds.

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use fastbox::{Group, Reduce};
+use fastbox::{ErrorKind, Group, Reduce};
 
 use crate::arguments::{answer, array, given, handle, unknown};
 use crate::group::{enter, fastbox_group};
@@ -93,9 +93,12 @@ unsafe fn collective(
         // SAFETY: the caller's contract.
         let group = unsafe { enter(group) }?;
         let outcome = body(group);
-        if let Err(Failure::Own(..)) = outcome {
-            // The other ranks wait for this one. A root that does not exist fails their call too.
-            let _ = group.broadcast::<u8>(usize::MAX, &mut []);
+        // The other ranks wait for this one. A root that does not exist fails their call too.
+        if let Err(Failure::Own(..)) = outcome
+            && let Err(error) = group.broadcast::<u8>(usize::MAX, &mut [])
+            && error.kind() != ErrorKind::InvalidInput
+        {
+            return Err(error.into());
         }
         outcome
     })
@@ -158,7 +161,8 @@ fn only_on_root(group: &Group, root: usize, count: usize) -> usize {
 }
 
 /// Copies the root's bytes to all other ranks. If ranks disagree on a collective or its lengths, each
-/// gets an error that says how, and the group goes on.
+/// gets an error that says how, and the group goes on. A rank with a bad pointer or constant gets an
+/// error that names it, and to the others it seems to be in a broadcast.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fastbox_group_broadcast(
     group: *mut fastbox_group,

@@ -6,6 +6,7 @@ use std::os::fd::IntoRawFd;
 use fastbox::Message;
 
 use crate::arguments::{answer, create, free, given, handle};
+use crate::cancel::without_cancellation;
 use crate::pool::fastbox_buf;
 use crate::status::{Failure, Outcome, call, fastbox_status};
 
@@ -106,10 +107,12 @@ pub extern "C" fn fastbox_message_take_fds(
     fds: Option<&mut *mut c_int>,
     count: Option<&mut usize>,
 ) -> fastbox_status {
-    call(|| {
-        let (message, fds, count) = (given!(message)?, given!(fds)?, given!(count)?);
-        (*fds, *count) = into_array(message.0.take_fds(), IntoRawFd::into_raw_fd)?;
-        Ok(())
+    without_cancellation(|| {
+        call(|| {
+            let (message, fds, count) = (given!(message)?, given!(fds)?, given!(count)?);
+            (*fds, *count) = into_array(message.0.take_fds(), IntoRawFd::into_raw_fd)?;
+            Ok(())
+        })
     })
 }
 

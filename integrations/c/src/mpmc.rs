@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use fastbox::mpmc::{self, Claim, Receiver, Sender};
 
 use crate::arguments::{answer, create, duplicate_fd, duration, free, given, handle, null, text};
-use crate::cancel::wait;
+use crate::cancel::{wait, without_cancellation};
 use crate::config::{fastbox_config, or_default};
 use crate::message::fastbox_message;
 use crate::payload::{fastbox_payload, send_payload};
@@ -24,7 +24,8 @@ pub struct fastbox_mpmc_sender(Sender);
 /// The receiving half. Any number of threads may use it at once, but not while one arms it.
 pub struct fastbox_mpmc_receiver(Receiver);
 
-/// The hold on a job. If it is freed, or its process dies, the job is offered to all receivers again.
+/// The hold on a job. If it and its message are freed, or their process dies, the job is offered to
+/// all receivers again.
 pub struct fastbox_claim(Claim);
 
 /// # Safety
@@ -62,7 +63,8 @@ pub extern "C" fn fastbox_mpmc_channel(
     })
 }
 
-/// Makes a channel under a name, to which halves of both kinds can connect.
+/// Makes a channel under a name, to which halves of both kinds can connect. Until this half is freed,
+/// the name counts as a half of each kind, so that nobody gets FASTBOX_CLOSED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fastbox_mpmc_sender_bind(
     name: *const c_char,
@@ -108,10 +110,12 @@ pub unsafe extern "C" fn fastbox_mpmc_sender_from_fds(
     config: Option<&fastbox_config>,
     sender: Option<&mut *mut fastbox_mpmc_sender>,
 ) -> fastbox_status {
-    create(given!(sender), || {
-        // SAFETY: the header's contract.
-        let fds = unsafe { read_fds(fds) }?;
-        Ok(fastbox_mpmc_sender(Sender::from_fds_with(fds, &or_default(config))?))
+    without_cancellation(|| {
+        create(given!(sender), || {
+            // SAFETY: the header's contract.
+            let fds = unsafe { read_fds(fds) }?;
+            Ok(fastbox_mpmc_sender(Sender::from_fds_with(fds, &or_default(config))?))
+        })
     })
 }
 
@@ -165,7 +169,8 @@ pub extern "C" fn fastbox_mpmc_sender_free(
     free(sender)
 }
 
-/// Makes a channel under a name, to which halves of both kinds can connect.
+/// Makes a channel under a name, to which halves of both kinds can connect. Until this half is freed,
+/// the name counts as a half of each kind, so that nobody gets FASTBOX_CLOSED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fastbox_mpmc_receiver_bind(
     name: *const c_char,
@@ -211,10 +216,12 @@ pub unsafe extern "C" fn fastbox_mpmc_receiver_from_fds(
     config: Option<&fastbox_config>,
     receiver: Option<&mut *mut fastbox_mpmc_receiver>,
 ) -> fastbox_status {
-    create(given!(receiver), || {
-        // SAFETY: the header's contract.
-        let fds = unsafe { read_fds(fds) }?;
-        Ok(fastbox_mpmc_receiver(Receiver::from_fds_with(fds, &or_default(config))?))
+    without_cancellation(|| {
+        create(given!(receiver), || {
+            // SAFETY: the header's contract.
+            let fds = unsafe { read_fds(fds) }?;
+            Ok(fastbox_mpmc_receiver(Receiver::from_fds_with(fds, &or_default(config))?))
+        })
     })
 }
 
@@ -295,7 +302,7 @@ pub extern "C" fn fastbox_claim_done(claim: Option<Box<fastbox_claim>>) -> fastb
     call(|| given!(claim).map(|claim| claim.0.done()))
 }
 
-/// Gives the job up, so that it is offered again.
+/// Gives the job up, so that it is offered again once its message has been freed too.
 #[unsafe(no_mangle)]
 pub extern "C" fn fastbox_claim_free(claim: Option<Box<fastbox_claim>>) -> fastbox_status {
     free(claim)

@@ -14,7 +14,8 @@ use crate::status::{Failure, Outcome, call, fastbox_status, invalid};
 pub struct fastbox_pool(pub(crate) Pool);
 
 /// A buffer in shared memory. It is written, and then either frozen and lent to any number of peers,
-/// or handed over to one. Once it is frozen, any number of threads may use it at once.
+/// or handed over to one. Once it is frozen, any number of threads may use it at once, but not
+/// while one calls fastbox_buf_try_into_mut or fastbox_buf_into_handover.
 pub struct fastbox_buf(State);
 
 #[derive(Default)]
@@ -40,7 +41,7 @@ impl From<Buf> for fastbox_buf {
 }
 
 impl fastbox_buf {
-    /// How much a send of it may have to copy.
+    /// The length of a frozen buffer. A handover does not tell its own.
     pub(crate) fn len(&self) -> usize {
         if let State::Frozen(buf) = &self.0 { buf.len() } else { 0 }
     }
@@ -140,8 +141,14 @@ pub extern "C" fn fastbox_buf_as_ref(
 
 /// Ends the writing, so that the buffer can be lent.
 #[unsafe(no_mangle)]
-pub extern "C" fn fastbox_buf_freeze(buf: Option<&mut fastbox_buf>) -> fastbox_status {
+pub unsafe extern "C" fn fastbox_buf_freeze(buf: *mut fastbox_buf) -> fastbox_status {
     call(|| {
+        // SAFETY: the header's contract. Other threads may be using one that is frozen already.
+        if frozen(unsafe { buf.as_ref() }).is_ok() {
+            return Ok(());
+        }
+        // SAFETY: the header's contract.
+        let buf = unsafe { buf.as_mut() };
         let buf = given!(buf)?;
         buf.0 = match take(&mut buf.0) {
             State::Writable(writable) => State::Frozen(writable.freeze()),

@@ -24,10 +24,7 @@ pub struct fastbox_responder(Responder);
 pub struct fastbox_client(Client);
 
 /// A call whose reply has not been taken yet.
-pub struct fastbox_pending {
-    pending: Pending,
-    deadline: Option<Instant>,
-}
+pub struct fastbox_pending(Pending);
 
 /// Takes a name, as fastbox_listener_bind does.
 #[unsafe(no_mangle)]
@@ -131,11 +128,10 @@ pub extern "C" fn fastbox_responder_time_left(
     responder: Option<&fastbox_responder>,
     timeout: Option<&mut u64>,
 ) -> fastbox_status {
-    answer(given!(timeout), || Ok(time_left(given!(responder)?.0.deadline())))
-}
-
-fn time_left(deadline: Option<Instant>) -> u64 {
-    deadline.map_or(FASTBOX_FOREVER, |at| nanoseconds(at.saturating_duration_since(Instant::now())))
+    answer(given!(timeout), || {
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+        Ok(given!(responder)?.0.deadline().map(left).map_or(FASTBOX_FOREVER, nanoseconds))
+    })
 }
 
 /// Who called. The process id is 0 if the caller is not in this process's pid namespace.
@@ -176,7 +172,8 @@ pub unsafe extern "C" fn fastbox_client_connect(
 }
 
 /// Sends a request, and waits for its reply. The server learns the deadline. After a failure, see
-/// fastbox_error_may_have_reached_server. It is no cancellation point.
+/// fastbox_error_may_have_reached_server. With a timeout of 0 it sends nothing, and fails with
+/// FASTBOX_TIMED_OUT. It is no cancellation point.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fastbox_client_call(
     client: Option<&fastbox_client>,
@@ -206,18 +203,17 @@ pub unsafe extern "C" fn fastbox_client_start(
     pending: Option<&mut *mut fastbox_pending>,
 ) -> fastbox_status {
     create(given!(pending), || {
-        let has_deadline = timeout != 0 && timeout != FASTBOX_FOREVER;
         let (client, timeout) = (&given!(client)?.0, duration(timeout));
-        // It is read first, so that it is no later than the library's.
-        let deadline = if has_deadline { Instant::now().checked_add(timeout) } else { None };
         // SAFETY: the header's contract.
         let checked = unsafe { check(payload) }?;
-        let pending = with_payload!(checked, |payload| client.start_timeout(payload, timeout))?;
-        Ok(fastbox_pending { pending, deadline })
+        Ok(fastbox_pending(
+            with_payload!(checked, |payload| client.start_timeout(payload, timeout))?
+        ))
     })
 }
 
-/// Like fastbox_listener_arm, for the replies to all calls that were started.
+/// Like fastbox_listener_arm, for the replies to all calls that were started. No other thread may
+/// wait on this client meanwhile, since it could take the wake-up.
 #[unsafe(no_mangle)]
 pub extern "C" fn fastbox_client_arm(
     client: Option<&fastbox_client>,
@@ -238,9 +234,9 @@ pub extern "C" fn fastbox_client_free(client: Option<Box<fastbox_client>>) -> fa
 }
 
 impl fastbox_pending {
-    /// The call's own deadline is reported only once, so the wait must not go on after it.
+    /// The call's own deadline ends the whole wait, and not just one step of it.
     fn failure(&self, error: Error) -> Failure {
-        if time_left(self.deadline) == 0 { Failure::Final(error) } else { error.into() }
+        if self.0.is_over() { Failure::Final(error) } else { error.into() }
     }
 }
 
@@ -253,7 +249,7 @@ pub extern "C" fn fastbox_pending_wait(
 ) -> fastbox_status {
     wait(timeout, |timeout| {
         let (reply, call) = (given!(reply.as_deref_mut())?, given!(pending.as_deref_mut())?);
-        let message = call.pending.wait_timeout(duration(timeout));
+        let message = call.0.wait_timeout(duration(timeout));
         *reply = handle(fastbox_message(message.map_err(|error| call.failure(error))?));
         Ok(())
     })
@@ -268,11 +264,21 @@ pub extern "C" fn fastbox_pending_next_part(
 ) -> fastbox_status {
     wait(timeout, |timeout| {
         let (part, call) = (given!(part.as_deref_mut())?, given!(pending.as_deref_mut())?);
-        let next = call.pending.next_part_timeout(duration(timeout));
+        let next = call.0.next_part_timeout(duration(timeout));
         let next = next.map_err(|error| call.failure(error))?;
         *part = next.map_or(std::ptr::null_mut(), |message| handle(fastbox_message(message)));
         Ok(())
     })
+}
+
+/// Whether the whole reply has been taken, or the call has failed. After FASTBOX_TIMED_OUT, this tells
+/// the call's own deadline from the end of one wait. Every wait on a failed call repeats its error.
+#[unsafe(no_mangle)]
+pub extern "C" fn fastbox_pending_is_over(
+    pending: Option<&fastbox_pending>,
+    is_over: Option<&mut bool>,
+) -> fastbox_status {
+    answer(given!(is_over), || Ok(given!(pending)?.0.is_over()))
 }
 
 /// Frees the handle, and cancels the call if it has not ended.

@@ -94,9 +94,11 @@ static void an_endless_wait_ends_at_the_deadline_of_its_call(fastbox_client *cli
     fastbox_message *reply;
     OK(fastbox_client_start(client, FASTBOX_PAYLOAD(.tag = HOLD), 250000000, &pending));
     CHECK(fastbox_pending_wait(pending, FASTBOX_FOREVER, &reply) == FASTBOX_TIMED_OUT);
-    bool may_have;
+    bool may_have, is_over;
     OK(fastbox_error_may_have_reached_server(&may_have));
-    CHECK(may_have);
+    OK(fastbox_pending_is_over(pending, &is_over));
+    CHECK(may_have && is_over);
+    CHECK(fastbox_pending_next_part(pending, FASTBOX_FOREVER, &reply) == FASTBOX_TIMED_OUT);
     OK(fastbox_pending_free(pending));
     OK(fastbox_client_start(client, FASTBOX_PAYLOAD(.tag = RELEASE), PATIENCE, &pending));
     OK(fastbox_pending_wait(pending, FASTBOX_FOREVER, &reply));

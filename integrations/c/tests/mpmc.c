@@ -112,8 +112,26 @@ static void a_full_channel_wakes_an_event_loop(void)
     OK(fastbox_mpmc_receiver_free(receiver));
 }
 
+static void *pass_bad_fds(void *has_returned)
+{
+    const int fds[FASTBOX_MPMC_FDS] = {STDERR_FILENO, -1, -1};
+    CHECK(pthread_cancel(pthread_self()) == 0);
+    FAILS(fastbox_mpmc_sender_from_fds(fds, NULL, &sender), FASTBOX_INVALID_INPUT, "descriptor -1");
+    *(bool *)has_returned = true;
+    return NULL;
+}
+
+static void a_failure_leaves_a_cancellation_pending(void)
+{
+    pthread_t thread;
+    bool has_returned = false;
+    CHECK(pthread_create(&thread, NULL, pass_bad_fds, &has_returned) == 0);
+    CHECK(pthread_join(thread, NULL) == 0 && has_returned);
+}
+
 void test_mpmc(void)
 {
+    a_failure_leaves_a_cancellation_pending();
     a_job_outlives_its_worker();
     halves_meet_by_name_and_by_descriptors();
     a_full_channel_wakes_an_event_loop();

@@ -131,6 +131,11 @@ impl<A: DeserializeOwned> Pending<A> {
         decode_reply(self.pending.wait_timeout(timeout).await?)
     }
 
+    /// See [`Pending::is_over`](crate::rpc::Pending::is_over).
+    pub fn is_over(&self) -> bool {
+        self.pending.is_over()
+    }
+
     /// Waits for the next part of the reply. `None` after the last. A single reply is one part.
     pub async fn next_part(&mut self) -> Result<Option<A>> {
         self.next_part_timeout(Duration::MAX).await
