@@ -39,7 +39,7 @@ PARTS = {
     ]
 }
 
-# The tests that depend on a private detail which fastbox lacks, each with that detail.
+# The tests that depend on a private detail which fastbox lacks, each with that detail. There are none.
 SKIPPED: dict[str, str] = {}
 
 
@@ -63,6 +63,8 @@ def run_part(name):
             setattr(case, test, unittest.skip(SKIPPED[test])(getattr(case, test)))
         suite.addTests(unittest.defaultTestLoader.loadTestsFromTestCase(case))
     result = unittest.TextTestRunner(verbosity=2).run(suite)
+    # The tests leave a line unfinished.
+    print()
     for test, reason in result.skipped:
         origin = "here" if reason in SKIPPED.values() else "by CPython"
         print(f"skipped {origin}: {test.id().rpartition('.')[2]}: {reason}")
