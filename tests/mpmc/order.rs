@@ -16,7 +16,7 @@ fn ordered() -> Config {
 #[test]
 fn a_message_is_not_overtaken_by_one_that_another_process_sends_later() {
     let sender = role("sender", |name| {
-        let sender = Sender::connect(&name).unwrap();
+        let sender = Sender::connect(name).unwrap();
         (300..600).for_each(|number| sender.send(&numbered(0, number)).unwrap());
     });
     let name = unique_name();
