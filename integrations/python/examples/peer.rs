@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastbox::rpc::Server;
 use fastbox::topic::{Delivery, Publisher, Subscriber};
-use fastbox::{Group, Link, Pool, Reduce, Result};
+use fastbox::{Group, Link, Listener, Pool, Reduce, Result};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -27,6 +27,18 @@ fn spawn(code: &str) -> Result<()> {
     let (link, mut child) = Link::spawn(python)?;
     reverse(link)?;
     assert!(child.wait().expect("it is a child").success());
+    Ok(())
+}
+
+/// Lends Python the frame that it gets under `NAME-in`, and stays until Python has closed the link.
+fn lend_onward(name: &str) -> Result<()> {
+    let listener = Listener::bind(&format!("{name}-in"))?;
+    let mut python = Link::connect_timeout(name, PATIENCE)?;
+    let mut source = listener.accept_timeout(PATIENCE)?;
+    let frame = source.recv_timeout(PATIENCE)?;
+    let header = frame.header().to_vec();
+    python.send((&header, &frame.into_buf()?))?;
+    while python.recv().is_ok() {}
     Ok(())
 }
 
@@ -56,6 +68,7 @@ fn main() -> Result<()> {
     match role.as_str() {
         "link" => reverse(Link::connect_timeout(name, PATIENCE)?),
         "spawn" => spawn(name),
+        "onward" => lend_onward(name),
         "server" => shout(name),
         "relay" => relay(name),
         "rank" => rank(name),

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -24,7 +25,7 @@ def peer(variable, *arguments):
     )
     with subprocess.Popen(command, env=environment) as process:
         try:
-            yield
+            yield process
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
@@ -76,7 +77,30 @@ def test_a_group_with_a_rank_in_rust():
 
 def test_a_link_to_c():
     name = unique_name()
-    with fastbox.Listener.bind(name) as listener, peer("FASTBOX_TEST_C_PEER", name):
+    with fastbox.Listener.bind(name) as listener, peer("FASTBOX_TEST_C_PEER", "shout", name):
         link = listener.accept(PATIENCE)
         link.send(b"hello", tag=1)
         assert [(bytes(it), it.tag) for it in link] == [(b"HELLO", 2)]
+
+
+def place_in_file(pid, address):
+    """The inode and the offset that a process has mapped at this address."""
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        span, _, offset, _, inode = line.split()[:5]
+        start, end = (int(it, 16) for it in span.split("-"))
+        if start <= address < end:
+            return int(inode), int(offset, 16) + address - start
+    raise AssertionError("it is not mapped")
+
+
+def test_a_frame_goes_from_c_through_rust_to_python_without_a_copy():
+    name = unique_name()
+    with fastbox.Listener.bind(name) as listener, rust("onward", name):
+        link = listener.accept(PATIENCE)
+        with peer("FASTBOX_TEST_C_PEER", "lend", f"{name}-in") as source, link:
+            message = link.recv(PATIENCE)
+            pixels = numpy.frombuffer(message, "u1").reshape(1080, 1920, 3)
+            written_at = int.from_bytes(message.header, sys.byteorder)
+            inode, offset = place_in_file(source.pid, written_at)
+            assert inode != 0 and place_in_file("self", pixels.ctypes.data) == (inode, offset)
+    assert (pixels == 7).all()
