@@ -2,7 +2,7 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | `error`, `wait`, `slot`, `fork`, `import`, `options` | what all the classes share |
+//! | `error`, `wait`, `slot`, `fork`, `import`, `options`, `sequence` | what all the classes share |
 //! | `shared_file` | words that processes share beside the library's own |
 //! | `view`, `message` | Python's memory as Rust sees it, and the other way round |
 //! | `pickle` | objects to messages, and back |
@@ -20,6 +20,7 @@ mod options;
 mod pickle;
 mod pipe;
 mod rpc;
+mod sequence;
 mod shared_file;
 mod slot;
 mod topic;

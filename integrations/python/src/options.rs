@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::Result;
+use crate::sequence;
 use crate::wait::{self, duration};
 
 /// What the kernel calls every user that this user namespace has no number for.
@@ -53,7 +54,8 @@ pub fn parse(options: &Bound<'_, PyDict>) -> Result<(Config, Trust)> {
                 config.allow_any_user(allow)
             }
             "allow_user" => {
-                let uids = value.extract().or_else(|_| value.extract().map(|uid| vec![uid]))?;
+                let uids =
+                    value.extract().map(|uid| vec![uid]).or_else(|_| sequence::numbers(&value))?;
                 trust.admits_other_users |= !uids.is_empty();
                 uids.into_iter().fold(config, Config::allow_user)
             }

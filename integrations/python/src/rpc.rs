@@ -11,7 +11,7 @@ use pyo3::types::PyDict;
 use crate::error::{Failure, Result, unless_timed_out};
 use crate::message::Message;
 use crate::options::{self, Identity, Trust, identity};
-use crate::pickle::{self, Outbox, Outgoing, Route, with_payload};
+use crate::pickle::{self, Outbox, Outgoing, with_payload};
 use crate::slot::{Slot, lock};
 use crate::wait::{self, Deadline};
 
@@ -30,9 +30,8 @@ impl Server {
             options,
             |config| rpc::Server::bind_with(name, config),
             |server, trust| {
-                // Whoever gets one buffer of a pool can read all the others.
-                let route = if trust.admits_other_users { Route::Copy } else { Route::Handover };
-                Self { server: Slot::new(server), outbox: Arc::new(Outbox::new(route)), trust }
+                let outbox = Arc::new(Outbox::for_several_peers(trust));
+                Self { server: Slot::new(server), outbox, trust }
             },
         )
     }
@@ -142,7 +141,7 @@ impl Client {
             options,
             |config| rpc::Client::connect_with(name, config),
             |client, trust| {
-                let outbox = Outbox::new(Route::Handover);
+                let outbox = Outbox::for_several_peers(trust);
                 Self { client: Slot::new(client), outbox, trust, writer: trust.sole_user() }
             },
         )

@@ -29,6 +29,8 @@ struct State<T> {
     /// The thread that has taken the value out.
     holder: Option<usize>,
     waiters: usize,
+    /// How often the value has been taken.
+    turns: u64,
     is_closed: bool,
 }
 
@@ -43,8 +45,13 @@ pub fn closed() -> Failure {
 
 impl<T: Send> Slot<T> {
     pub fn new(value: T) -> Self {
-        let state =
-            State { value: Some(Box::new(value)), holder: None, waiters: 0, is_closed: false };
+        let state = State {
+            value: Some(Box::new(value)),
+            holder: None,
+            waiters: 0,
+            turns: 0,
+            is_closed: false,
+        };
         Self { state: Mutex::new(state), returned: Condvar::new(), creator: Creator::current() }
     }
 
@@ -71,6 +78,7 @@ impl<T: Send> Slot<T> {
         }
         let value = state.value.take().ok_or(ErrorKind::WouldBlock)?;
         state.holder = Some(this_thread());
+        state.turns += 1;
         Ok(Guard { slot: self, value: Some(value) })
     }
 
@@ -113,9 +121,14 @@ impl<T: Send> Slot<T> {
         mut state: MutexGuard<'a, State<T>>,
         timeout: Duration,
     ) -> MutexGuard<'a, State<T>> {
-        if state.holder.is_some() && !timeout.is_zero() {
+        // Those that wait already go first, or a thread that waits slice after slice would starve them.
+        let their_turn = (state.waiters > 0).then_some(state.turns);
+        let must_wait = |it: &mut State<T>| {
+            it.holder.is_some() || (their_turn == Some(it.turns) && !it.is_closed)
+        };
+        if must_wait(&mut state) && !timeout.is_zero() {
             state.waiters += 1;
-            let waited = self.returned.wait_timeout_while(state, timeout, |it| it.holder.is_some());
+            let waited = self.returned.wait_timeout_while(state, timeout, must_wait);
             state = waited.unwrap_or_else(PoisonError::into_inner).0;
             state.waiters -= 1;
         }

@@ -2,6 +2,7 @@
 
 import array
 import os
+import threading
 
 import numpy
 import pytest
@@ -136,3 +137,34 @@ def test_from_env():
         run_python("import fastbox; print(fastbox.Group.from_env().size)", "env", *variables)
         == "1\n"
     )
+
+
+def test_absurd_counts_and_immutable_tensors_are_errors_on_all():
+    pyarrow = pytest.importorskip("pyarrow", reason="NOT TRIED: it needs pyarrow")
+
+    def body(group, rank):
+        mine, all_ = numpy.ones(1), numpy.zeros(SIZE)
+        with pytest.raises(ValueError):
+            group.all_gather_varying(mine, all_, range(2**50) if rank == 1 else [1] * SIZE)
+        with pytest.raises(ValueError):
+            group.all_reduce(pyarrow.array([1.0]) if rank == 1 else mine)
+        group.all_gather(pyarrow.array([2.0]), all_)
+        assert all_.tolist() == [2] * SIZE
+
+    everywhere(body)
+
+
+def test_a_thread_that_waits_to_receive_lets_another_send():
+    def body(group, rank):
+        if rank == 0:
+            waiting = threading.Thread(target=group.recv)
+            waiting.start()
+            for number in range(20):
+                group.send(1, number, timeout=PATIENCE)
+            waiting.join()
+        elif rank == 1:
+            assert [group.recv_from(0) for _ in range(20)] == list(range(20))
+            group.send(0, "done")
+        group.barrier()
+
+    everywhere(body)

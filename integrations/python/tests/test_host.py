@@ -87,6 +87,37 @@ def test_every_wait_releases_the_gil_and_answers_ctrl_c(name):
     succeeds(start(child))
 
 
+def test_ctrl_c_ends_a_program_that_connects_in_a_task():
+    code = f"""
+        import asyncio, os, signal, threading, fastbox
+        threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            asyncio.run(fastbox.Link.connect_async("{unique_name()}", timeout=1e9))
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_python(code) == "interrupted\n"
+
+
+def test_ctrl_c_just_after_a_send_without_a_copy_is_raised():
+    code = """
+        import signal, sys, fastbox
+        def interrupt(frame, *_):
+            if frame.f_code.co_name == "give_up":
+                signal.raise_signal(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        near, far = fastbox.Link.pair()
+        array = fastbox.empty(1 << 20, "u1", to=near)
+        sys.settrace(interrupt)
+        try:
+            near.send(array)
+        except KeyboardInterrupt:
+            print(array.flags.writeable, len(far.recv(0)))
+    """
+    assert run_python(code) == "False 1048576\n"
+
+
 def test_a_storm_of_signals_neither_ends_nor_stretches_a_wait():
     def child():
         handled, (near, _far) = [], Link.pair()

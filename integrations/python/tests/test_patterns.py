@@ -52,6 +52,8 @@ def test_errors_derive_from_the_built_in_ones():
         near.send("text", tag=1)
     with pytest.raises(TypeError, match="no option"):
         Link.pair(colour=1)
+    with pytest.raises(ValueError, match="too long"):
+        Link.pair(allow_user=range(2**50))
     with pytest.raises(TypeError, match="class methods"):
         Link(name)
     far.close()

@@ -100,5 +100,17 @@ class Source:
 async def in_thread(call: Callable[[], T]) -> T:
     """For a wait that has no descriptor, such as connecting."""
     import asyncio
+    import threading
+    from concurrent.futures import Future
 
-    return await asyncio.to_thread(call)
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+    future: Future[T] = Future()
+    # `asyncio.run` joins the threads of its own executor, so after Ctrl-C it would wait for this one.
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)

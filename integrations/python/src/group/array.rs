@@ -74,7 +74,9 @@ impl<'py> Array<'py> {
             Err(error) => {
                 let export = object.getattr("__dlpack__").map_err(|_| error)?;
                 let capsule = import::call(&export, &PyTuple::empty(object.py()), None)?;
-                Self::of_capsule(capsule.cast_into().map_err(PyErr::from)?)
+                let array = Self::of_capsule(capsule.cast_into().map_err(PyErr::from)?)?;
+                // This form of DLPack has no flag for it, and an immutable array may lie in read-only pages.
+                Ok(Self { is_writable: object.hasattr("__setitem__")?, ..array })
             }
         }
     }

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::array::{Array, Element, Kind, Span};
 use crate::error::{Failure, Result};
+use pyo3::exceptions::PyMemoryError;
 
 type Run = unsafe fn(&Collective<'_>, &mut Group) -> fastbox::Result<()>;
 
@@ -101,7 +102,11 @@ impl<'a> Collective<'a> {
         }
         let mut copy = Vec::new();
         if source.overlaps(target) {
-            copy.resize(source.len.div_ceil(8), 0);
+            let words = source.len.div_ceil(8);
+            copy.try_reserve_exact(words).map_err(|_| {
+                PyMemoryError::new_err("no memory to copy an array that overlaps the result")
+            })?;
+            copy.resize(words, 0);
             // SAFETY: the array is alive, and nothing of this call writes it yet.
             bytemuck::cast_slice_mut(&mut copy)[..source.len]
                 .copy_from_slice(unsafe { elements::<u8>(source) });

@@ -9,7 +9,8 @@ use pyo3::types::PyDict;
 
 use crate::error::{Failure, Result};
 use crate::options::{self, Trust};
-use crate::pickle::{self, Outbox, Route, with_payload};
+use crate::pickle::{self, Outbox, with_payload};
+use crate::sequence;
 use crate::slot::Slot;
 use crate::wait::{self, Deadline};
 use array::Array;
@@ -30,7 +31,7 @@ pub struct Group {
 
 impl Group {
     fn new(group: fastbox::Group, trust: Trust) -> Self {
-        let (rank, size, outbox) = (group.rank(), group.size(), Outbox::new(Route::Handover));
+        let (rank, size, outbox) = (group.rank(), group.size(), Outbox::for_several_peers(trust));
         Self { group: Slot::new(group), outbox, trust, writer: trust.sole_user(), rank, size }
     }
 
@@ -87,7 +88,7 @@ impl Group {
         target: &Bound<'_, PyAny>,
         op: Option<&str>,
         root: isize,
-        counts: Option<Vec<Vec<usize>>>,
+        counts: Option<[Option<Bound<'_, PyAny>>; 2]>,
     ) -> Result<()> {
         let py = source.py();
         // A call with no such root tells the other ranks, who would otherwise wait for this one.
@@ -101,8 +102,9 @@ impl Group {
         let (source, target) = (source.map_err(refuse)?, target.map_err(refuse)?);
         let (arrays, root) =
             ((source.as_ref(), target.as_ref()), root.try_into().unwrap_or(usize::MAX));
-        let collective =
-            Collective::new(name, arrays, root, op, counts.unwrap_or_default()).map_err(refuse)?;
+        let counts = counts.iter().flatten().flatten().map(sequence::numbers);
+        let counts = counts.collect::<Result<_>>().map_err(refuse)?;
+        let collective = Collective::new(name, arrays, root, op, counts).map_err(refuse)?;
         self.call(py, |group| collective.run(group))
     }
 

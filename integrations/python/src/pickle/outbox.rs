@@ -15,6 +15,7 @@ use crate::error::{Failure, Result};
 use crate::fork::Creator;
 use crate::import::Import;
 use crate::message::Message;
+use crate::options::Trust;
 use crate::slot::{closed, lock};
 use crate::view::View;
 
@@ -89,6 +90,12 @@ impl Outbox {
         Self { route, state: Mutex::default(), creator: Creator::current() }
     }
 
+    /// For messages that go to several peers in turn. Whoever gets one buffer of a pool can read all the
+    /// others, so peers that may be different users get copies.
+    pub fn for_several_peers(trust: Trust) -> Self {
+        Self::new(if trust.admits_other_users { Route::Copy } else { Route::Handover })
+    }
+
     pub fn of_channel(pool: Pool) -> Self {
         let state = Mutex::new(State { pool: Some(pool), ..State::default() });
         Self { state, ..Self::new(Route::Channel) }
@@ -132,8 +139,11 @@ impl Outbox {
         destination: Option<&Bound<'_, PyAny>>,
         send: impl FnOnce(&Outgoing) -> Result<T>,
     ) -> Result<T> {
-        let send =
-            |outgoing: &Outgoing| send(outgoing).inspect(|_| outgoing.note_sent(payload.py()));
+        let send = |outgoing: &Outgoing| {
+            let sent = send(outgoing)?;
+            outgoing.note_sent(payload.py())?;
+            Ok(sent)
+        };
         match payload.cast_exact::<Outgoing>() {
             Ok(outgoing) => send(outgoing.get()),
             Err(_) => send(&self.encode(payload, tag, destination)?),
@@ -219,7 +229,7 @@ impl Outbox {
     ) -> Option<(usize, Arc<Draft>, BufMut)> {
         let mut long =
             buffers.iter().enumerate().filter(|(_, view)| view.len() > MAX_SHORT).peekable();
-        long.peek().filter(|_| !self.creator.is_forked())?;
+        long.peek().filter(|_| !self.creator.is_forked() && self.route != Route::Copy)?;
         let drafts = &mut lock(&self.state).drafts;
         let candidates = long.filter_map(|(index, view)| {
             let draft = drafts.get(&view.address())?.upgrade()?;

@@ -59,12 +59,13 @@ impl Outgoing {
     }
 
     /// An array that was sent without a copy is its receiver's now, so this makes it read-only.
-    pub fn note_sent(&self, py: Python<'_>) {
+    /// It fails only with the exception of a signal handler, which must not be swallowed.
+    pub fn note_sent(&self, py: Python<'_>) -> PyResult<()> {
         if let Storage::Around { array, .. } = &self.storage {
             static GIVE_UP: Import = Import::new("fastbox._arrays", "give_up");
-            let given_up = GIVE_UP.call(py, (array,), None);
-            // The send has succeeded, so its call must not fail.
-            given_up.map_err(|error| error.write_unraisable(py, None)).ok();
+            let give_up = || GIVE_UP.call(py, (array,), None);
+            give_up().inspect_err(|_| drop(give_up()))?;
         }
+        Ok(())
     }
 }

@@ -105,10 +105,10 @@ impl Writer {
             let dict = object.cast_exact::<PyDict>().ok()?;
             self.open(object)?;
             // Without the GIL, another thread could change the dict between two items.
-            pyo3::sync::critical_section::with_critical_section(dict, || {
-                dict.iter()
-                    .try_for_each(|(key, value)| self.write(&key).and_then(|()| self.write(&value)))
-            })?;
+            for (key, value) in dict.copy().ok()? {
+                self.write(&key)?;
+                self.write(&value)?;
+            }
             self.put(&[DICT], &[])
         }
     }

@@ -119,8 +119,7 @@ impl Connection {
         {
             doorbell.ring(&writer.ledger, &socket);
         }
-        outgoing.note_sent(py);
-        Ok(())
+        Ok(outgoing.note_sent(py)?)
     }
 
     #[inline]
