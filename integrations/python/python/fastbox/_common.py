@@ -107,7 +107,7 @@ async def in_thread(call: Callable[[], T]) -> T:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call())
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 (the task raises it)
                 future.set_exception(error)
 
     future: Future[T] = Future()

@@ -92,25 +92,25 @@ class Group(Resource[_native.Group]):
         self, all: object, mine: object, counts: Counts, op: Op = "sum"
     ) -> None:
         """`reduce_scatter`, where rank `n` gets `counts[n]` elements."""
-        self._native.collective("reduce_scatter", all, mine, op, 0, (counts, None))
+        self._native.collective("reduce_scatter", all, mine, op, 0, [counts])
 
     def all_gather_varying(self, mine: object, all: object, counts: Counts) -> None:
         """`all_gather`, where rank `n` gives `counts[n]` elements."""
-        self._native.collective("all_gather", mine, all, None, 0, (counts, None))
+        self._native.collective("all_gather", mine, all, None, 0, [counts])
 
     def gather_varying(self, root: int, mine: object, all: object, counts: Counts) -> None:
         """`gather`, where rank `n` gives `counts[n]` elements."""
-        self._native.collective("gather", mine, all, None, root, (counts, None))
+        self._native.collective("gather", mine, all, None, root, [counts])
 
     def scatter_varying(self, root: int, all: object, mine: object, counts: Counts) -> None:
         """`scatter`, where rank `n` gets `counts[n]` elements."""
-        self._native.collective("scatter", all, mine, None, root, (counts, None))
+        self._native.collective("scatter", all, mine, None, root, [counts])
 
     def all_to_all_varying(
         self, source: object, into: object, source_counts: Counts, into_counts: Counts
     ) -> None:
         """`all_to_all`, with the elements that this rank sends to each and gets from each."""
-        self._native.collective("all_to_all", source, into, None, 0, (source_counts, into_counts))
+        self._native.collective("all_to_all", source, into, None, 0, [source_counts, into_counts])
 
     def send(
         self, rank: int, payload: object, timeout: float | None = None, *, tag: int = 0

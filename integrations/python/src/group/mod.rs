@@ -88,7 +88,7 @@ impl Group {
         target: &Bound<'_, PyAny>,
         op: Option<&str>,
         root: isize,
-        counts: Option<[Option<Bound<'_, PyAny>>; 2]>,
+        counts: Option<Vec<Bound<'_, PyAny>>>,
     ) -> Result<()> {
         let py = source.py();
         // A call with no such root tells the other ranks, who would otherwise wait for this one.
@@ -102,7 +102,7 @@ impl Group {
         let (source, target) = (source.map_err(refuse)?, target.map_err(refuse)?);
         let (arrays, root) =
             ((source.as_ref(), target.as_ref()), root.try_into().unwrap_or(usize::MAX));
-        let counts = counts.iter().flatten().flatten().map(sequence::numbers);
+        let counts = counts.iter().flatten().map(sequence::numbers);
         let counts = counts.collect::<Result<_>>().map_err(refuse)?;
         let collective = Collective::new(name, arrays, root, op, counts).map_err(refuse)?;
         self.call(py, |group| collective.run(group))
