@@ -16,22 +16,25 @@ fn a_name_keeps_the_channel_open_and_is_free_again_with_its_binder() {
     let sends = role("sends", |name| {
         Sender::connect_timeout(name, PATIENCE).unwrap().send("hello").unwrap()
     });
-    let folder = Folder::new();
-    for name in [unique_name(), folder.path("socket")] {
-        fails(Sender::connect(&name), ErrorKind::NotFound, &["nobody listens"]);
-        let early = sends.start(&name);
-        let binder = Receiver::bind(&name).unwrap();
-        // The binder makes no call meanwhile.
-        early.succeeds();
-        assert_eq!(kind(Sender::bind(&name)), ErrorKind::NameInUse);
-        let (clone, other) = (binder.clone(), Receiver::connect(&name).unwrap());
-        drop(binder);
-        assert_eq!(next(&other), "hello");
-        assert_eq!(kind(other.try_recv()), ErrorKind::WouldBlock);
-        drop(clone);
-        assert_eq!(kind(other.try_recv()), ErrorKind::Closed);
-        Sender::bind(&name).unwrap();
-    }
+    // A child that another test is starting would hold the name until its `exec`.
+    alone(|| {
+        let folder = Folder::new();
+        for name in [unique_name(), folder.path("socket")] {
+            fails(Sender::connect(&name), ErrorKind::NotFound, &["nobody listens"]);
+            let early = sends.start(&name);
+            let binder = Receiver::bind(&name).unwrap();
+            // The binder makes no call meanwhile.
+            early.succeeds();
+            assert_eq!(kind(Sender::bind(&name)), ErrorKind::NameInUse);
+            let (clone, other) = (binder.clone(), Receiver::connect(&name).unwrap());
+            drop(binder);
+            assert_eq!(next(&other), "hello");
+            assert_eq!(kind(other.try_recv()), ErrorKind::WouldBlock);
+            drop(clone);
+            assert_eq!(kind(other.try_recv()), ErrorKind::Closed);
+            Sender::bind(&name).unwrap();
+        }
+    });
 }
 
 #[test]

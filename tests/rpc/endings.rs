@@ -125,44 +125,50 @@ fn no_call_runs_twice_while_servers_are_killed_at_random() {
 
 #[test]
 fn requests_outlive_their_server_while_new_calls_go_to_its_successor() {
-    let name = unique_name();
-    let mut server = Server::bind(&name).unwrap();
-    let client = accept(&mut server, &name, &sleepy());
-    let [taken, unseen] = ["taken", "unseen"].map(|text| client.start(text).unwrap());
-    let request = server.recv().unwrap();
-    let error = once_asleep(|| drop(server), || unseen.wait()).unwrap_err();
-    assert!(error.kind() == ErrorKind::Closed && !error.may_have_reached_server());
-    let mut successor = Server::bind(&name).unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| successor.recv().unwrap().reply("new").unwrap());
-        assert_eq!(client.call("again").unwrap(), "new");
+    // A child that another test is starting would hold the name until its `exec`.
+    alone(|| {
+        let name = unique_name();
+        let mut server = Server::bind(&name).unwrap();
+        let client = accept(&mut server, &name, &sleepy());
+        let [taken, unseen] = ["taken", "unseen"].map(|text| client.start(text).unwrap());
+        let request = server.recv().unwrap();
+        let error = once_asleep(|| drop(server), || unseen.wait()).unwrap_err();
+        assert!(error.kind() == ErrorKind::Closed && !error.may_have_reached_server());
+        let mut successor = Server::bind(&name).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| successor.recv().unwrap().reply("new").unwrap());
+            assert_eq!(client.call("again").unwrap(), "new");
+        });
+        assert_eq!(once_asleep(|| request.reply("old").unwrap(), || taken.wait()).unwrap(), "old");
     });
-    assert_eq!(once_asleep(|| request.reply("old").unwrap(), || taken.wait()).unwrap(), "old");
 }
 
 #[test]
 fn a_reader_that_waits_for_the_old_server_hears_the_new_one_too() {
-    let name = unique_name();
-    let mut server = Server::bind(&name).unwrap();
-    let client = accept(&mut server, &name, &sleepy());
-    let (old, request) = (client.start("old").unwrap(), server.recv().unwrap());
-    drop(server);
-    let mut successor = Server::bind(&name).unwrap();
-    let call_successor = || {
-        // No call here sleeps, so the other thread stays the reader.
-        let pending = loop {
-            assert!(successor.try_recv().is_err());
-            if let Ok(pending) = client.try_start("new") {
-                break pending;
-            }
+    // A child that another test is starting would hold the name until its `exec`.
+    alone(|| {
+        let name = unique_name();
+        let mut server = Server::bind(&name).unwrap();
+        let client = accept(&mut server, &name, &sleepy());
+        let (old, request) = (client.start("old").unwrap(), server.recv().unwrap());
+        drop(server);
+        let mut successor = Server::bind(&name).unwrap();
+        let call_successor = || {
+            // No call here sleeps, so the other thread stays the reader.
+            let pending = loop {
+                assert!(successor.try_recv().is_err());
+                if let Ok(pending) = client.try_start("new") {
+                    break pending;
+                }
+            };
+            let reply = || successor.recv().unwrap().reply("new").unwrap();
+            let start = std::time::Instant::now();
+            assert_eq!(once_asleep(reply, || { pending }.wait_timeout(PATIENCE)).unwrap(), "new");
+            assert!(start.elapsed() < PATIENCE, "a wake-up was lost");
+            request.reply("old").unwrap();
         };
-        let reply = || successor.recv().unwrap().reply("new").unwrap();
-        let start = std::time::Instant::now();
-        assert_eq!(once_asleep(reply, || { pending }.wait_timeout(PATIENCE)).unwrap(), "new");
-        assert!(start.elapsed() < PATIENCE, "a wake-up was lost");
-        request.reply("old").unwrap();
-    };
-    assert_eq!(once_asleep(call_successor, || old.wait()).unwrap(), "old");
+        assert_eq!(once_asleep(call_successor, || old.wait()).unwrap(), "old");
+    });
 }
 
 #[test]
