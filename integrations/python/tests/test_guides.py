@@ -10,9 +10,10 @@ import pytest
 from support import PATIENCE
 
 PACKAGE = Path(__file__).parents[1]
-PAGES = [*PACKAGE.parents[1].glob("docs/guides/python*.md"), PACKAGE / "README.md"]
+ROOT = PACKAGE.parents[1]
+PAGES = [*ROOT.glob("docs/guides/python*.md"), ROOT / "README.md", PACKAGE / "README.md"]
 SAMPLES = {
-    f"{page.name}:{number}": code
+    f"{page.relative_to(ROOT)}:{number}": code
     for page in PAGES
     for number, code in enumerate(
         re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
@@ -21,7 +22,7 @@ SAMPLES = {
 
 
 def test_every_page_has_samples():
-    assert len({name.split(":")[0] for name in SAMPLES}) == len(PAGES) >= 4
+    assert len({name.split(":")[0] for name in SAMPLES}) == len(PAGES) >= 5
 
 
 @pytest.mark.parametrize("name", SAMPLES)
