@@ -47,6 +47,9 @@ fn the_library_passes_on_every_path() {
         "calls",
         "jobs",
         "topics",
+        "collectives",
+        "heap",
+        "teams",
     ] {
         at_least(&summary["paths"]["plain"][path], 1);
     }
@@ -100,6 +103,16 @@ fn a_reply_to_the_wrong_call_is_caught() {
 #[test]
 fn a_lost_job_is_caught() {
     catches("lost-job", "lost", "was never done");
+}
+
+#[test]
+fn a_torn_collective_is_caught() {
+    catches("torn-collective", "torn", "all_reduce is wrong");
+}
+
+#[test]
+fn an_error_that_names_the_wrong_rank_is_caught() {
+    catches("wrong-rank", "error", "names no rank that was killed");
 }
 
 #[test]

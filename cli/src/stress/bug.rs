@@ -27,6 +27,10 @@ pub enum Bug {
     WrongReply,
     /// A job is finished without its work
     LostJob,
+    /// One bit of a rank's input to a collective is wrong
+    TornCollective,
+    /// A group's error names the wrong rank
+    WrongRank,
     /// A receiver is never woken
     Hang,
     /// Each link leaves a descriptor behind

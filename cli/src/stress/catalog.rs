@@ -20,11 +20,15 @@ pub enum Path {
     Topics,
     /// Jobs of a work queue that another worker has taken.
     Jobs,
+    Collectives,
+    /// Puts, gets and collectives on a group's symmetric heap.
+    Heap,
+    Teams,
 }
 
 impl Path {
     /// Every path with its name in the summary.
-    pub const ALL: [(Self, &str); 14] = [
+    pub const ALL: [(Self, &str); 17] = [
         (Self::Fastbox, "fastbox"),
         (Self::Fifo, "fifo"),
         (Self::Fragments, "fragments"),
@@ -39,6 +43,9 @@ impl Path {
         (Self::Calls, "calls"),
         (Self::Topics, "topics"),
         (Self::Jobs, "jobs"),
+        (Self::Collectives, "collectives"),
+        (Self::Heap, "heap"),
+        (Self::Teams, "teams"),
     ];
 }
 
@@ -63,11 +70,13 @@ pub enum Thread {
     Subscriber,
     /// It hands out jobs, and works on those of others.
     Queue,
+    /// It takes part in groups.
+    Rank,
 }
 
 impl Thread {
     /// Every thread with its name in the report of a hang.
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 10] = [
         (Self::Caller, "caller"),
         (Self::Acceptor, "acceptor"),
         (Self::Endpoint, "endpoint"),
@@ -77,5 +86,6 @@ impl Thread {
         (Self::Publisher, "publisher"),
         (Self::Subscriber, "subscriber"),
         (Self::Queue, "queue"),
+        (Self::Rank, "rank"),
     ];
 }

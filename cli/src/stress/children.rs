@@ -55,6 +55,8 @@ impl<'a> Children<'a> {
 
     fn start(&self, index: usize) -> Result<libc::pid_t> {
         let (reporter, supervisor) = (self.reporter.try_clone()?, std::process::id());
+        // The child could read it too late, when it has been raised for that child's own kill.
+        let generation = self.shared.workers()[index].generation.get();
         // SAFETY: the supervisor has no other thread, so the child may do anything.
         match unsafe { libc::fork() } {
             ..0 => bail!("could not start a worker: {}; raise ulimit -u", Error::last_os_error()),
@@ -65,7 +67,7 @@ impl<'a> Children<'a> {
                 if std::os::unix::process::parent_id() != supervisor {
                     failure::fail(Kind::Error, "the supervisor is gone");
                 }
-                worker_main::run(self.setup, self.shared, index)
+                worker_main::run(self.setup, self.shared, index, generation)
             }
             pid => Ok(pid),
         }

@@ -17,6 +17,7 @@ mod failure;
 mod flow;
 mod footprint;
 mod patterns;
+mod roster;
 mod setup;
 mod shared;
 mod summary;

@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use crossbeam_utils::CachePadded;
 
 use super::catalog::{Path, Thread};
+use super::roster::Roster;
 
 pub const MAX_WORKERS: usize = 256;
 /// How many flows can be opened in one round. A flow is one direction of one connection.
@@ -122,6 +123,10 @@ pub struct WorkerCounters {
     pub paths: [Counter; Path::ALL.len()],
     /// What it held at the last leak check: descriptors, and heap, shared and resident bytes.
     pub footprint: [Counter; 4],
+    /// The latest group that the worker has formed.
+    pub roster: Roster,
+    /// The id of the last group that it has left.
+    pub group_left: Counter,
 }
 
 pub struct Shared {

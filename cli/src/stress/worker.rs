@@ -27,24 +27,31 @@ pub struct Worker {
     first_sound: usize,
     /// The other workers with the same engine, which are the only ones that this one talks to.
     partners: Vec<usize>,
+    survivor: usize,
     name_prefix: String,
 }
 
 impl Worker {
-    pub fn new(setup: &Setup, shared: &'static Shared, index: usize) -> Result<Self> {
+    pub fn new(
+        setup: &Setup,
+        shared: &'static Shared,
+        index: usize,
+        generation: u64,
+    ) -> Result<Self> {
         let (counters, engine) = (&shared.workers()[index], setup.engine_of(index));
         let config = engine.config();
         Ok(Self {
             shared,
             counters,
             index,
-            generation: counters.generation.get(),
+            generation,
             pool: Pool::new_with(&config)?,
             config,
             // A kill in the middle of an injected bug could make it look like another bug.
             bug: setup.bug.filter(|_| index < setup.first_killable()),
             first_sound: setup.bug.map_or(0, |_| setup.first_killable()),
             partners: setup.workers_with(engine).filter(|&other| other != index).collect(),
+            survivor: index % setup.first_killable(),
             name_prefix: setup.name_prefix.clone(),
         })
     }
@@ -96,6 +103,15 @@ impl Worker {
 
     pub fn activity(&self, thread: Thread) -> &'static Activity {
         &self.counters.activities[thread as usize]
+    }
+
+    /// The worker with the same engine that is never killed. It may be this one.
+    pub fn survivor(&self) -> usize {
+        self.survivor
+    }
+
+    pub fn partners(&self) -> &[usize] {
+        &self.partners
     }
 
     pub fn partner_count(&self) -> usize {

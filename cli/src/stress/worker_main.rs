@@ -26,13 +26,18 @@ const LEAK_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// The main thread polls for the next step all through a run, so it does so seldom.
 const STEP_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-pub fn run(setup: &Setup, shared: &'static Shared, index: usize) -> ! {
-    let Err(error) = try_run(setup, shared, index);
+pub fn run(setup: &Setup, shared: &'static Shared, index: usize, generation: u64) -> ! {
+    let Err(error) = try_run(setup, shared, index, generation);
     fail(Kind::Error, format_args!("{error:#}"))
 }
 
-fn try_run(setup: &Setup, shared: &'static Shared, index: usize) -> Result<Infallible> {
-    let worker: &Worker = Box::leak(Box::new(Worker::new(setup, shared, index)?));
+fn try_run(
+    setup: &Setup,
+    shared: &'static Shared,
+    index: usize,
+    generation: u64,
+) -> Result<Infallible> {
+    let worker: &Worker = Box::leak(Box::new(Worker::new(setup, shared, index, generation)?));
     let mut rng = Rng::with_seed(setup.seed ^ (index as u64 + 1) << 40 ^ worker.generation() << 8);
     let drivers = patterns::bind_all(worker, &mut rng)?;
     let wakers: Vec<_> = drivers.iter().filter_map(|driver| driver.waker()).collect();

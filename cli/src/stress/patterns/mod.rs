@@ -13,6 +13,7 @@
 
 mod calls;
 mod endpoints;
+mod groups;
 mod links;
 mod pipelines;
 mod topics;
@@ -34,5 +35,6 @@ pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Dr
         Box::new(endpoints::Endpoints::bind(worker, rng)?),
         Box::new(calls::Calls::bind(worker, rng)?),
         Box::new(topics::Topics::new(worker, rng)),
+        Box::new(groups::Groups::new(worker, rng)),
     ])
 }
