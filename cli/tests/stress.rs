@@ -115,6 +115,14 @@ fn an_error_that_names_the_wrong_rank_is_caught() {
     catches("wrong-rank", "error", "names no rank that was killed");
 }
 
+/// `.ci/checks/55-release` runs the test with a real peer.
+#[test]
+fn a_peer_that_ends_by_itself_is_caught() {
+    let (status, summary) = stress("--duration 2m --peer /bin/false");
+    assert!(status == Some(1) && summary["failure"]["kind"] == "crash", "{summary:#}");
+    assert!(summary["failure"]["detail"].as_str().unwrap().contains("the peer"), "{summary:#}");
+}
+
 #[test]
 fn a_hang_is_caught() {
     catches("hang --patience 2s", "hang", "caller receiving");

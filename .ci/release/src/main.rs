@@ -7,6 +7,7 @@
 mod case;
 mod cases;
 mod driver;
+mod stress_peer;
 mod support;
 
 use std::process::ExitCode;
@@ -21,6 +22,9 @@ fn main() -> support::Result<ExitCode> {
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     if let ["check", released, current, filter] = arguments[..] {
         return driver::check(released, current, filter);
+    }
+    if let ["stress-peer", name] = arguments[..] {
+        stress_peer::run(name)?;
     }
     // SAFETY: this takes no pointer.
     unsafe { libc::alarm(TIME_LIMIT) };

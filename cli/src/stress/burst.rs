@@ -55,6 +55,14 @@ impl Burst {
         Self { path: Path::Topics, count: rng.usize(1..=max_count), lengths }
     }
 
+    pub fn at_most(self, count: usize) -> Self {
+        Self { count: self.count.min(count), ..self }
+    }
+
+    pub fn counted_as(self, path: Path) -> Self {
+        Self { path, ..self }
+    }
+
     pub fn path(&self) -> Path {
         self.path
     }

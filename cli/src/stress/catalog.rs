@@ -24,11 +24,14 @@ pub enum Path {
     /// Puts, gets and collectives on a group's symmetric heap.
     Heap,
     Teams,
+    /// Messages to the program that `--peer` names.
+    PeerLinks,
+    PeerEndpoints,
 }
 
 impl Path {
     /// Every path with its name in the summary.
-    pub const ALL: [(Self, &str); 17] = [
+    pub const ALL: [(Self, &str); 19] = [
         (Self::Fastbox, "fastbox"),
         (Self::Fifo, "fifo"),
         (Self::Fragments, "fragments"),
@@ -46,6 +49,8 @@ impl Path {
         (Self::Collectives, "collectives"),
         (Self::Heap, "heap"),
         (Self::Teams, "teams"),
+        (Self::PeerLinks, "peer_links"),
+        (Self::PeerEndpoints, "peer_endpoints"),
     ];
 }
 
@@ -72,11 +77,13 @@ pub enum Thread {
     Queue,
     /// It takes part in groups.
     Rank,
+    /// It talks to the worker's peer.
+    Peer,
 }
 
 impl Thread {
     /// Every thread with its name in the report of a hang.
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 11] = [
         (Self::Caller, "caller"),
         (Self::Acceptor, "acceptor"),
         (Self::Endpoint, "endpoint"),
@@ -87,5 +94,6 @@ impl Thread {
         (Self::Subscriber, "subscriber"),
         (Self::Queue, "queue"),
         (Self::Rank, "rank"),
+        (Self::Peer, "peer"),
     ];
 }

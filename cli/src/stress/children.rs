@@ -1,16 +1,18 @@
-//! The workers' processes: starting, stopping, killing and reaping them.
+//! The processes of the workers and their peers: starting, stopping, killing and reaping them.
 
-use std::io::Error;
+use std::io::{Error, ErrorKind};
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::failure::{self, Failure, Kind};
-use super::setup::Setup;
-use super::shared::Shared;
+use super::setup::{Setup, peer_name};
+use super::shared::{Counter, Shared};
 use super::worker_main;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,7 @@ enum State {
 pub struct Children<'a> {
     setup: &'a Setup,
     shared: &'static Shared,
+    /// The workers come first, and then their peers.
     /// A pid stays here until it is reaped, so that no signal can reach another process.
     processes: Vec<Option<(libc::pid_t, State)>>,
     /// The supervisor's end of the socket on which workers report failures.
@@ -44,27 +47,73 @@ fn reap(pid: libc::pid_t, options: libc::c_int) -> Option<ExitStatus> {
         .then(|| ExitStatus::from_raw(status))
 }
 
+/// Has a new child killed when the supervisor ends. Returns false if that has ended already.
+fn die_with(supervisor: u32) -> bool {
+    // SAFETY: `prctl` takes no pointer here.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+    std::os::unix::process::parent_id() == supervisor
+}
+
 impl<'a> Children<'a> {
     pub fn new(setup: &'a Setup, shared: &'static Shared) -> Result<Self> {
         let (reports, reporter) = UnixStream::pair()?;
         reports.set_nonblocking(true)?;
         // SAFETY: the default action needs no handler. An inherited SIG_IGN would hide every exit.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-        Ok(Self { setup, shared, processes: vec![None; setup.processes], reports, reporter })
+        let count = setup.processes * if setup.peer.is_some() { 2 } else { 1 };
+        Ok(Self { setup, shared, processes: vec![None; count], reports, reporter })
+    }
+
+    pub fn count(&self) -> usize {
+        self.processes.len()
+    }
+
+    /// The indices of the peers.
+    pub fn peers(&self) -> Range<usize> {
+        self.setup.processes..self.count()
+    }
+
+    /// If `index` is a peer's, returns that of its worker.
+    fn worker_of(&self, index: usize) -> Option<usize> {
+        index.checked_sub(self.setup.processes)
+    }
+
+    fn generation(&self, index: usize) -> &'static Counter {
+        match self.worker_of(index) {
+            Some(worker) => &self.shared.workers()[worker].peer_generation,
+            None => &self.shared.workers()[index].generation,
+        }
     }
 
     fn start(&self, index: usize) -> Result<libc::pid_t> {
+        match self.worker_of(index).zip(self.setup.peer.as_deref()) {
+            Some((worker, program)) => self.start_peer(program, worker),
+            None => self.start_worker(index),
+        }
+    }
+
+    fn start_peer(&self, program: &Path, worker: usize) -> Result<libc::pid_t> {
+        let generation = self.shared.workers()[worker].peer_generation.get();
+        let mut command = Command::new(program);
+        command.arg("stress-peer").arg(peer_name(&self.setup.name_prefix, worker, generation));
+        command.env("FASTBOX_ENGINE", self.setup.engine_of(worker).name()).stdout(Stdio::null());
+        let supervisor = std::process::id();
+        let prepare = move || die_with(supervisor).then_some(()).ok_or(ErrorKind::Other.into());
+        // SAFETY: the supervisor has no other thread, so the child may do anything.
+        let child = unsafe { command.pre_exec(prepare) }.spawn();
+        Ok(child.with_context(|| format!("could not start the peer {program:?}"))?.id() as _)
+    }
+
+    fn start_worker(&self, index: usize) -> Result<libc::pid_t> {
         let (reporter, supervisor) = (self.reporter.try_clone()?, std::process::id());
         // The child could read it too late, when it has been raised for that child's own kill.
-        let generation = self.shared.workers()[index].generation.get();
+        let generation = self.generation(index).get();
         // SAFETY: the supervisor has no other thread, so the child may do anything.
         match unsafe { libc::fork() } {
             ..0 => bail!("could not start a worker: {}; raise ulimit -u", Error::last_os_error()),
             0 => {
                 failure::report_to(reporter, index);
-                // SAFETY: `prctl` takes no pointer here.
-                unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
-                if std::os::unix::process::parent_id() != supervisor {
+                if !die_with(supervisor) {
                     failure::fail(Kind::Error, "the supervisor is gone");
                 }
                 worker_main::run(self.setup, self.shared, index, generation)
@@ -73,8 +122,8 @@ impl<'a> Children<'a> {
         }
     }
 
-    /// Starts the workers that are missing, resumes those whose stop is over, and returns a failure
-    /// if a worker has reported one or has ended by itself.
+    /// Starts the processes that are missing, resumes those whose stop is over, and returns a failure
+    /// if one has reported it or has ended by itself.
     pub fn maintain(&mut self) -> Result<Option<Failure>> {
         for index in 0..self.processes.len() {
             if let Some((pid, state)) = self.processes[index] {
@@ -85,7 +134,10 @@ impl<'a> Children<'a> {
                 let Some(status) = reap(pid, libc::WNOHANG) else { continue };
                 self.processes[index] = None;
                 if state != State::Killed || status.signal() != Some(libc::SIGKILL) {
-                    let detail = format!("worker {index} ended with {status}");
+                    let detail = match self.worker_of(index) {
+                        Some(worker) => format!("the peer of worker {worker} ended with {status}"),
+                        None => format!("worker {index} ended with {status}"),
+                    };
                     let crash = Failure { kind: Kind::Crash, detail };
                     return Ok(failure::reported(&mut self.reports).or(Some(crash)));
                 }
@@ -95,17 +147,18 @@ impl<'a> Children<'a> {
         Ok(failure::reported(&mut self.reports))
     }
 
-    /// Kills a worker. Returns false if it has been killed already.
+    /// Kills a process. Returns false if it has been killed already.
     pub fn kill(&mut self, index: usize) -> bool {
+        let generation = self.generation(index);
         let process = self.processes[index].as_mut().filter(|(_, state)| *state != State::Killed);
         let Some((pid, state)) = process else { return false };
-        self.shared.workers()[index].generation.add(1);
+        generation.add(1);
         signal(*pid, libc::SIGKILL);
         *state = State::Killed;
         true
     }
 
-    /// Stops a worker for a while. Returns false if it is not running.
+    /// Stops a process for a while. Returns false if it is not running.
     pub fn stop(&mut self, index: usize, until: Instant) -> bool {
         let Some((pid, state @ State::Running)) = &mut self.processes[index] else { return false };
         signal(*pid, libc::SIGSTOP);

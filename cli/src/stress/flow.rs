@@ -219,6 +219,11 @@ impl Inflow {
         }
     }
 
+    /// Checks that no message was skipped, in a flow that a third process's death has cut short.
+    pub fn check_gapless(&self) {
+        self.check_count(self.next.number, self.next.number, "the end");
+    }
+
     pub fn sender_was_killed(&self) -> bool {
         (self.sender.as_ref()).is_some_and(|sender| {
             self.worker.shared().workers()[sender.index].generation.get() != sender.generation

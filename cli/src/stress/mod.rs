@@ -26,6 +26,7 @@ mod worker;
 mod worker_main;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -68,10 +69,13 @@ pub struct Arguments {
     /// Plant a bug above the library, to see the test catch it
     #[arg(long, value_name = "BUG", hide_short_help = true)]
     plant: Option<Bug>,
+    /// Also talk to processes of this program: .ci/release, as built with another release
+    #[arg(long, value_name = "PROGRAM", hide_short_help = true)]
+    peer: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let &Arguments { duration, messages, kills, processes, seed, patience, json, plant } =
+    let &Arguments { duration, messages, kills, processes, seed, patience, json, plant, ref peer } =
         arguments;
     Config::new().settings()?;
     let mut engines = vec![EngineChoice::Auto];
@@ -97,7 +101,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     eprintln!("Seed {seed}: {processes} processes under the engines {names}");
 
     let name_prefix = format!("fastbox-stress-{:x}", fastrand::u64(..));
-    let setup = Setup { name_prefix, seed, processes, engines, hang_timeout: patience, bug: plant };
+    let setup = Setup {
+        name_prefix,
+        seed,
+        processes,
+        engines,
+        hang_timeout: patience,
+        bug: plant,
+        peer: peer.clone(),
+    };
     let duration = duration.or(messages.or(kills).is_none().then_some(DEFAULT_DURATION));
     let summary = Supervisor::run(&setup, &Goal { duration, messages, kills })?;
     let mut out = io::stdout().lock();

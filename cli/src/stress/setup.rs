@@ -1,5 +1,6 @@
 //! The settings of a run, which the supervisor and all workers know.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use fastbox::{Config, Engine};
@@ -28,15 +29,6 @@ impl EngineChoice {
             Self::Forced(engine) => engine.to_string(),
         }
     }
-
-    /// Whether a run is incomplete until workers with this choice have taken `path`.
-    pub fn must_take(self, path: Path) -> bool {
-        match path {
-            Path::Rendezvous => matches!(self, Self::Forced(Engine::Cma | Engine::Xpmem)),
-            Path::Fragments => self == Self::Forced(Engine::Plain),
-            _ => true,
-        }
-    }
 }
 
 pub struct Setup {
@@ -48,6 +40,8 @@ pub struct Setup {
     /// How long the workers may make no progress before that counts as a hang.
     pub hang_timeout: Duration,
     pub bug: Option<Bug>,
+    /// The program of the peers. If there is one, each worker has a peer.
+    pub peer: Option<PathBuf>,
 }
 
 impl Setup {
@@ -59,11 +53,26 @@ impl Setup {
         (0..self.processes).filter(move |&worker| self.engine_of(worker) == engine)
     }
 
+    /// Whether a run is incomplete until workers with `engine` have taken `path`.
+    pub fn must_take(&self, engine: EngineChoice, path: Path) -> bool {
+        match path {
+            Path::Rendezvous => matches!(engine, EngineChoice::Forced(Engine::Cma | Engine::Xpmem)),
+            Path::Fragments => engine == EngineChoice::Forced(Engine::Plain),
+            Path::PeerLinks | Path::PeerEndpoints => self.peer.is_some(),
+            _ => true,
+        }
+    }
+
     /// The workers below this index are never killed, so that a leak has time to grow in them.
     /// There is one for each engine.
     pub fn first_killable(&self) -> usize {
         self.engines.len()
     }
+}
+
+/// The name of a worker's peer. It has the generation, so a worker knows which process it reaches.
+pub fn peer_name(name_prefix: &str, worker: usize, generation: u64) -> String {
+    format!("{name_prefix}-peer-{worker}-{generation}")
 }
 
 /// A run goes on until all the limits that are given have been reached.

@@ -112,6 +112,8 @@ pub struct FlowCounters {
 pub struct WorkerCounters {
     /// The supervisor raises it just before each kill, so that peers can tell a real death.
     pub generation: Counter,
+    /// The same for the worker's peer.
+    pub peer_generation: Counter,
     pub finished: LastStep,
     /// Indexed by [`Thread`].
     pub activities: [Activity; Thread::ALL.len()],

@@ -29,6 +29,8 @@ pub struct Summary {
     bytes: u64,
     connections: u64,
     kills: u64,
+    /// The kills of peers, which `kills` does not include.
+    peer_kills: u64,
     stops: u64,
     /// For each engine, how often each path was taken.
     paths: BTreeMap<String, BTreeMap<&'static str, u64>>,
@@ -51,6 +53,7 @@ impl Summary {
             bytes: 0,
             connections: 0,
             kills: 0,
+            peer_kills: 0,
             stops: 0,
             paths: BTreeMap::new(),
             first_footprint: Footprint::default(),
@@ -79,6 +82,10 @@ impl Summary {
 
     pub fn record_kill(&mut self) {
         self.kills += 1;
+    }
+
+    pub fn record_peer_kill(&mut self) {
+        self.peer_kills += 1;
     }
 
     pub fn record_stop(&mut self) {
@@ -127,7 +134,7 @@ impl Summary {
     pub fn untaken_path(&self, setup: &Setup) -> Option<String> {
         setup.engines.iter().find_map(|engine| {
             let counts = self.paths.get(&engine.name())?;
-            let mut due = Path::ALL.into_iter().filter(|(path, _)| engine.must_take(*path));
+            let mut due = Path::ALL.into_iter().filter(|(path, _)| setup.must_take(*engine, *path));
             let (_, name) = due.find(|(_, name)| counts[name] == 0)?;
             Some(format!("{name} under the engine {}", engine.name()))
         })
@@ -137,9 +144,13 @@ impl Summary {
         let Self { seconds, connections, kills, stops, .. } = self;
         let (messages, bytes) =
             (units::count(self.messages as f64), units::amount(self.bytes as f64));
+        let of_peers = match self.peer_kills {
+            0 => String::new(),
+            count => format!(", {count} kills of peers"),
+        };
         format!(
             "{seconds:.0} s: {messages} messages, {bytes}, {connections} connections, \
-             {kills} kills, {stops} stops"
+             {kills} kills{of_peers}, {stops} stops"
         )
     }
 

@@ -115,8 +115,11 @@ impl<'a> Supervisor<'a> {
                 self.summary.record_kill();
                 last_kill = Instant::now();
             }
+            if self.rng.choice(self.children.peers()).is_some_and(|peer| self.children.kill(peer)) {
+                self.summary.record_peer_kill();
+            }
             let until = Instant::now() + Duration::from_micros(self.rng.u64(..MAX_STOP_MICROS));
-            if self.children.stop(self.rng.usize(..self.setup.processes), until) {
+            if self.children.stop(self.rng.usize(..self.children.count()), until) {
                 self.summary.record_stop();
             }
         }

@@ -28,6 +28,7 @@ pub struct Worker {
     /// The other workers with the same engine, which are the only ones that this one talks to.
     partners: Vec<usize>,
     survivor: usize,
+    has_peer: bool,
     name_prefix: String,
 }
 
@@ -52,6 +53,7 @@ impl Worker {
             first_sound: setup.bug.map_or(0, |_| setup.first_killable()),
             partners: setup.workers_with(engine).filter(|&other| other != index).collect(),
             survivor: index % setup.first_killable(),
+            has_peer: setup.peer.is_some(),
             name_prefix: setup.name_prefix.clone(),
         })
     }
@@ -120,6 +122,14 @@ impl Worker {
 
     pub fn pick_partner(&self, rng: &mut Rng) -> usize {
         self.partners[rng.usize(..self.partners.len())]
+    }
+
+    pub fn has_peer(&self) -> bool {
+        self.has_peer
+    }
+
+    pub fn name_prefix(&self) -> &str {
+        &self.name_prefix
     }
 
     /// The name that the worker with the index `owner` binds for `pattern`, such as "link".

@@ -15,6 +15,7 @@ mod calls;
 mod endpoints;
 mod groups;
 mod links;
+mod peers;
 mod pipelines;
 mod topics;
 mod work_queues;
@@ -28,7 +29,7 @@ use super::worker::Worker;
 /// Makes a worker's drivers. Each binds its name and allocates what it keeps for good, but must not
 /// connect or accept yet: what the worker holds after this is the baseline of its leak checks.
 pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Driver>>> {
-    Ok(vec![
+    let mut drivers: Vec<Box<dyn Driver>> = vec![
         Box::new(links::Links::bind(worker, rng)?),
         Box::new(pipelines::Pipelines::bind(worker, rng)?),
         Box::new(work_queues::WorkQueues::new(worker, rng)),
@@ -36,5 +37,9 @@ pub fn bind_all(worker: &'static Worker, rng: &mut Rng) -> Result<Vec<Box<dyn Dr
         Box::new(calls::Calls::bind(worker, rng)?),
         Box::new(topics::Topics::new(worker, rng)),
         Box::new(groups::Groups::new(worker, rng)),
-    ])
+    ];
+    if worker.has_peer() {
+        drivers.push(Box::new(peers::Peers::new(worker, rng)));
+    }
+    Ok(drivers)
 }
