@@ -20,7 +20,7 @@ use crate::queue::{Segments, prepare_segment};
 use crate::sys::{self, Deadline, Descriptor, Mapping, Protection, Sent, SharedFile, Socket};
 use crate::wait::{self, Waitable};
 use crate::wire::capabilities::Capabilities;
-use crate::wire::hello::{Role, Status};
+use crate::wire::hello::{Pattern, Role, Status};
 use crate::wire::segment::Layout;
 
 /// One side of a handshake over one socket.
@@ -150,7 +150,11 @@ impl Handshake {
         if let Some(own_shapes) = &local.options().shapes
             && peer.hello.capabilities.contains(Capabilities::SHAPES)
         {
-            shapes::check(own_shapes, &shapes::read(&memory.segment, memory.layout.len)?)?;
+            let check = match peer.hello.pattern {
+                Pattern::Mpmc => shapes::check_channel,
+                _ => shapes::check,
+            };
+            check(own_shapes, &shapes::read(&memory.segment, memory.layout.len)?)?;
         }
         let [outgoing, incoming] = sockets.map(|socket| Segments {
             own: self.segment.clone(),

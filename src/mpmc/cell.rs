@@ -98,7 +98,7 @@ impl Cell<'_> {
         }
     }
 
-    fn free_with_pages(self) {
+    pub(super) fn free_with_pages(self) {
         if self.count_pins() > 0 {
             return self.publish(cell::STATE, self.state().turned(Use::Warm).0);
         }

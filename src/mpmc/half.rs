@@ -11,7 +11,7 @@ use super::member::{Member, Side, create_file};
 use super::words::Words;
 use crate::config::{Config, Options};
 use crate::error::{Error, Result};
-use crate::sys::{Descriptor, EventFd, GrowingFile, Socket};
+use crate::sys::{Descriptor, EventFd, GrowingFile, MODEL, Socket};
 use crate::wait::Interval;
 use crate::wire::mpmc::header;
 
@@ -57,6 +57,9 @@ impl Drop for Departure {
     fn drop(&mut self) {
         if !self.0.creator.is_forked() {
             self.0.control.change(header::DEPARTURES, |count| count.wrapping_add(1));
+            if !MODEL && Arc::strong_count(&self.0) > 1 {
+                self.0.release_unused_memory();
+            }
         }
     }
 }

@@ -120,7 +120,10 @@ impl Drop for Held {
     fn drop(&mut self) {
         let is_held = self.member.as_ref().is_some_and(|member| !member.creator.is_forked());
         if is_held && !self.end_job(Use::Offered) {
-            self.cell().free();
+            match self.member().half_is_gone.get() {
+                Some(()) => self.cell().free_with_pages(),
+                None => self.cell().free(),
+            }
         }
     }
 }

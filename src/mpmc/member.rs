@@ -55,6 +55,8 @@ pub(super) struct Member {
     pub(super) extents: Box<[OnceLock<ForeignMapping>]>,
     /// Who pins cells for this member's buffers, once there has been one.
     pub(super) keeper: OnceLock<Keeper>,
+    /// Once this is set, the cells that it frees keep no pages.
+    pub(super) half_is_gone: OnceLock<()>,
     // A forked child judges by the file whether it still has the bell, so that is closed first.
     pub(super) bell: EventFd,
     pub(super) file: GrowingFile,
@@ -122,6 +124,7 @@ impl Member {
             entry: None,
             extents: (0..Class::COUNT * Class::EXTENTS).map(|_| OnceLock::new()).collect(),
             keeper: OnceLock::new(),
+            half_is_gone: OnceLock::new(),
             bell,
             file,
             _lock: lock,
@@ -172,7 +175,7 @@ impl Member {
     pub(super) fn check_types(&self, options: &Options) -> Result<()> {
         let len = self.control.read(header::SHAPES_LEN) as usize;
         let Some(own) = options.shapes.as_ref().filter(|_| len > 0) else { return Ok(()) };
-        shapes::check(own, &shapes::read(&self.file.map(control_len(), len)?, 0)?)
+        shapes::check_channel(own, &shapes::read(&self.file.map(control_len(), len)?, 0)?)
     }
 
     /// Asks to be woken. The caller looks again before it sleeps.

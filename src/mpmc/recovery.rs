@@ -32,6 +32,15 @@ impl Member {
         }
     }
 
+    /// For a member whose half is gone, and whose messages or buffers live on. They keep the whole
+    /// file, and there may be nobody left to do the periodic work.
+    pub(super) fn release_unused_memory(&self) {
+        self.half_is_gone.get_or_init(|| ());
+        self.recover_the_dead(0..self.members_used());
+        // A cell loses its pages when it is aged for the second time.
+        let _ = self.age_cells().and_then(|()| self.age_cells());
+    }
+
     /// Members in other time namespaces have other clocks, and then only work more often.
     fn takes_turn(&self, word: usize, period: u64) -> bool {
         let (last, now) = (self.control.read(word), clock::coarse());

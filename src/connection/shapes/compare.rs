@@ -16,6 +16,8 @@ use crate::wire::shape::{Kind, Node, Shape};
 pub(crate) enum Direction {
     Sending,
     Receiving,
+    /// It holds a half of a channel, all of whose halves have one type.
+    Sharing,
 }
 
 /// Compares two encoded shapes. A part that is unknown, too deep or too large to compare counts as
@@ -31,14 +33,16 @@ pub(crate) fn compare(ours: &[u8], theirs: &[u8], direction: Direction) -> Resul
         return Ok(());
     };
     let [own_type, peer_type] = sides.map(|nodes| &nodes[0].name);
-    let (we, they) = match direction {
-        Direction::Sending => ("sends", "receives"),
-        Direction::Receiving => ("receives", "sends"),
+    const ORDER: &str = ", and give what a side sends and receives in the right order";
+    let (we, peer, they, order) = match direction {
+        Direction::Sending => ("sends", "peer", "receives", ORDER),
+        Direction::Receiving => ("receives", "peer", "sends", ORDER),
+        Direction::Sharing => ("expects", "channel", "carries", ""),
     };
     let text = format_args!(
-        "this side {we} {own_type} and the peer {they} {peer_type}, which differ at \
-         `{own_type}{path}`: this side has {here} and the peer has {there}; build both with the same \
-         definition, and give what a side sends and receives in the right order"
+        "this side {we} {own_type} and the {peer} {they} {peer_type}, which differ at \
+         `{own_type}{path}`: this side has {here} and the {peer} has {there}; build both with the \
+         same definition{order}"
     );
     Err(Error::new(ErrorKind::TypeMismatch, text))
 }

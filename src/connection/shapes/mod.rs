@@ -48,6 +48,11 @@ pub(crate) fn check(ours: &[u8], theirs: &[u8]) -> Result<()> {
     compare(we_receive, they_send, Direction::Receiving)
 }
 
+/// Like [`check`], for a half of an mpmc channel, which has the same type in both directions.
+pub(crate) fn check_channel(ours: &[u8], channels: &[u8]) -> Result<()> {
+    compare(split_pair(ours)?.0, split_pair(channels)?.0, Direction::Sharing)
+}
+
 #[cfg(all(test, not(fastbox_loom)))]
 mod tests {
     use super::*;
