@@ -10,6 +10,7 @@ import pytest
 
 import fastbox
 import fastbox.multiprocessing as mp
+from fastbox.futures import ProcessPoolExecutor
 from support import (
     count_descriptors,
     eventually,
@@ -108,6 +109,25 @@ def test_an_array_from_empty_is_not_copied_and_becomes_its_receivers(ends, is_na
     second = far.recv()
     second[0] = 4
     assert (array[0, 0], second[-1, 0]) == (1, 2)
+
+
+@pytest.mark.parametrize("make", [mp.Pool, ProcessPoolExecutor])
+def test_an_array_can_be_made_for_the_tasks_of_a_pool(make):
+    with make(1) as pool:
+        array = fastbox.empty(LEN, to=pool)
+        array[:] = 1
+        assert list(pool.map(numpy.sum, [array])) == [LEN]
+        assert not array.flags.writeable
+
+
+def test_an_array_that_outlives_its_pool_keeps_little_else():
+    with mp.Pool(2) as pool:
+        channel_file = os.dup(pool._outqueue._reader._export()[0][2])
+        kept = pool.map(numpy.ones, [2 * LEN] * 20, 1)[10]
+    del pool
+    gc.collect()
+    with open(channel_file):
+        assert os.fstat(channel_file).st_blocks * 512 < 3 * kept.nbytes
 
 
 def test_empty_goes_to_the_queue_last_made_in_a_new_process():

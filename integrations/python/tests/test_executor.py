@@ -27,6 +27,11 @@ def test_it_has_all_the_names_of_the_standard_module():
     assert fastbox.futures.__all__ == list(concurrent.futures.__all__)
     assert fastbox.futures.ThreadPoolExecutor is concurrent.futures.ThreadPoolExecutor
     assert issubclass(ProcessPoolExecutor, concurrent.futures.ProcessPoolExecutor)
+    from fastbox.futures import process, thread
+
+    assert process.ProcessPoolExecutor is ProcessPoolExecutor
+    assert process.BrokenProcessPool is concurrent.futures.process.BrokenProcessPool
+    assert thread is concurrent.futures.thread
 
 
 def doubled(array):

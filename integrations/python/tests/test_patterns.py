@@ -35,6 +35,11 @@ def test_a_link_carries_bytes_and_objects_until_it_is_closed():
             link.recv()
 
 
+def test_a_name_may_be_a_path(tmp_path):
+    with Listener.bind(tmp_path / "socket"):
+        assert (tmp_path / "socket").is_socket()
+
+
 def test_errors_derive_from_the_built_in_ones():
     name, (near, far) = unique_name(), Link.pair(max_message=100_000)
     with pytest.raises(ConnectionRefusedError, match=name):

@@ -27,6 +27,8 @@ def test_it_has_all_the_names_of_the_standard_module():
         assert ours is importlib.import_module(f"multiprocessing.{name}")
     assert mp.pool.AsyncResult is multiprocessing.pool.AsyncResult
     assert isinstance(mp.Queue(), multiprocessing.queues.Queue)
+    assert mp.connection.Connection is multiprocessing.connection.Connection
+    assert isinstance(mp.Pipe()[0], mp.connection.Connection)
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("fastbox.multiprocessing.nothing")
 

@@ -48,9 +48,9 @@ def empty(
 ) -> "NDArray[Any]":
     """Like `numpy.empty`, but the array is not copied when it is first sent.
 
-    `to` is the queue, connection, link or client that it will be sent on. By default that is the one
-    on which this process last sent an array, or else the one that it last made. Sent anywhere else,
-    it is copied once, as any array is. So are all but the largest of several in one object.
+    `to` is the queue, connection, pool, executor, link or client that it will be sent to. By default
+    that is the one to which this process last sent an array, or else the one that it last made. Sent
+    anywhere else, it is copied once, as any array is. So are all but the largest of several in one object.
 
     After a send without a copy, the array is its receiver's. It becomes read-only here, and shows what
     the receiver writes. Do not write to it through a view or a tensor that you have made before.
@@ -63,10 +63,12 @@ def empty(
     lengths = [operator.index(it) for it in (shape if numpy.iterable(shape) else [shape])]
     nbytes = math.prod(lengths) * dtype.itemsize
     if to is not None:
-        destination: Any = getattr(to, "_writer", None) or getattr(to, "_native", to)
+        # A pool and an executor send their tasks on a queue.
+        queue = getattr(to, "_inqueue", None) or getattr(to, "_call_queue", to)
+        destination: Any = getattr(queue, "_writer", None) or getattr(to, "_native", to)
         if not hasattr(destination, "_allocate"):
             raise TypeError(
-                f"`to` is {to!r}; give a queue, connection, link or client of fastbox's"
+                f"`to` is {to!r}; give a queue, connection, pool, executor, link or client of fastbox's"
             )
         if nbytes > MAX_SHORT:
             return numpy.ndarray(lengths, dtype, destination._allocate(nbytes))

@@ -1,5 +1,6 @@
 """What links, topics, calls and groups have in common."""
 
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
@@ -7,10 +8,15 @@ if TYPE_CHECKING:
     from ._asyncio import Waiters
 
 T = TypeVar("T")
+Name = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
-    """The keywords of every constructor. Sizes are in bytes, and times in seconds."""
+    """The keywords of every constructor. Sizes are in bytes, and times in seconds.
+
+    They are `timeout`, `allow_user`, `allow_any_user`, `allow_pickle`, `max_message`, `history`,
+    `background_thread`, `spin`, `fifo_size`, `max_lent_bytes` and `max_held_bytes`.
+    """
 
     timeout: float | None
     """Limits connecting, joining and collectives. With one, connecting also waits for the name."""

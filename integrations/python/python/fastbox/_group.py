@@ -1,10 +1,11 @@
 """A fixed set of processes that work on one job."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, Literal, Self, Unpack
 
 from . import _native
-from ._common import Options, Resource
+from ._common import Name, Options, Resource
 
 Op = Literal["sum", "product", "min", "max", "and", "or", "xor"]
 Counts = Sequence[int]
@@ -21,9 +22,9 @@ class Group(Resource[_native.Group]):
     """
 
     @classmethod
-    def join(cls, name: str, rank: int, size: int, **options: Unpack[Options]) -> Self:
+    def join(cls, name: Name, rank: int, size: int, **options: Unpack[Options]) -> Self:
         """Returns once all `size` ranks have joined under this name."""
-        return cls(_native.Group.join(name, rank, size, options))
+        return cls(_native.Group.join(os.fspath(name), rank, size, options))
 
     @classmethod
     def from_env(cls, **options: Unpack[Options]) -> Self:

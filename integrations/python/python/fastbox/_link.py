@@ -1,11 +1,12 @@
 """Links, and the listener that accepts them."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _arrays, _native
-from ._common import Credentials, Options, Resource, Source, in_thread
+from ._common import Credentials, Name, Options, Resource, Source, in_thread
 from ._errors import Closed
 
 if TYPE_CHECKING:
@@ -28,12 +29,12 @@ class Link(Resource[_native.Link]):
         _arrays.note_made(native)
 
     @classmethod
-    def connect(cls, name: str, **options: Unpack[Options]) -> Self:
+    def connect(cls, name: Name, **options: Unpack[Options]) -> Self:
         """Waits until the listener of that name accepts. Raises `NotFound` if there is none."""
-        return cls(_native.Link.connect(name, options))
+        return cls(_native.Link.connect(os.fspath(name), options))
 
     @classmethod
-    async def connect_async(cls, name: str, **options: Unpack[Options]) -> Self:
+    async def connect_async(cls, name: Name, **options: Unpack[Options]) -> Self:
         """`connect`, for a task."""
         return await in_thread(lambda: cls.connect(name, **options))
 
@@ -97,9 +98,9 @@ class Listener(Resource[_native.Listener]):
         self._clients = Source(native.arm)
 
     @classmethod
-    def bind(cls, name: str, **options: Unpack[Options]) -> Self:
+    def bind(cls, name: Name, **options: Unpack[Options]) -> Self:
         """Takes a name, which is a path if it has a `/`. The options hold for its links."""
-        return cls(_native.Listener.bind(name, options))
+        return cls(_native.Listener.bind(os.fspath(name), options))
 
     def accept(self, timeout: float | None = None) -> Link:
         """Waits for the next client."""

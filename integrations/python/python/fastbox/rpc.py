@@ -1,12 +1,13 @@
 """Calls: a server answers the requests of any number of clients. Payloads are as for a `fastbox.Link`."""
 
 import functools
+import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Self, Unpack
 
 from . import _arrays, _native
-from ._common import Credentials, Options, Resource, Source, in_thread
+from ._common import Credentials, Name, Options, Resource, Source, in_thread
 
 __all__ = ["Client", "Pending", "Request", "Server"]
 
@@ -69,9 +70,9 @@ class Server(Resource[_native.Server]):
         self._requests = Source(native.arm)
 
     @classmethod
-    def bind(cls, name: str, **options: Unpack[Options]) -> Self:
+    def bind(cls, name: Name, **options: Unpack[Options]) -> Self:
         """Takes a name, which is a path if it has a `/`."""
-        return cls(_native.Server.bind(name, options))
+        return cls(_native.Server.bind(os.fspath(name), options))
 
     def recv(self, timeout: float | None = None) -> Request:
         """Waits for the next request. Clients are also accepted only during this call."""
@@ -123,12 +124,12 @@ class Client(Resource[_native.Client]):
         _arrays.note_made(native)
 
     @classmethod
-    def connect(cls, name: str, **options: Unpack[Options]) -> Self:
+    def connect(cls, name: Name, **options: Unpack[Options]) -> Self:
         """Waits until the server of that name accepts. Raises `NotFound` if there is none."""
-        return cls(_native.Client.connect(name, options))
+        return cls(_native.Client.connect(os.fspath(name), options))
 
     @classmethod
-    async def connect_async(cls, name: str, **options: Unpack[Options]) -> Self:
+    async def connect_async(cls, name: Name, **options: Unpack[Options]) -> Self:
         """`connect`, for a task."""
         return await in_thread(lambda: cls.connect(name, **options))
 

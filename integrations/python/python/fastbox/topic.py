@@ -4,11 +4,12 @@ Payloads are as for a `fastbox.Link`. An array is copied once for all subscriber
 that each can write to its own.
 """
 
+import os
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Literal, Self, Unpack
 
 from . import _native
-from ._common import Options, Resource, Source
+from ._common import Name, Options, Resource, Source
 
 __all__ = ["Publisher", "Subscriber"]
 
@@ -21,9 +22,9 @@ class Publisher(Resource[_native.Publisher]):
         self._changes = Source(native.arm)
 
     @classmethod
-    def open(cls, name: str, **options: Unpack[Options]) -> Self:
+    def open(cls, name: Name, **options: Unpack[Options]) -> Self:
         """Joins a topic. With `history`, it keeps that many messages for later subscribers."""
-        return cls(_native.Publisher.open(name, options))
+        return cls(_native.Publisher.open(os.fspath(name), options))
 
     def send(self, payload: object, timeout: float | None = None, *, tag: int = 0) -> None:
         """Sends a message. It waits only for subscribers that take `"every"` one."""
@@ -60,7 +61,7 @@ class Subscriber(Resource[_native.Subscriber]):
     @classmethod
     def open(
         cls,
-        name: str,
+        name: Name,
         delivery: Literal["every", "recent", "latest"] = "every",
         **options: Unpack[Options],
     ) -> Self:
@@ -69,7 +70,7 @@ class Subscriber(Resource[_native.Subscriber]):
         `delivery` says what happens when it falls behind. With `"every"` the publisher waits, with
         `"recent"` the oldest messages are lost, and with `"latest"` all but the newest.
         """
-        return cls(_native.Subscriber.open(name, delivery, options))
+        return cls(_native.Subscriber.open(os.fspath(name), delivery, options))
 
     def recv(self, timeout: float | None = None) -> Any:
         """Waits for the next message."""

@@ -30,4 +30,4 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *dir(_standard)})
 
 
-_aliases.install(__name__, own=[connection, context, pool, queues])
+_aliases.install(__name__, _standard, own=[connection, context, pool, queues])

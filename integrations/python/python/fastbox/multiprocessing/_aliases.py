@@ -9,19 +9,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 
-def _standard_name(name: str) -> str:
-    return name.removeprefix("fastbox.")
-
-
 class _Finder:
     """It comes last on `sys.meta_path`, and so sees only what the package lacks."""
 
-    def __init__(self, package: str) -> None:
-        self._package = package
+    def __init__(self, package: str, standard: ModuleType) -> None:
+        self._package, self._standard = package, standard
+
+    def standard_name(self, name: str) -> str:
+        return self._standard.__name__ + name.removeprefix(self._package)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         is_ours = name.rpartition(".")[0] == self._package
-        if is_ours and importlib.util.find_spec(_standard_name(name)):
+        if is_ours and importlib.util.find_spec(self.standard_name(name)):
             return ModuleSpec(name, self)  # type: ignore[arg-type]
         return None
 
@@ -29,11 +28,11 @@ class _Finder:
         """The default will do, since it is replaced."""
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(_standard_name(module.__name__))
+        sys.modules[module.__name__] = importlib.import_module(self.standard_name(module.__name__))
 
 
-def install(package: str, own: Iterable[ModuleType]) -> None:
-    sys.meta_path.append(_Finder(package))
+def install(package: str, standard: ModuleType, own: Iterable[ModuleType]) -> None:
+    sys.meta_path.append(finder := _Finder(package, standard))
     for module in own:
-        standard = importlib.import_module(_standard_name(module.__name__))
-        vars(module)["__getattr__"] = functools.partial(getattr, standard)
+        original = importlib.import_module(finder.standard_name(module.__name__))
+        vars(module)["__getattr__"] = functools.partial(getattr, original)

@@ -1,10 +1,10 @@
-"""`Pipe` and its ends. `wait`, `Listener` and `Client` are the standard ones."""
+"""`Pipe` and its ends. `wait`, `Connection`, `Listener` and `Client` are the standard ones."""
 
 import io
 import os
 from collections.abc import Callable
-from multiprocessing import connection, reduction
-from multiprocessing.connection import Client, Listener, wait
+from multiprocessing import reduction
+from multiprocessing.connection import Client, Connection, Listener, wait
 from typing import Any
 
 from .. import _arrays, _native
@@ -12,7 +12,7 @@ from .. import _arrays, _native
 __all__ = ["Client", "Listener", "Pipe", "wait"]
 
 
-class Connection(_native.Connection, connection.Connection):
+class PipeEnd(_native.Connection, Connection):
     """One end of a `Pipe`. Any number of threads and processes can use it at once."""
 
     _readable = _writable = False
@@ -35,21 +35,21 @@ class Connection(_native.Connection, connection.Connection):
         if self.closed:
             raise OSError("handle is closed")
 
-    def _opened(self, readable: bool, writable: bool) -> "Connection":
+    def _opened(self, readable: bool, writable: bool) -> "PipeEnd":
         self._readable, self._writable = readable, writable
         if writable:
             _arrays.note_made(self)
         return self
 
-    def __reduce__(self) -> tuple[Callable[..., "Connection"], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., "PipeEnd"], tuple[Any, ...]]:
         if self.closed:
-            return Connection, ()
+            return PipeEnd, ()
         fds, reads, writes = self._export()
         return _rebuild, ([reduction.DupFd(fd) for fd in fds], reads, writes)
 
 
-def _rebuild(handles: list[Any], reads: int | None, writes: int | None) -> Connection:
-    end, fds = Connection(), []
+def _rebuild(handles: list[Any], reads: int | None, writes: int | None) -> PipeEnd:
+    end, fds = PipeEnd(), []
     try:
         for handle in handles:
             fds.append(handle.detach())
@@ -62,13 +62,13 @@ def _rebuild(handles: list[Any], reads: int | None, writes: int | None) -> Conne
 
 def _make_pipe(
     *, duplex: bool = False, max_bytes: int | None = None, max_messages: int | None = None
-) -> tuple[Connection, Connection]:
-    first, second = Connection(), Connection()
+) -> tuple[PipeEnd, PipeEnd]:
+    first, second = PipeEnd(), PipeEnd()
     first._pair(second, duplex, max_bytes, max_messages)
     return first._opened(True, duplex), second._opened(duplex, True)
 
 
-def Pipe(duplex: bool = True) -> tuple[Connection, Connection]:
+def Pipe(duplex: bool = True) -> tuple[PipeEnd, PipeEnd]:
     """Two connected ends. Unless it is `duplex`, the first only receives and the second only sends.
 
     A direction holds 256 MiB that have not been received, and then a send waits.

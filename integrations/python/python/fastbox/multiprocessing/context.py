@@ -11,7 +11,7 @@ from . import connection, pool, queues
 class BaseContext(context.BaseContext):
     """What `get_context` returns. It has the names of the module."""
 
-    def Pipe(self, duplex: bool = True) -> tuple[connection.Connection, connection.Connection]:
+    def Pipe(self, duplex: bool = True) -> tuple[connection.PipeEnd, connection.PipeEnd]:
         """Two connected ends. Unless it is `duplex`, the first receives and the second sends."""
         return connection.Pipe(duplex)
 

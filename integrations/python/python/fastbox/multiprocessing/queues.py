@@ -7,7 +7,7 @@ from multiprocessing import context, queues
 from queue import Empty, Full
 from typing import Any
 
-from .connection import Connection, _make_pipe
+from .connection import PipeEnd, _make_pipe
 
 __all__ = ["Empty", "Full", "JoinableQueue", "Queue", "SimpleQueue"]
 
@@ -19,8 +19,8 @@ class Queue(queues.Queue):  # type: ignore[type-arg]
     process is killed, and the process can exit however much is unread.
     """
 
-    _reader: Connection
-    _writer: Connection
+    _reader: PipeEnd
+    _writer: PipeEnd
     __class_getitem__: Any = classmethod(types.GenericAlias)
 
     def __init__(self, maxsize: int = 0, *, ctx: object = None) -> None:
@@ -99,8 +99,8 @@ class JoinableQueue(Queue, queues.JoinableQueue):  # type: ignore[type-arg]
 class SimpleQueue(queues.SimpleQueue):  # type: ignore[type-arg]
     """A queue with only `put`, `get` and `empty`. It holds 256 MiB, and then `put` waits."""
 
-    _reader: Connection
-    _writer: Connection
+    _reader: PipeEnd
+    _writer: PipeEnd
 
     def __init__(self, *, ctx: object = None, _max_bytes: int | None = None) -> None:
         self._reader, self._writer = _make_pipe(max_bytes=_max_bytes)
