@@ -179,7 +179,8 @@ impl Sender {
     }
 
     /// Closes this direction as dropping would, and also stops waiting for the buffers that the
-    /// receiver has been lent. Use it to get rid of a receiver that has stalled.
+    /// receiver has been lent. Use it to get rid of a receiver that has stalled, or of one that has
+    /// died while later stages keep frames that it lent onward.
     ///
     /// Those buffers are never used again, since the receiver may still be reading them. They stop
     /// counting against their pools' limits, and their memory is freed when the receiver ends.

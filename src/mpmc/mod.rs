@@ -71,8 +71,6 @@ pub use job::{Claim, Job};
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]
 pub(crate) use name::Connecting;
 pub use receiver::Receiver;
-#[cfg(all(feature = "serde", not(fastbox_loom)))]
-pub(crate) use receiver::until_closed;
 pub use reservation::Reservation;
 pub use sender::Sender;
 #[cfg(all(feature = "tokio", not(fastbox_loom)))]

@@ -170,6 +170,12 @@ impl Receiver {
         until_closed(|| self.recv())
     }
 
+    /// Like [`iter`](Self::iter), but it also ends when no message is there.
+    pub fn try_iter(&self) -> impl Iterator<Item = Result<Message>> {
+        let would_block = |error: &Error| error.kind() == ErrorKind::WouldBlock;
+        until_closed(|| self.try_recv()).take_while(move |it| !it.as_ref().is_err_and(would_block))
+    }
+
     /// Like [`iter`](Self::iter), but it takes each message as a job.
     pub fn jobs(&self) -> impl Iterator<Item = Result<Job>> {
         until_closed(|| self.take())
@@ -387,9 +393,7 @@ impl Receiver {
 }
 
 /// The results of `next` until `Closed`, or up to and including another error.
-pub(crate) fn until_closed<T>(
-    mut next: impl FnMut() -> Result<T>,
-) -> impl Iterator<Item = Result<T>> {
+fn until_closed<T>(mut next: impl FnMut() -> Result<T>) -> impl Iterator<Item = Result<T>> {
     let mut has_failed = false;
     std::iter::from_fn(move || {
         let result = (!has_failed).then(&mut next)?;

@@ -100,7 +100,7 @@ impl Pool {
     }
 
     /// The same pool, for threads that may block.
-    pub fn blocking(&self) -> &crate::Pool {
+    pub fn as_blocking(&self) -> &crate::Pool {
         &self.pool
     }
 

@@ -65,8 +65,17 @@ impl Publisher {
 
     /// Waits for room for a message of `len` bytes, which the caller then writes in place.
     pub async fn reserve(&mut self, len: usize) -> Result<Reservation<'_>> {
+        self.reserve_timeout(len, Duration::MAX).await
+    }
+
+    /// Like [`reserve`](Self::reserve), but it waits no longer than `timeout`.
+    pub async fn reserve_timeout(
+        &mut self,
+        len: usize,
+        timeout: Duration,
+    ) -> Result<Reservation<'_>> {
         let reserve = |inner: &mut blocking::Publisher| inner.make_reservation(len, Duration::ZERO);
-        let reserved = self.wait(Duration::MAX, reserve).await?;
+        let reserved = self.wait(timeout, reserve).await?;
         Ok(Reservation::new(&mut self.inner, reserved, Duration::ZERO))
     }
 

@@ -31,9 +31,10 @@ use serde::ser::{Serialize, Serializer};
 use super::attachments::{deserialize_fds, serialize_fds};
 use super::codec::{Encoded, decode};
 use super::shape::checked;
+use crate::channel::Attachment;
 use crate::config::Config;
 use crate::error::Result;
-use crate::mpmc::{self, Claim, until_closed};
+use crate::mpmc::{self, Claim};
 
 /// See [`mpmc::channel`].
 pub fn channel<T: DeserializeOwned>() -> Result<(Sender<T>, Receiver<T>)> {
@@ -105,6 +106,11 @@ macro_rules! half {
             #[doc = concat!("See [`mpmc::", stringify!($half), "::to_fds`].")]
             pub fn to_fds(&self) -> Result<[OwnedFd; 3]> {
                 self.half.to_fds()
+            }
+
+            #[doc = concat!("See [`mpmc::", stringify!($half), "::attachments`].")]
+            pub fn attachments(&self) -> [Attachment<'_>; 3] {
+                self.half.attachments()
             }
 
             #[doc = concat!("See [`mpmc::", stringify!($half), "::arm`].")]
@@ -201,14 +207,19 @@ impl<T: DeserializeOwned> Receiver<T> {
         Job::decode(self.half.take_timeout(timeout)?)
     }
 
-    /// See [`mpmc::Receiver::iter`].
+    /// See [`mpmc::Receiver::iter`]. It goes on after a message that does not decode.
     pub fn iter(&self) -> impl Iterator<Item = Result<T>> {
-        until_closed(|| self.recv())
+        self.half.iter().map(|message| decode(&message?))
     }
 
-    /// See [`mpmc::Receiver::jobs`].
+    /// Like [`iter`](Self::iter), but it also ends when no message is there.
+    pub fn try_iter(&self) -> impl Iterator<Item = Result<T>> {
+        self.half.try_iter().map(|message| decode(&message?))
+    }
+
+    /// Like [`iter`](Self::iter), but it takes each value as a job.
     pub fn jobs(&self) -> impl Iterator<Item = Result<Job<T>>> {
-        until_closed(|| self.take())
+        self.half.jobs().map(|job| Job::decode(job?))
     }
 }
 

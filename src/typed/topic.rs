@@ -100,6 +100,11 @@ impl<T> Publisher<T> {
         self.plain.id()
     }
 
+    /// See [`crate::topic::Publisher::sent`].
+    pub fn sent(&self) -> u64 {
+        self.plain.sent()
+    }
+
     /// See [`crate::topic::Publisher::arm`].
     pub fn arm(&mut self) -> bool {
         self.plain.arm()

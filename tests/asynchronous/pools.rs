@@ -143,7 +143,7 @@ fn a_wait_sleeps_and_a_cancelled_one_keeps_nothing_of_its_borrowers() {
             let (pool, mut polls) = (pool_of(1), 0);
             let before = holdings();
             let (mut link, child) = borrower.link("");
-            link.send(&frozen(pool.blocking(), &[1; LEN])).unwrap();
+            link.send(&frozen(pool.as_blocking(), &[1; LEN])).unwrap();
             link.recv().unwrap();
             let mut waiting = Box::pin(pool.alloc(LEN));
             let counted = poll_fn(|context| {

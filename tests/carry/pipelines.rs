@@ -102,6 +102,22 @@ fn a_frame_outlives_any_of_the_stages_before_its_holder() {
 }
 
 #[test]
+fn aborting_a_dead_stage_frees_the_pool_and_leaves_a_held_frame_whole() {
+    let stage = role("stage", obey);
+    let ((mut source, mut stages), pool) = (pipeline(&stage, 2), pool_of_one());
+    source.send(&frame(&pool)).unwrap();
+    let (mut viewer, mut filter) = (stages.pop().unwrap(), stages.pop().unwrap());
+    filter.does(&["take", "pass"]);
+    viewer.does(&["take"]);
+    filter.1.kill();
+    assert_eq!(kind(source.recv()), ErrorKind::PeerDied);
+    assert_is_out(&pool);
+    source.abort();
+    pool.alloc(FRAME).unwrap().fill(0);
+    viewer.does(&["check"]);
+}
+
+#[test]
 fn a_frame_returns_when_its_last_holder_is_killed() {
     let stage = role("stage", obey);
     for orders in [&[][..], &["take"]] {

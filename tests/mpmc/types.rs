@@ -15,7 +15,11 @@ struct Task {
 #[test]
 fn a_half_of_another_type_is_refused_and_those_that_agree_are_unharmed() {
     let sends = role("sends", |name| {
-        fails(Sender::<(u32, u32)>::connect(name), ErrorKind::TypeMismatch, &["Task", "String"]);
+        fails(
+            Sender::<(u32, u32)>::connect(name),
+            ErrorKind::TypeMismatch,
+            &["the channel carries", "Task", "String"],
+        );
         let sender = Sender::connect(name).unwrap();
         sender.send(&Task { id: 1, text: "long ".repeat(5000) }).unwrap();
         sender.into_untyped().send(&[0xff]).unwrap();
@@ -33,6 +37,31 @@ fn a_half_of_another_type_is_refused_and_those_that_agree_are_unharmed() {
     job.done();
     assert_eq!(kind(receiver.try_take()), ErrorKind::Corrupt);
     assert_eq!(kind(receiver.try_recv()), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn iterators_go_on_after_a_message_that_does_not_decode() {
+    let filled = || {
+        let (sender, receiver) = mpmc::channel::<bool>().unwrap();
+        let sender = sender.into_untyped();
+        sender.send("junk").and_then(|()| sender.send(&[1])).unwrap();
+        (sender, receiver)
+    };
+    let kinds = |items: &mut dyn Iterator<Item = fastbox::Result<bool>>| {
+        items.map(|item| item.map_err(|error| error.kind())).collect::<Vec<_>>()
+    };
+    let expected = [Err(ErrorKind::Corrupt), Ok(true)];
+    let (_open, receiver) = filled();
+    assert_eq!(kinds(&mut receiver.try_iter()), expected);
+    let (_, receiver) = filled();
+    assert_eq!(kinds(&mut receiver.iter()), expected);
+    let (_, receiver) = filled();
+    let finish = |job: mpmc::Job<bool>| {
+        let value = *job;
+        job.done();
+        value
+    };
+    assert_eq!(kinds(&mut receiver.jobs().map(|job| job.map(finish))), expected);
 }
 
 #[test]

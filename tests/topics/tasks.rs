@@ -7,7 +7,7 @@ use fastbox::{Config, ErrorKind};
 use futures_util::StreamExt;
 
 use crate::common::system::allow_descriptors;
-use crate::common::{kind, role, unique_name};
+use crate::common::{PATIENCE, kind, role, unique_name};
 use crate::{number_of, numbered, small_log};
 
 pub fn run(task: impl Future<Output = ()>) {
@@ -33,7 +33,8 @@ fn tasks_of_one_thread_wait_for_each_other_and_for_another_process() {
             publisher.wait_for_subscribers(2).await.unwrap();
             for number in (0..COUNT).step_by(2) {
                 publisher.send(&message(number)).await.unwrap();
-                let mut room = publisher.reserve(message(number + 1).len()).await.unwrap();
+                let len = message(number + 1).len();
+                let mut room = publisher.reserve_timeout(len, PATIENCE).await.unwrap();
                 room.copy_from_slice(&message(number + 1));
                 room.commit().unwrap();
             }

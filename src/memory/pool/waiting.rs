@@ -80,7 +80,7 @@ impl Shared {
 
 pub(crate) fn stayed_at_limit() -> Error {
     let text = "the pool stayed at its limit; drop buffers and lent messages sooner, \
-                or raise Config::pool_limit";
+                `abort` the link of a peer that has stalled or died, or raise Config::pool_limit";
     Error::new(ErrorKind::TimedOut, text)
 }
 

@@ -79,6 +79,11 @@ impl<T> Publisher<T> {
         self.plain.id()
     }
 
+    /// See [`crate::topic::Publisher::sent`].
+    pub fn sent(&self) -> u64 {
+        self.plain.sent()
+    }
+
     /// Takes it out of the runtime.
     pub fn into_blocking(self) -> crate::typed::topic::Publisher<T> {
         self.plain.into_blocking().into()
