@@ -1,16 +1,20 @@
 # shellcheck shell=bash
 # What the checks share.
 set -euo pipefail
+# The checks mostly build from nothing, which these two would only slow down.
+export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
 
 # Installs those of the named Debian packages that are missing.
-need_packages() {
+need_packages() (
+  # Two checks may run at once, and apt does not wait for its locks.
+  exec 9<.ci/lib.sh && flock 9
   if ! dpkg -s "$@" >/dev/null 2>&1; then
     local as_root=(env DEBIAN_FRONTEND=noninteractive)
     ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
     "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" apt-get install -qqy --no-install-recommends "$@" >/dev/null
+    "${as_root[@]}" apt-get install -qqy --no-install-recommends "$@" >/dev/null 9<&-
   fi
-}
+)
 
 # Puts ruff and mypy on the PATH.
 need_python_tools() {
