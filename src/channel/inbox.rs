@@ -481,7 +481,7 @@ impl Inbox {
             },
         };
         // The start of so long a message would have left the cache before its end has come.
-        let copy = if *len >= cpu::l3_size() / 2 { cpu::copy_past_cache } else { cpu::copy };
+        let copy = if *len >= cpu::uncached_len() { cpu::copy_past_cache } else { cpu::copy };
         take_fragments(&mut self.queue, *len - *filled, |bytes| {
             let to = &mut buffer[*filled..][..bytes.len()];
             // SAFETY: both have that length, and `to` is exclusive.

@@ -292,7 +292,7 @@ impl Target {
     /// `len` counts both the input and the output of this rank.
     #[inline(always)]
     fn for_len(len: usize) -> Self {
-        if len > 1 << 20 && len > cpu::l3_size() / 2 { Self::Memory } else { Self::Cache }
+        if len > 1 << 20 && len > cpu::uncached_len() { Self::Memory } else { Self::Cache }
     }
 
     /// Fills `into` from the start of `from`.

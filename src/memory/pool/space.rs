@@ -1,8 +1,8 @@
 //! Where in its chunks a pool puts each buffer.
 //!
 //! Buffers are cut one after another from a free run, and the search for the next run goes on from
-//! there. After a lap of twice the L2 cache it starts again at the lowest address. So a steady
-//! stream does not rewrite lines that its reader still holds, and a burst's pages fall out of use.
+//! there. After a *lap* of some bytes it starts again at the lowest address. So a steady stream reuses
+//! its memory at the distance that suits the caches, and a burst's pages fall out of use.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use super::chunk::Chunk;
 use super::free_list::FreeList;
 use super::residency::Residency;
 use crate::config::reuse_distance;
-use crate::sys::{MODEL, page_size};
-use crate::tuning::{MAX_CHUNK_GROWTH, MISALIGNED_RUNS};
+use crate::sys::{MODEL, cpu, page_size};
+use crate::tuning::{MAX_CHUNK_GROWTH, MISALIGNED_RUNS, SHORT_LAP};
 
 /// Bytes of a chunk that are not free.
 pub(super) struct Extent {
@@ -92,6 +92,8 @@ pub(super) struct Space {
     current: usize,
     lap: usize,
     lap_length: usize,
+    /// The least length of a new chunk.
+    least_growth: usize,
     limit: usize,
     in_use: usize,
     sleepers: usize,
@@ -101,7 +103,9 @@ pub(super) struct Space {
 
 impl Space {
     pub(super) fn new(limit: usize) -> Self {
-        Self { lap_length: if MODEL { 128 } else { reuse_distance() }, limit, ..Self::default() }
+        let distance = if MODEL { 128 } else { reuse_distance() };
+        let lap_length = if cpu::has_distant_l3() { SHORT_LAP } else { distance };
+        Self { lap_length, least_growth: 2 * distance, limit, ..Self::default() }
     }
 
     pub(super) fn add_sleeper(&mut self) {
@@ -227,7 +231,7 @@ impl Space {
     pub(super) fn next_chunk_len(&self, needed: usize) -> usize {
         let usable = self.entries.iter().filter(|entry| !entry.is_retired());
         let capacity: usize = usable.map(|entry| entry.chunk.mapping.len()).sum();
-        let step = capacity.clamp(2 * self.lap_length, MAX_CHUNK_GROWTH);
+        let step = capacity.clamp(self.least_growth, MAX_CHUNK_GROWTH);
         step.min(self.limit.saturating_sub(capacity)).max(needed)
     }
 

@@ -13,9 +13,29 @@ pub(crate) fn l2_size() -> usize {
 }
 
 /// The size of the third-level cache, which cores share, or a common one if the system does not tell.
-pub(crate) fn l3_size() -> usize {
+fn l3_size() -> usize {
     static SIZE: AtomicUsize = AtomicUsize::new(0);
     remember(&SIZE, || cache_size("3").unwrap_or(32 << 20))
+}
+
+/// The length from which data that is written will have left the caches before it is read again. A very
+/// large third-level cache is shared with dozens of cores, so it counts only in part.
+pub(crate) fn uncached_len() -> usize {
+    l3_size().min(32 << 20) / 2
+}
+
+/// Whether the third-level cache is hardly nearer than another core's own, as on Intel's Xeons, where a
+/// mesh joins them.
+pub(crate) fn has_distant_l3() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // The question traps to the hypervisor, so the answer is kept.
+        static VENDOR: AtomicUsize = AtomicUsize::new(0);
+        let vendor = remember(&VENDOR, || std::arch::x86_64::__cpuid(0).ebx as usize);
+        vendor == u32::from_le_bytes(*b"Genu") as usize && is_x86_feature_detected!("avx512f")
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// Asks once and keeps the answer. A `OnceLock` would stay locked in a child forked meanwhile.

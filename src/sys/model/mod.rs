@@ -99,8 +99,12 @@ pub(crate) mod cpu {
         0
     }
 
-    pub(crate) fn l3_size() -> usize {
+    pub(crate) fn uncached_len() -> usize {
         usize::MAX
+    }
+
+    pub(crate) fn has_distant_l3() -> bool {
+        false
     }
 }
 
