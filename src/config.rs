@@ -215,6 +215,17 @@ impl Config {
         self.resolve_from(&|name| std::env::var_os(name)).map(|(options, _)| options)
     }
 
+    /// For a publisher, whose log `fifo_size` sizes. Where the L3 cache is slow, the default log fits in
+    /// the L2 cache, which saves a fifth of a round trip of 16 to 64 KiB.
+    pub(crate) fn resolve_for_log(&self) -> Result<Options> {
+        let (mut options, settings) = self.resolve_from(&|name| std::env::var_os(name))?;
+        let is_default = |it: &Setting| it.variable() == "FASTBOX_FIFO_SIZE" && it.is_default();
+        if crate::sys::cpu::has_distant_l3() && settings.iter().any(is_default) {
+            options.fifo_size = tuning::MIN_REUSE_DISTANCE.max(options.fastbox_size);
+        }
+        Ok(options)
+    }
+
     pub(crate) fn resolve_from(
         &self,
         environment: Environment<'_>,

@@ -169,7 +169,7 @@ impl Publisher {
 
     /// The first step of opening. It also returns the timeout for the second.
     pub(crate) fn begin(name: &str, config: &Config) -> Result<(Self, Duration)> {
-        let (name, options) = (TopicName::new(name)?, config.resolve()?);
+        let (name, options) = (TopicName::new(name)?, config.resolve_for_log()?);
         let (ring_size, max_record) = sizes(&options);
         let log = create_log(&name, ring_size, &options)?;
         let (writer, id) =
