@@ -10,9 +10,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 
+use super::counter::Counter;
 use super::failure::{self, Failure, Kind};
 use super::setup::{Setup, peer_name};
-use super::shared::{Counter, Shared};
+use super::shared::Shared;
 use super::worker_main;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

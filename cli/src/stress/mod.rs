@@ -11,6 +11,7 @@ mod burst;
 mod catalog;
 mod children;
 mod contents;
+mod counter;
 mod draft;
 mod driver;
 mod failure;

@@ -3,7 +3,7 @@
 //! The worker of each engine that is never killed owns a roster. Its partners poll that, and join a
 //! group that lists them. It writes the next only once all members have left or have been killed.
 
-use super::shared::{Counter, Shared};
+use super::counter::Counter;
 
 pub const MAX_RANKS: usize = 5;
 
@@ -12,12 +12,6 @@ pub const MAX_RANKS: usize = 5;
 pub struct Member {
     pub index: usize,
     pub generation: u64,
-}
-
-impl Member {
-    pub fn was_killed(self, shared: &Shared) -> bool {
-        shared.workers()[self.index].generation.get() != self.generation
-    }
 }
 
 pub struct Roster {

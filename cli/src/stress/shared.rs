@@ -4,14 +4,15 @@
 //! library under test, and they can still be read after the worker that wrote them has been killed.
 
 use std::io::Error;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 use crossbeam_utils::CachePadded;
 
 use super::catalog::{Path, Thread};
-use super::roster::Roster;
+use super::counter::Counter;
+use super::roster::{Member, Roster};
 
 pub const MAX_WORKERS: usize = 256;
 /// How many flows can be opened in one round. A flow is one direction of one connection.
@@ -45,27 +46,6 @@ impl Step {
 
     pub fn round(self) -> u64 {
         self.0 / Self::PHASES.len() as u64
-    }
-}
-
-#[derive(Default)]
-#[repr(transparent)]
-pub struct Counter(AtomicU64);
-
-impl Counter {
-    #[inline]
-    pub fn get(&self) -> u64 {
-        self.0.load(Acquire) // SYNC: counter
-    }
-
-    #[inline]
-    pub fn set(&self, value: u64) {
-        self.0.store(value, Release); // SYNC: counter
-    }
-
-    /// Returns the old value.
-    pub fn add(&self, count: u64) -> u64 {
-        self.0.fetch_add(count, Relaxed)
     }
 }
 
@@ -160,6 +140,10 @@ impl Shared {
     pub fn advance(&self) -> Step {
         self.step.set(self.step.get() + 1);
         self.step()
+    }
+
+    pub fn was_killed(&self, member: Member) -> bool {
+        self.workers()[member.index].generation.get() != member.generation
     }
 
     pub fn workers(&self) -> &[CachePadded<WorkerCounters>] {

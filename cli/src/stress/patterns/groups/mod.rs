@@ -54,7 +54,7 @@ impl Groups {
         take_part(worker);
         worker.activity(Thread::Rank).set(&"waiting for the ranks to leave");
         let is_gone = |member: &Member| {
-            workers[member.index].group_left.get() == id || member.was_killed(worker.shared())
+            workers[member.index].group_left.get() == id || worker.shared().was_killed(*member)
         };
         poll_until(|| members.iter().all(is_gone));
     }
@@ -90,7 +90,7 @@ fn roster(worker: &Worker) -> &'static Roster {
 /// Whether this thread is to stop joining, because a member has been killed.
 fn abandons_joining() -> bool {
     let Some(worker) = JOINER.get() else { return false };
-    let is_futile = roster(worker).members().any(|member| member.was_killed(worker.shared()));
+    let is_futile = roster(worker).members().any(|member| worker.shared().was_killed(member));
     if is_futile {
         roster(worker).is_abandoned.set(1);
     }
@@ -122,7 +122,7 @@ fn join(worker: &'static Worker, id: u64, rank: usize, members: &[Member]) -> Op
     let join = || Group::join_with(&name, rank, members.len(), worker.config());
     let joined = fastbox::interruptible(abandons_joining, join);
     let Err(error) = joined else { return joined.ok() };
-    if !members.iter().any(|member| member.was_killed(worker.shared())) {
+    if !members.iter().any(|&member| worker.shared().was_killed(member)) {
         fail(Kind::Error, format_args!("joining failed, though no rank was killed: {error}"));
     }
     if error.kind() != ErrorKind::Woken {
@@ -199,7 +199,7 @@ fn check_error(worker: &Worker, members: &[Member], error: &Error) {
     }
     let named = rank.and_then(|rank| members.get(rank));
     let is_explained = match error.kind() {
-        ErrorKind::PeerDied => named.is_some_and(|member| member.was_killed(worker.shared())),
+        ErrorKind::PeerDied => named.is_some_and(|member| worker.shared().was_killed(*member)),
         ErrorKind::Closed => roster(worker).is_abandoned.get() == 1,
         _ => false,
     };
