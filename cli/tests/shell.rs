@@ -145,6 +145,7 @@ fn failures_have_their_cause_and_their_status() {
 fn a_call_that_gets_no_reply_times_out() {
     let name = unique("silent");
     let mut server = Server::bind(&name).unwrap();
-    thread::spawn(move || std::iter::repeat_with(|| server.recv()).collect::<Vec<_>>());
+    // The thread's result keeps the request unanswered.
+    let _holding = thread::spawn(move || (server.recv(), server));
     assert_fails(start(&format!("call {name} -t 200ms hello")), 124, "allow more time");
 }
