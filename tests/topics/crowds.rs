@@ -15,7 +15,10 @@ fn a_thousand_subscribers_each_get_every_message_and_all_can_sleep() {
         let mut parent = Link::from_parent().unwrap();
         let open = |_| Subscriber::open(name, Delivery::Every).unwrap();
         let mut subscribers: Vec<_> = (0..250).map(open).collect();
-        eventually(|| subscribers.iter_mut().all(|subscriber| subscriber.arm()));
+        // On a busy machine the publisher answers after `open` has returned, and a receive takes that in.
+        let is_armed =
+            |it: &mut Subscriber| drain(it).is_empty() && it.unanswered() == 0 && it.arm();
+        subscribers.iter_mut().for_each(|subscriber| eventually(|| is_armed(subscriber)));
         let watch = |subscriber| Watcher::new(subscriber, Watcher::TRIGGERS[0]);
         let watchers: Vec<_> = subscribers.iter().map(watch).collect();
         parent.send("armed").unwrap();
