@@ -70,6 +70,12 @@ pub struct Footprint {
 impl Footprint {
     pub fn measure() -> io::Result<Self> {
         let heap_bytes = HEAP.load(Relaxed).max(0) as u64;
+        // The allocator keeps each thread's freed memory, which would look like growth.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it has no preconditions.
+        unsafe {
+            libc::malloc_trim(0)
+        };
         let shared = |line: &str| {
             let (range, rights) = line.split_once(' ')?;
             let (start, end) = range.split_once('-').filter(|_| rights.get(3..4) == Some("s"))?;
