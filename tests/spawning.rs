@@ -9,7 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::{Child, Command, Stdio};
 
 use common::system::{become_nobody, is_root, with_spare_descriptors};
-use common::{PATIENCE, Process, Role, fails, park, role};
+use common::{PATIENCE, Process, Role, alone, eventually, fails, park, role};
 use fastbox::{Config, ErrorKind, Link, Result};
 
 /// Closes the inherited socket, as `sudo` and Python's `subprocess` do.
@@ -111,6 +111,41 @@ fn a_grandchild_and_a_second_call_find_no_parent() {
     });
     assert_links(Link::spawn(child.command("")));
     assert_links(Link::spawn(wrapped(&format!(r#"{CLOSE}; "$@""#), &child)));
+}
+
+#[test]
+fn a_grandchild_that_calls_before_the_parent_has_seen_the_link_gets_no_answer() {
+    let child = role("child", |_| {
+        let halves = |variable| {
+            let value = std::env::var(variable).unwrap();
+            let (first, second) = value.split_once(':').unwrap();
+            [first, second].map(|half| half.parse::<u64>().unwrap())
+        };
+        let ([fd, inode], [key, _]) = (halves("FASTBOX_PARENT"), halves("FASTBOX_PARENT_KEY"));
+        let parent = std::os::unix::process::parent_id();
+        // SAFETY: this takes no pointer.
+        let signal = |signal| assert_eq!(unsafe { libc::kill(parent as i32, signal) }, 0);
+        let mut hello = libc::pollfd { fd: fd as i32, events: libc::POLLIN, revents: 0 };
+        // SAFETY: it is one valid entry.
+        assert_eq!(unsafe { libc::poll(&mut hello, 1, -1) }, 1);
+        signal(libc::SIGSTOP);
+        eventually(|| {
+            let mut threads = std::fs::read_dir(format!("/proc/{parent}/task")).unwrap();
+            threads.all(|it| {
+                std::fs::read_to_string(it.unwrap().path().join("stat")).unwrap().contains(") T ")
+            })
+        });
+        let link = Link::from_parent().unwrap();
+
+        let name = SocketAddr::from_abstract_name(format!("fastbox/parent of {inode}")).unwrap();
+        let mut grandchild = UnixStream::connect_addr(&name).unwrap();
+        grandchild.write_all(&key.to_ne_bytes()).unwrap();
+        signal(libc::SIGCONT);
+        // A parent that never accepts the call resets it.
+        assert_eq!(grandchild.read(&mut [0; 8]).unwrap_or(0), 0);
+        send_pid(link);
+    });
+    alone(|| assert_links(Link::spawn(child.command(""))));
 }
 
 #[test]

@@ -119,7 +119,9 @@ impl ChildHandshake {
         // start a grandchild that calls the name.
         let status = self.child.status();
         let caller = match &mut self.fallback {
-            Some(fallback) => caller_with_key(fallback, &mut self.callers)?,
+            Some(fallback) => {
+                caller_with_key(fallback, &mut self.callers)?.zip(Some(fallback.key.parent))
+            }
             None => None,
         };
         match self.handshake.poll(local) {
@@ -128,7 +130,9 @@ impl ChildHandshake {
             done => return done,
         }
         match (caller, status, self.path) {
-            (Some(caller), ..) => {
+            (Some((caller, own_half)), ..) => {
+                // Only now is the caller known to be no grandchild, which must get no answer.
+                caller.send(&own_half.to_ne_bytes(), &[])?;
                 (self.path, self.fallback, self.callers) = (Path::Named, None, VecDeque::new());
                 self.handshake = Handshake::call(caller, local)?;
                 self.handshake.poll(local)
@@ -161,7 +165,7 @@ impl Waitable for ChildHandshake {
     }
 }
 
-/// Accepts callers, and returns one that has shown the child's half of the key and been answered.
+/// Accepts callers, and returns one that has shown the child's half of the key.
 fn caller_with_key(
     fallback: &mut Fallback,
     callers: &mut VecDeque<Socket>,
@@ -175,10 +179,7 @@ fn caller_with_key(
     }
     for caller in std::mem::take(callers) {
         match shows(&caller, fallback.key.child) {
-            Ok(Some(true)) => {
-                caller.send(&fallback.key.parent.to_ne_bytes(), &[])?;
-                return Ok(Some(caller));
-            }
+            Ok(Some(true)) => return Ok(Some(caller)),
             Ok(None) => callers.push_back(caller),
             Ok(Some(false)) | Err(_) => {}
         }
