@@ -19,7 +19,7 @@ use crate::wait::{Registration, unless_would_block};
 /// A source of buffers that can be sent without a copy: the async form of [`crate::Pool`].
 ///
 /// A clone is another handle on the same pool. Any number of tasks can wait at once, and threads
-/// too, through [`blocking`](Self::blocking). The smallest request is served first.
+/// too, through [`as_blocking`](Self::as_blocking). The smallest request is served first.
 ///
 /// ```
 /// use fastbox::{Config, tokio::Pool};
