@@ -55,6 +55,12 @@ unsafe impl GlobalAlloc for Counting {
 
 pub fn start_counting() {
     IS_COUNTING.store(true, Relaxed);
+    // Only the main arena gives all its free memory back when it is trimmed.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -70,7 +76,7 @@ pub struct Footprint {
 impl Footprint {
     pub fn measure() -> io::Result<Self> {
         let heap_bytes = HEAP.load(Relaxed).max(0) as u64;
-        // The allocator keeps each thread's freed memory, which would look like growth.
+        // The allocator keeps freed memory, which would look like growth.
         #[cfg(target_env = "gnu")]
         // SAFETY: it has no preconditions.
         unsafe {
