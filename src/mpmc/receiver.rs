@@ -172,8 +172,7 @@ impl Receiver {
 
     /// Like [`iter`](Self::iter), but it also ends when no message is there.
     pub fn try_iter(&self) -> impl Iterator<Item = Result<Message>> {
-        let would_block = |error: &Error| error.kind() == ErrorKind::WouldBlock;
-        until_closed(|| self.try_recv()).take_while(move |it| !it.as_ref().is_err_and(would_block))
+        until_closed(|| wait::unless_would_block(self.try_recv())).map_while(Result::transpose)
     }
 
     /// Like [`iter`](Self::iter), but it takes each message as a job.

@@ -191,7 +191,6 @@ pub(crate) fn prepare_sleep(source: &mut (impl Waitable + ?Sized)) -> Deadline {
 }
 
 /// Turns the outcome of a `try_` call into that of an attempt.
-#[cfg(all(feature = "tokio", not(fastbox_loom)))]
 #[inline]
 pub(crate) fn unless_would_block<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
