@@ -10,6 +10,7 @@ use fastbox::{Error, ErrorKind, Message};
 
 use super::contents::{Contents, DATA_TAGS};
 use super::failure::{Kind, fail};
+use super::roster::Member;
 use super::shared::FlowCounters;
 use super::worker::Worker;
 
@@ -79,8 +80,7 @@ impl Outflow {
 
 /// The sender of a flow, as its hello describes it.
 struct Sender {
-    index: usize,
-    generation: u64,
+    member: Member,
     counters: &'static FlowCounters,
 }
 
@@ -118,7 +118,7 @@ impl Inflow {
         let from = self
             .sender
             .as_ref()
-            .map_or("a peer".into(), |sender| format!("worker {}", sender.index));
+            .map_or("a peer".into(), |sender| format!("worker {}", sender.member.index));
         fail(kind, format_args!("on {} from {from}, {detail}", self.connection))
     }
 
@@ -169,8 +169,8 @@ impl Inflow {
             (HELLO, false) => {
                 let [index, generation, flow, salt] = decode(bytes);
                 let counters = self.worker.shared().flow(flow);
-                (self.sender, self.next.salt) =
-                    (Some(Sender { index: index as usize, generation, counters }), salt);
+                let member = Member { index: index as usize, generation };
+                (self.sender, self.next.salt) = (Some(Sender { member, counters }), salt);
             }
             (HELLO, true) => self.fail(Kind::Doubled, "the hello came again"),
             (_, false) => self.fail(Kind::Lost, "the hello never came"),
@@ -225,9 +225,7 @@ impl Inflow {
     }
 
     pub fn sender_was_killed(&self) -> bool {
-        (self.sender.as_ref()).is_some_and(|sender| {
-            self.worker.shared().workers()[sender.index].generation.get() != sender.generation
-        })
+        (self.sender.as_ref()).is_some_and(|sender| self.worker.shared().was_killed(sender.member))
     }
 
     /// Checks that the sender's close or death explains `error`, and that no message is missing.

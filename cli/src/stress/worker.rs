@@ -116,10 +116,6 @@ impl Worker {
         &self.partners
     }
 
-    pub fn partner_count(&self) -> usize {
-        self.partners.len()
-    }
-
     pub fn pick_partner(&self, rng: &mut Rng) -> usize {
         self.partners[rng.usize(..self.partners.len())]
     }

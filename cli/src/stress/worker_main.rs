@@ -98,7 +98,7 @@ fn check_for_leaks(worker: &Worker, baseline: &Footprint) -> Result<()> {
         worker.pool().trim();
         let (now, pool) = (Footprint::measure()?, worker.pool().stats());
         let excess = match pool.buffers() {
-            0 => now.excess(baseline, worker.partner_count()),
+            0 => now.excess(baseline, worker.partners().len()),
             buffers => Some(format!("{buffers} buffers of its pool, in {} loans", pool.loans())),
         };
         let Some(excess) = excess else {
