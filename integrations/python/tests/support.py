@@ -74,13 +74,18 @@ def count_descriptors():
     return len(os.listdir("/proc/self/fd"))
 
 
-def mappings():
-    return Path("/proc/self/maps").read_text().splitlines()
+def mappings(pid="self"):
+    return Path(f"/proc/{pid}/maps").read_text().splitlines()
+
+
+def find_mapping(address, pid="self"):
+    """The line of the mapping that holds this address, and how far into it that lies."""
+    for line in mappings(pid):
+        start, end = (int(it, 16) for it in line.split()[0].split("-"))
+        if start <= address < end:
+            return line, address - start
+    raise AssertionError("it is not mapped")
 
 
 def is_in_shared_memory(address):
-    for line in mappings():
-        start, end = (int(it, 16) for it in line.split()[0].split("-"))
-        if start <= address < end:
-            return "memfd:fastbox" in line
-    raise AssertionError("it is not mapped")
+    return "memfd:fastbox" in find_mapping(address)[0]

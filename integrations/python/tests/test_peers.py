@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy
 import pytest
@@ -12,7 +11,7 @@ import pytest
 import fastbox
 from fastbox.rpc import Client
 from fastbox.topic import Publisher, Subscriber
-from support import PATIENCE, unique_name
+from support import PATIENCE, find_mapping, unique_name
 
 
 @contextlib.contextmanager
@@ -85,12 +84,9 @@ def test_a_link_to_c():
 
 def place_in_file(pid, address):
     """The inode and the offset that a process has mapped at this address."""
-    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-        span, _, offset, _, inode = line.split()[:5]
-        start, end = (int(it, 16) for it in span.split("-"))
-        if start <= address < end:
-            return int(inode), int(offset, 16) + address - start
-    raise AssertionError("it is not mapped")
+    line, distance = find_mapping(address, pid)
+    _, _, offset, _, inode = line.split()[:5]
+    return int(inode), int(offset, 16) + distance
 
 
 def test_a_frame_goes_from_c_through_rust_to_python_without_a_copy():
