@@ -178,8 +178,16 @@ impl Subscriber {
 
     /// Waits for the next message, and lets `read` see it.
     pub async fn recv_with<R>(&mut self, read: impl FnOnce(MessageRef<'_>) -> R) -> Result<R> {
+        self.recv_with_timeout(Duration::MAX, read).await
+    }
+
+    pub(crate) async fn recv_with_timeout<R>(
+        &mut self,
+        timeout: Duration,
+        read: impl FnOnce(MessageRef<'_>) -> R,
+    ) -> Result<R> {
         let mut read = Some(read);
-        self.wait(Duration::MAX, |inner| {
+        self.wait(timeout, |inner| {
             inner.try_recv_with(|it| read.take().expect("the first message ends the wait")(it))
         })
         .await

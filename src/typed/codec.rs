@@ -141,6 +141,11 @@ pub(crate) fn decode_message<T: DeserializeOwned>(mut message: Message) -> Resul
     decode_in(Mode::Carrying, &message, attachments)
 }
 
+/// Decodes the reply to a call, which the server has therefore seen.
+pub(crate) fn decode_reply<A: DeserializeOwned>(reply: Message) -> Result<A> {
+    decode_message(reply).map_err(Error::after_sending)
+}
+
 /// Decodes a message of a channel that carries no parcels.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     decode_in(Mode::Refusing, bytes, None)

@@ -71,7 +71,8 @@ macro_rules! half {
                 Self::connect_with(name, &Config::new())
             }
 
-            /// Like [`connect`](Self::connect), but it waits up to `timeout` for the name to appear.
+            /// Like [`connect`](Self::connect), but it waits up to `timeout` for the name to
+            /// appear.
             pub fn connect_timeout(name: &str, timeout: Duration) -> Result<Self> {
                 Self::connect_with(name, &Config::new().timeout(timeout))
             }
@@ -88,8 +89,16 @@ macro_rules! half {
 
             #[doc = concat!("See [`mpmc::", stringify!($half), "::from_fds`].")]
             pub fn from_fds(fds: impl IntoIterator<Item = OwnedFd>) -> Result<Self> {
+                Self::from_fds_with(fds, &Config::new())
+            }
+
+            /// [`from_fds`](Self::from_fds) with options.
+            pub fn from_fds_with(
+                fds: impl IntoIterator<Item = OwnedFd>,
+                config: &Config,
+            ) -> Result<Self> {
                 // The type is traced last. It may contain this very half, whose tracing ends here.
-                mpmc::$half::from_fds(fds).and_then(Self::from_untyped)
+                mpmc::$half::from_fds_with(fds, config).and_then(Self::from_untyped)
             }
         }
 
@@ -158,55 +167,68 @@ half!(Sender);
 half!(Receiver);
 crate::wait::selectable!({T} Receiver<T>, half);
 
-impl<T: Serialize> Sender<T> {
-    /// Sends a value, and waits while the channel is full.
-    pub fn send(&self, value: &T) -> Result<()> {
-        self.send_timeout(value, Duration::MAX)
-    }
+/// Gives `Sender` and `Receiver` their calls. With the arguments `async, await`, those that wait
+/// are async.
+macro_rules! sends_and_receives {
+    ($($async:tt, $await:tt)?) => {
+        impl<T: Serialize> Sender<T> {
+            /// Sends a value, and waits while the channel is full.
+            pub $($async)? fn send(&self, value: &T) -> Result<()> {
+                self.send_timeout(value, Duration::MAX)$(.$await)?
+            }
 
-    /// Like [`send`](Self::send), but it does not wait.
-    pub fn try_send(&self, value: &T) -> Result<()> {
-        self.send_timeout(value, Duration::ZERO)
-    }
+            /// Like [`send`](Self::send), but it does not wait.
+            pub fn try_send(&self, value: &T) -> Result<()> {
+                self.half.try_send(Encoded::new(value)?.bytes())
+            }
 
-    /// Like [`send`](Self::send), but it waits no longer than `timeout`.
-    pub fn send_timeout(&self, value: &T, timeout: Duration) -> Result<()> {
-        self.half.send_timeout(Encoded::new(value)?.bytes(), timeout)
-    }
+            /// Like [`send`](Self::send), but it waits no longer than `timeout`.
+            pub $($async)? fn send_timeout(&self, value: &T, timeout: Duration) -> Result<()> {
+                self.half.send_timeout(Encoded::new(value)?.bytes(), timeout)$(.$await)?
+            }
+        }
+
+        impl<T: DeserializeOwned> Receiver<T> {
+            /// Waits for the next value. A message that does not decode is dropped, and gives
+            /// `Corrupt`.
+            pub $($async)? fn recv(&self) -> Result<T> {
+                self.recv_timeout(Duration::MAX)$(.$await)?
+            }
+
+            /// Like [`recv`](Self::recv), but it does not wait.
+            pub fn try_recv(&self) -> Result<T> {
+                decode(&self.half.try_recv()?)
+            }
+
+            /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
+            pub $($async)? fn recv_timeout(&self, timeout: Duration) -> Result<T> {
+                decode(&self.half.recv_timeout(timeout)$(.$await)??)
+            }
+
+            /// Waits for the next value, and takes it as a job. A message that does not decode is
+            /// dropped, and gives `Corrupt`.
+            pub $($async)? fn take(&self) -> Result<Job<T>> {
+                self.take_timeout(Duration::MAX)$(.$await)?
+            }
+
+            /// Like [`take`](Self::take), but it does not wait.
+            pub fn try_take(&self) -> Result<Job<T>> {
+                Job::decode(self.half.try_take()?)
+            }
+
+            /// Like [`take`](Self::take), but it waits no longer than `timeout`.
+            pub $($async)? fn take_timeout(&self, timeout: Duration) -> Result<Job<T>> {
+                Job::decode(self.half.take_timeout(timeout)$(.$await)??)
+            }
+        }
+    };
 }
+#[cfg(feature = "tokio")]
+pub(crate) use sends_and_receives;
+
+sends_and_receives!();
 
 impl<T: DeserializeOwned> Receiver<T> {
-    /// Waits for the next value. A message that does not decode is dropped, and gives `Corrupt`.
-    pub fn recv(&self) -> Result<T> {
-        self.recv_timeout(Duration::MAX)
-    }
-
-    /// Like [`recv`](Self::recv), but it does not wait.
-    pub fn try_recv(&self) -> Result<T> {
-        self.recv_timeout(Duration::ZERO)
-    }
-
-    /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
-    pub fn recv_timeout(&self, timeout: Duration) -> Result<T> {
-        decode(&self.half.recv_timeout(timeout)?)
-    }
-
-    /// Waits for the next value, and takes it as a job. A message that does not decode is dropped,
-    /// and gives `Corrupt`.
-    pub fn take(&self) -> Result<Job<T>> {
-        self.take_timeout(Duration::MAX)
-    }
-
-    /// Like [`take`](Self::take), but it does not wait.
-    pub fn try_take(&self) -> Result<Job<T>> {
-        self.take_timeout(Duration::ZERO)
-    }
-
-    /// Like [`take`](Self::take), but it waits no longer than `timeout`.
-    pub fn take_timeout(&self, timeout: Duration) -> Result<Job<T>> {
-        Job::decode(self.half.take_timeout(timeout)?)
-    }
-
     /// See [`mpmc::Receiver::iter`]. It goes on after a message that does not decode.
     pub fn iter(&self) -> impl Iterator<Item = Result<T>> {
         self.half.iter().map(|message| decode(&message?))

@@ -15,20 +15,200 @@
 //! # Ok::<(), fastbox::Error>(())
 //! ```
 
-use std::any::type_name;
-use std::fmt;
-use std::marker::PhantomData;
-use std::time::Duration;
-
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use super::codec::{Encoded, decode};
 use super::shape::trace;
-use crate::config::Config;
-use crate::error::Result;
 use crate::topic as plain;
-pub use crate::topic::{Delivery, Event, PublisherId};
+
+/// Defines `Publisher` and `Subscriber` around those of the module `plain`. With the arguments
+/// `async, await`, the calls that wait are async.
+macro_rules! topic_types {
+    ($($async:tt, $await:tt)?) => {
+        use std::any::type_name;
+        use std::fmt;
+        use std::marker::PhantomData;
+        use std::time::Duration;
+
+        use serde::Serialize;
+        use serde::de::DeserializeOwned;
+
+        use $crate::config::Config;
+        use $crate::error::Result;
+        pub use $crate::topic::{Delivery, Event, PublisherId};
+        use $crate::typed::codec::{Encoded, decode};
+
+        /// Sends values of type `T` to all subscribers of a topic.
+        pub struct Publisher<T> {
+            plain: plain::Publisher,
+            values: PhantomData<fn(&T)>,
+        }
+
+        impl<T: DeserializeOwned> Publisher<T> {
+            /// Joins the topic with this name, or in the folder at this path if it has a `/`.
+            pub $($async)? fn open(name: &str) -> Result<Self> {
+                Self::open_with(name, &Config::new())$(.$await)?
+            }
+
+            /// Like [`open`](Self::open), with options.
+            pub $($async)? fn open_with(name: &str, config: &Config) -> Result<Self> {
+                let config = checked::<T>(config);
+                plain::Publisher::open_with(name, &config)$(.$await)?.map(Self::from)
+            }
+        }
+
+        impl<T: Serialize> Publisher<T> {
+            /// Sends a value to every subscriber, and waits for room if a lossless one is behind.
+            pub $($async)? fn send(&mut self, value: &T) -> Result<()> {
+                self.send_timeout(value, Duration::MAX)$(.$await)?
+            }
+
+            /// Sends a value, or fails with `WouldBlock` and sends nothing.
+            pub fn try_send(&mut self, value: &T) -> Result<()> {
+                self.plain.try_send(Encoded::new(value)?.bytes())
+            }
+
+            /// Sends a value, or fails with `TimedOut` and sends nothing.
+            pub $($async)? fn send_timeout(&mut self, value: &T, timeout: Duration) -> Result<()> {
+                self.plain.send_timeout(Encoded::new(value)?.bytes(), timeout)$(.$await)?
+            }
+        }
+
+        impl<T> Publisher<T> {
+            /// How many subscribers there are now.
+            pub fn subscribers(&self) -> usize {
+                self.plain.subscribers()
+            }
+
+            /// Waits until there are at least `count` subscribers.
+            pub $($async)? fn wait_for_subscribers(&mut self, count: usize) -> Result<()> {
+                self.plain.wait_for_subscribers(count)$(.$await)?
+            }
+
+            /// Like [`wait_for_subscribers`](Self::wait_for_subscribers), but no longer than
+            /// `timeout`.
+            pub $($async)? fn wait_for_subscribers_timeout(
+                &mut self,
+                count: usize,
+                timeout: Duration,
+            ) -> Result<()> {
+                self.plain.wait_for_subscribers_timeout(count, timeout)$(.$await)?
+            }
+
+            /// What subscribers know this publisher as.
+            pub fn id(&self) -> PublisherId {
+                self.plain.id()
+            }
+
+            /// See [the plain call](plain::Publisher::sent).
+            pub fn sent(&self) -> u64 {
+                self.plain.sent()
+            }
+        }
+
+        impl<T> From<plain::Publisher> for Publisher<T> {
+            /// Its type is then not checked.
+            fn from(plain: plain::Publisher) -> Self {
+                Self { plain, values: PhantomData }
+            }
+        }
+
+        impl<T> fmt::Debug for Publisher<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct("Publisher").field("of", &type_name::<T>()).finish_non_exhaustive()
+            }
+        }
+
+        /// Receives values of type `T` from all publishers of a topic.
+        pub struct Subscriber<T> {
+            plain: plain::Subscriber,
+            values: PhantomData<fn() -> T>,
+        }
+
+        impl<T: DeserializeOwned> Subscriber<T> {
+            /// Joins the topic with this name, or in the folder at this path if it has a `/`.
+            pub $($async)? fn open(name: &str, delivery: Delivery) -> Result<Self> {
+                Self::open_with(name, delivery, &Config::new())$(.$await)?
+            }
+
+            /// Like [`open`](Self::open), with options.
+            pub $($async)? fn open_with(
+                name: &str,
+                delivery: Delivery,
+                config: &Config,
+            ) -> Result<Self> {
+                let config = checked::<T>(config);
+                plain::Subscriber::open_with(name, delivery, &config)$(.$await)?.map(Self::from)
+            }
+
+            /// Waits for the next value.
+            pub $($async)? fn recv(&mut self) -> Result<T> {
+                self.recv_timeout(Duration::MAX)$(.$await)?
+            }
+
+            /// The next value, or `WouldBlock` if there is none yet.
+            pub fn try_recv(&mut self) -> Result<T> {
+                self.plain.try_recv_with(|message| decode(&message))?
+            }
+
+            /// Waits for the next value, but no longer than `timeout`.
+            pub $($async)? fn recv_timeout(&mut self, timeout: Duration) -> Result<T> {
+                self.plain.recv_with_timeout(timeout, |message| decode(&message))$(.$await)??
+            }
+
+            /// Waits for the next value, or for a publisher to come or go.
+            pub $($async)? fn recv_event(&mut self) -> Result<Event<T>> {
+                self.recv_event_timeout(Duration::MAX)$(.$await)?
+            }
+
+            /// Like [`recv_event`](Self::recv_event), but it does not wait.
+            pub fn try_recv_event(&mut self) -> Result<Event<T>> {
+                decode_event(self.plain.try_recv_event()?)
+            }
+
+            /// Like [`recv_event`](Self::recv_event), but it waits no longer than `timeout`.
+            pub $($async)? fn recv_event_timeout(&mut self, timeout: Duration) -> Result<Event<T>> {
+                decode_event(self.plain.recv_event_timeout(timeout)$(.$await)??)
+            }
+        }
+
+        impl<T> Subscriber<T> {
+            /// How many values it has skipped so far, exactly.
+            pub fn missed(&self) -> u64 {
+                self.plain.missed()
+            }
+
+            /// The publisher of the last value that was received.
+            pub fn last_publisher(&self) -> Option<PublisherId> {
+                self.plain.last_publisher()
+            }
+
+            /// See [the plain call](plain::Subscriber::publishers).
+            pub fn publishers(&mut self) -> usize {
+                self.plain.publishers()
+            }
+
+            /// See [the plain call](plain::Subscriber::unanswered).
+            pub fn unanswered(&self) -> usize {
+                self.plain.unanswered()
+            }
+        }
+
+        impl<T> From<plain::Subscriber> for Subscriber<T> {
+            /// Its type is then not checked.
+            fn from(plain: plain::Subscriber) -> Self {
+                Self { plain, values: PhantomData }
+            }
+        }
+
+        impl<T> fmt::Debug for Subscriber<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct("Subscriber").field("of", &type_name::<T>()).finish_non_exhaustive()
+            }
+        }
+    };
+}
+#[cfg(feature = "tokio")]
+pub(crate) use topic_types;
+
+topic_types!();
 
 /// Options with which a member checks its peers' types against `T`.
 pub(crate) fn checked<T: DeserializeOwned>(config: &Config) -> Config {
@@ -44,171 +224,29 @@ pub(crate) fn decode_event<T: DeserializeOwned>(event: Event) -> Result<Event<T>
     })
 }
 
-/// Sends values of type `T` to all subscribers of a topic.
-pub struct Publisher<T> {
-    plain: plain::Publisher,
-    values: PhantomData<fn(&T)>,
-}
-
-impl<T: DeserializeOwned> Publisher<T> {
-    /// Joins the topic with this name, or in the folder at this path if it has a `/`.
-    pub fn open(name: &str) -> Result<Self> {
-        Self::open_with(name, &Config::new())
-    }
-
-    /// Like [`open`](Self::open), with options.
-    pub fn open_with(name: &str, config: &Config) -> Result<Self> {
-        plain::Publisher::open_with(name, &checked::<T>(config)).map(Self::from)
-    }
-}
-
-impl<T: Serialize> Publisher<T> {
-    /// Sends a value to every subscriber, and waits for room if a lossless one is behind.
-    pub fn send(&mut self, value: &T) -> Result<()> {
-        self.send_timeout(value, Duration::MAX)
-    }
-
-    /// Sends a value, or fails with `WouldBlock` and sends nothing.
-    pub fn try_send(&mut self, value: &T) -> Result<()> {
-        self.send_timeout(value, Duration::ZERO)
-    }
-
-    /// Sends a value, or fails with `TimedOut` and sends nothing.
-    pub fn send_timeout(&mut self, value: &T, timeout: Duration) -> Result<()> {
-        self.plain.send_timeout(Encoded::new(value)?.bytes(), timeout)
-    }
-}
-
 impl<T> Publisher<T> {
-    /// How many subscribers there are now.
-    pub fn subscribers(&self) -> usize {
-        self.plain.subscribers()
-    }
-
-    /// Waits until there are at least `count` subscribers.
-    pub fn wait_for_subscribers(&mut self, count: usize) -> Result<()> {
-        self.plain.wait_for_subscribers(count)
-    }
-
-    /// Like [`wait_for_subscribers`](Self::wait_for_subscribers), but no longer than `timeout`.
-    pub fn wait_for_subscribers_timeout(&mut self, count: usize, timeout: Duration) -> Result<()> {
-        self.plain.wait_for_subscribers_timeout(count, timeout)
-    }
-
-    /// What subscribers know this publisher as.
-    pub fn id(&self) -> PublisherId {
-        self.plain.id()
-    }
-
-    /// See [`crate::topic::Publisher::sent`].
-    pub fn sent(&self) -> u64 {
-        self.plain.sent()
-    }
-
-    /// See [`crate::topic::Publisher::arm`].
+    /// See [the plain call](plain::Publisher::arm).
     pub fn arm(&mut self) -> bool {
         self.plain.arm()
     }
 }
 
-impl<T> From<plain::Publisher> for Publisher<T> {
-    /// Its type is then not checked.
-    fn from(plain: plain::Publisher) -> Self {
-        Self { plain, values: PhantomData }
+impl<T> Subscriber<T> {
+    /// See [the plain call](plain::Subscriber::arm).
+    pub fn arm(&mut self) -> bool {
+        self.plain.arm()
     }
-}
-
-super::pollable_as!({T} Publisher<T>, plain);
-
-impl<T> fmt::Debug for Publisher<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Publisher").field("of", &type_name::<T>()).finish_non_exhaustive()
-    }
-}
-
-/// Receives values of type `T` from all publishers of a topic.
-///
-/// As an [`Iterator`] it waits for each value, and has no end. A message that does not decode is an
-/// error among the items.
-pub struct Subscriber<T> {
-    plain: plain::Subscriber,
-    values: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned> Subscriber<T> {
-    /// Joins the topic with this name, or in the folder at this path if it has a `/`.
-    pub fn open(name: &str, delivery: Delivery) -> Result<Self> {
-        Self::open_with(name, delivery, &Config::new())
-    }
-
-    /// Like [`open`](Self::open), with options.
-    pub fn open_with(name: &str, delivery: Delivery, config: &Config) -> Result<Self> {
-        plain::Subscriber::open_with(name, delivery, &checked::<T>(config)).map(Self::from)
-    }
-
-    /// Waits for the next value.
-    pub fn recv(&mut self) -> Result<T> {
-        self.recv_timeout(Duration::MAX)
-    }
-
-    /// The next value, or `WouldBlock` if there is none yet.
-    pub fn try_recv(&mut self) -> Result<T> {
-        self.recv_timeout(Duration::ZERO)
-    }
-
-    /// Waits for the next value, but no longer than `timeout`.
-    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<T> {
-        self.plain.recv_with_timeout(timeout, |message| decode(&message))?
-    }
-
-    /// Waits for the next value, or for a publisher to come or go.
-    pub fn recv_event(&mut self) -> Result<Event<T>> {
-        self.recv_event_timeout(Duration::MAX)
-    }
-
-    /// Like [`recv_event`](Self::recv_event), but it does not wait.
-    pub fn try_recv_event(&mut self) -> Result<Event<T>> {
-        self.recv_event_timeout(Duration::ZERO)
-    }
-
-    /// Like [`recv_event`](Self::recv_event), but it waits no longer than `timeout`.
-    pub fn recv_event_timeout(&mut self, timeout: Duration) -> Result<Event<T>> {
-        decode_event(self.plain.recv_event_timeout(timeout)?)
-    }
-
     /// Iterates over the values that are there already.
     pub fn try_iter(&mut self) -> impl Iterator<Item = Result<T>> {
         std::iter::from_fn(|| plain::Subscriber::item(self.try_recv()))
     }
 }
 
-impl<T> Subscriber<T> {
-    /// How many values it has skipped so far, exactly.
-    pub fn missed(&self) -> u64 {
-        self.plain.missed()
-    }
-
-    /// The publisher of the last value that was received.
-    pub fn last_publisher(&self) -> Option<PublisherId> {
-        self.plain.last_publisher()
-    }
-
-    /// See [`crate::topic::Subscriber::publishers`].
-    pub fn publishers(&mut self) -> usize {
-        self.plain.publishers()
-    }
-
-    /// See [`crate::topic::Subscriber::unanswered`].
-    pub fn unanswered(&self) -> usize {
-        self.plain.unanswered()
-    }
-
-    /// See [`crate::topic::Subscriber::arm`].
-    pub fn arm(&mut self) -> bool {
-        self.plain.arm()
-    }
-}
-
+/// It waits for each value, and has no end. A message that does not decode is an error among the
+/// items.
 impl<T: DeserializeOwned> Iterator for Subscriber<T> {
     type Item = Result<T>;
 
@@ -217,18 +255,6 @@ impl<T: DeserializeOwned> Iterator for Subscriber<T> {
     }
 }
 
-impl<T> From<plain::Subscriber> for Subscriber<T> {
-    /// Its type is then not checked.
-    fn from(plain: plain::Subscriber) -> Self {
-        Self { plain, values: PhantomData }
-    }
-}
-
+super::pollable_as!({T} Publisher<T>, plain);
 super::pollable_as!({T} Subscriber<T>, plain);
 crate::wait::selectable!({T} Subscriber<T>, plain);
-
-impl<T> fmt::Debug for Subscriber<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscriber").field("of", &type_name::<T>()).finish_non_exhaustive()
-    }
-}

@@ -48,7 +48,8 @@ macro_rules! half {
                 Self::connect_with(name, &Config::new()).await
             }
 
-            /// Like [`connect`](Self::connect), but it waits up to `timeout` for the name to appear.
+            /// Like [`connect`](Self::connect), but it waits up to `timeout` for the name to
+            /// appear.
             pub async fn connect_timeout(name: &str, timeout: Duration) -> Result<Self> {
                 Self::connect_with(name, &Config::new().timeout(timeout)).await
             }
@@ -101,52 +102,4 @@ macro_rules! half {
 
 half!(Sender);
 half!(Receiver);
-
-impl<T: Serialize> Sender<T> {
-    /// Sends a value, and waits while the channel is full.
-    pub async fn send(&self, value: &T) -> Result<()> {
-        self.send_timeout(value, Duration::MAX).await
-    }
-
-    /// Like [`send`](Self::send), but it does not wait.
-    pub fn try_send(&self, value: &T) -> Result<()> {
-        self.half.try_send(Encoded::new(value)?.bytes())
-    }
-
-    /// Like [`send`](Self::send), but it waits no longer than `timeout`.
-    pub async fn send_timeout(&self, value: &T, timeout: Duration) -> Result<()> {
-        self.half.send_timeout(Encoded::new(value)?.bytes(), timeout).await
-    }
-}
-
-impl<T: DeserializeOwned> Receiver<T> {
-    /// See [`blocking::Receiver::recv`].
-    pub async fn recv(&self) -> Result<T> {
-        self.recv_timeout(Duration::MAX).await
-    }
-
-    /// Like [`recv`](Self::recv), but it does not wait.
-    pub fn try_recv(&self) -> Result<T> {
-        decode(&self.half.try_recv()?)
-    }
-
-    /// Like [`recv`](Self::recv), but it waits no longer than `timeout`.
-    pub async fn recv_timeout(&self, timeout: Duration) -> Result<T> {
-        decode(&self.half.recv_timeout(timeout).await?)
-    }
-
-    /// See [`blocking::Receiver::take`].
-    pub async fn take(&self) -> Result<Job<T>> {
-        self.take_timeout(Duration::MAX).await
-    }
-
-    /// Like [`take`](Self::take), but it does not wait.
-    pub fn try_take(&self) -> Result<Job<T>> {
-        Job::decode(self.half.try_take()?)
-    }
-
-    /// Like [`take`](Self::take), but it waits no longer than `timeout`.
-    pub async fn take_timeout(&self, timeout: Duration) -> Result<Job<T>> {
-        Job::decode(self.half.take_timeout(timeout).await?)
-    }
-}
+blocking::sends_and_receives!(async, await);

@@ -25,6 +25,8 @@ mod client;
 mod server;
 
 #[cfg(feature = "tokio")]
-pub(crate) use client::decode_reply;
+pub(crate) use client::client_types;
 pub use client::{Client, Pending};
+#[cfg(feature = "tokio")]
+pub(crate) use server::server_types;
 pub use server::{Request, Responder, Server};
