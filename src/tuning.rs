@@ -42,6 +42,9 @@ pub(crate) const TICK: u64 = 1_000_000;
 /// How soon to look again at a condition that has no event to wait for. Looking this often takes
 /// well under 1% of a core.
 pub(crate) const RETRY_PERIOD: Duration = Duration::from_millis(2);
+/// The same for a task whose descriptor the reactor cannot watch. There may be thousands of those.
+#[cfg(feature = "tokio")]
+pub(crate) const UNWATCHED_SLEEP: Duration = Duration::from_millis(20);
 /// How long `bind` waits for the lock on a socket's folder. Its holder makes only a few system
 /// calls, so one that takes this long is stopped, or is another program.
 pub(crate) const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,6 +1,7 @@
 //! [Channels with many senders and receivers](crate::mpmc) for tokio.
 //!
-//! Any number of tasks may share a half or its clones. Sends, receives and takes are cancel-safe.
+//! Any number of tasks may share a half or its clones. Sends, receives and takes are cancel-safe. A
+//! receiver is no `Stream`, since `StreamExt::take` would then hide its own `take`.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> fastbox::Result<()> {
@@ -56,20 +57,16 @@ impl Waiters {
     ) -> Result<T> {
         let mut borrowed =
             Borrowed(self, self.0.lock().unwrap_or_else(PoisonError::into_inner).pop());
-        let (registration, waiter) = match &mut borrowed.1 {
-            Some(spare) => &mut **spare,
-            none => {
-                let waiter = new_waiter();
-                &mut **none.insert(Box::new((Registration::of(&waiter)?, waiter)))
-            }
-        };
+        // Most waiters of a busy channel never sleep, and so take no descriptor.
+        let new = || Box::new((Registration::lazy(), new_waiter()));
+        let (registration, waiter) = &mut **borrowed.1.get_or_insert_with(new);
         registration.wait(waiter, timeout, attempt).await
     }
 }
 
 macro_rules! half {
     ($half:ident) => {
-        #[doc = concat!("See [`mpmc::", stringify!($half), "`]. It belongs to the runtime in which it first waits.")]
+        #[doc = concat!("See [`mpmc::", stringify!($half), "`]. It belongs to the runtime in which it first sleeps.")]
         pub struct $half {
             waiters: Waiters,
             half: mpmc::$half,

@@ -30,7 +30,7 @@ use super::{Backoff, Waitable, prepare_sleep};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::process::Creator;
 use crate::sys::{Deadline, Descriptor, Timer, lock};
-use crate::tuning::ATTEMPTS_PER_POLL;
+use crate::tuning::{ATTEMPTS_PER_POLL, UNWATCHED_SLEEP};
 
 /// A source's place in tokio's reactor. It must be dropped before the source is.
 #[derive(Default)]
@@ -56,6 +56,11 @@ impl Registration {
         drop(tokio::time::sleep(Duration::ZERO));
         let descriptor = source.descriptor().map(register).transpose()?;
         Ok(Self { descriptor, is_permanent: true, retry: None })
+    }
+
+    /// Like [`of`](Self::of), but the source gets its place only when it first sleeps.
+    pub(crate) fn lazy() -> Self {
+        Self { descriptor: None, is_permanent: true, retry: None }
     }
 
     /// Repeats `attempt` as [`block`](super::block) does, but leaves the thread to other tasks.
@@ -123,8 +128,16 @@ impl Registration {
         context: &mut Context<'_>,
         source: &mut impl Waitable,
     ) -> Poll<Result<()>> {
+        let mut latest = Deadline::Never;
         if self.descriptor.is_none() {
-            self.descriptor = source.descriptor().map(register).transpose()?;
+            match source.descriptor().map(try_register).transpose() {
+                Ok(descriptor) => self.descriptor = descriptor,
+                // The kernel lets one file wake at most 500 epoll instances by way of others.
+                Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {
+                    latest = Deadline::after(UNWATCHED_SLEEP);
+                }
+                Err(cause) => return Poll::Ready(Err(reactor_failed(cause))),
+            }
         }
         if let Some(Poll::Ready(edge)) =
             self.descriptor.as_ref().map(|fd| fd.poll_read_ready(context))
@@ -138,7 +151,7 @@ impl Registration {
             return Poll::Ready(Ok(()));
         }
         source.set_waker(context.waker());
-        match prepare_sleep(source).or_sooner(serve_background) {
+        match prepare_sleep(source).or_sooner(serve_background).min(latest) {
             Deadline::Now => Poll::Ready(Ok(())),
             Deadline::Never => Poll::Pending,
             until => self.poll_retry(context, until).map(Ok),
@@ -226,10 +239,14 @@ impl AsRawFd for Number {
 }
 
 fn register(descriptor: &Descriptor) -> Result<AsyncFd<Number>> {
+    try_register(descriptor).map_err(reactor_failed)
+}
+
+fn try_register(descriptor: &Descriptor) -> std::io::Result<AsyncFd<Number>> {
     let number = Number(descriptor.as_fd().as_raw_fd(), Creator::current());
     // SAFETY: a registration is dropped before its descriptor is closed. In a forked child the
     // runtime is the parent's, and of no use.
-    unsafe { AsyncFd::register_with_interest(number, Interest::READABLE) }.map_err(reactor_failed)
+    unsafe { AsyncFd::register_with_interest(number, Interest::READABLE) }.map_err(Into::into)
 }
 
 fn reactor_failed(cause: impl Into<std::io::Error>) -> Error {

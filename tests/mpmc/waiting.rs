@@ -1,35 +1,38 @@
 //! Sleeping, in a thread, in `select`, in an event loop and in tokio.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastbox::mpmc::{self, Sender};
 use fastbox::{Config, ErrorKind, Link, select_timeout, try_select};
 use nix::sys::epoll::EpollFlags;
 
-use crate::common::system::{Watcher, once_asleep};
-use crate::common::{PATIENCE, kind, role, unique_name};
+use crate::common::system::{Watcher, allow_descriptors, once_asleep};
+use crate::common::{PATIENCE, alone, kind, open_descriptors, role, unique_name};
 use crate::{identify, next, numbered};
 
 #[test]
 fn a_message_wakes_an_event_loop_at_once_whichever_other_receiver_was_woken_before() {
-    for trigger in [EpollFlags::empty(), EpollFlags::EPOLLET] {
-        let (sender, receiver) = mpmc::channel().unwrap();
-        let mut receivers = [receiver.reopen().unwrap(), receiver.clone(), receiver];
-        let loops = receivers.each_ref().map(|receiver| Watcher::new(receiver, trigger));
-        for turn in 0..9 {
-            for receiver in &mut receivers {
-                assert!(kind(receiver.try_recv()) == ErrorKind::WouldBlock && receiver.arm());
+    alone(|| {
+        for trigger in [EpollFlags::empty(), EpollFlags::EPOLLET] {
+            let (sender, receiver) = mpmc::channel().unwrap();
+            let mut receivers = [receiver.reopen().unwrap(), receiver.clone(), receiver];
+            let loops = receivers.each_ref().map(|receiver| Watcher::new(receiver, trigger));
+            for turn in 0..9 {
+                for receiver in &mut receivers {
+                    assert!(kind(receiver.try_recv()) == ErrorKind::WouldBlock && receiver.arm());
+                }
+                sender.send("wake up").unwrap();
+                assert!(!receivers[turn % 3].arm());
+                assert_eq!(receivers[turn % 3].try_recv().unwrap(), "wake up");
+                assert!(loops[(turn + 1) % 3].is_readable() && loops[(turn + 2) % 3].is_readable());
             }
-            sender.send("wake up").unwrap();
-            assert!(!receivers[turn % 3].arm());
-            assert_eq!(receivers[turn % 3].try_recv().unwrap(), "wake up");
-            assert!(loops[(turn + 1) % 3].is_readable() && loops[(turn + 2) % 3].is_readable());
+            assert!(receivers[0].arm());
+            drop(sender);
+            assert!(loops[0].is_readable() && !receivers[0].arm());
+            assert_eq!(kind(receivers[0].try_recv()), ErrorKind::Closed);
         }
-        assert!(receivers[0].arm());
-        drop(sender);
-        assert!(loops[0].is_readable() && !receivers[0].arm());
-        assert_eq!(kind(receivers[0].try_recv()), ErrorKind::Closed);
-    }
+    });
 }
 
 #[test]
@@ -109,5 +112,35 @@ fn tasks_share_halves_with_each_other_and_with_a_blocking_process() {
         all.sort_unstable();
         assert!(all.into_iter().eq((0..3).flat_map(|id| (0..500).map(move |number| (id, number)))));
         assert_eq!(kind(receiver.recv().await), ErrorKind::Closed);
+    });
+}
+
+#[test]
+fn more_tasks_can_sleep_than_the_kernel_can_wake() {
+    use fastbox::tokio::mpmc as tasks;
+    const TASKS: u64 = 700;
+    alone(|| {
+        if !allow_descriptors(4 * TASKS) {
+            return;
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let (sender, receiver) = tasks::channel().unwrap();
+            let wait = |receiver: tasks::Receiver| {
+                tokio::spawn(async move { receiver.recv().await.map(|it| identify(&it)) })
+            };
+            let before = open_descriptors();
+            let waiting: Vec<_> = (0..TASKS).map(|_| wait(receiver.clone())).collect();
+            // A task that sleeps has a poll set and a timer.
+            while open_descriptors() < before + 2 * TASKS as usize {
+                assert!(!waiting.iter().any(|task| task.is_finished()));
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            (0..TASKS).for_each(|number| sender.try_send(&numbered(0, number)).unwrap());
+            let mut received = BTreeSet::new();
+            for task in waiting {
+                assert!(received.insert(task.await.unwrap().unwrap()));
+            }
+        });
     });
 }
