@@ -8,7 +8,7 @@ use fastbox::{Endpoint, ErrorKind, Event, Link, OwnedParcel, Parcel, Pool};
 use futures_util::SinkExt;
 
 use crate::common::system::{Watcher, once_asleep, thread_id, until_asleep};
-use crate::common::{PATIENCE, Role, kind, pattern, role, unique_name};
+use crate::common::{PATIENCE, Role, alone, kind, pattern, role, unique_name};
 use crate::{FRAME, frame, pool_of_one, start_between};
 
 /// Each frame goes out only once the one before has come back through the middle stage.
@@ -104,19 +104,23 @@ fn endpoints_carry_all_three() {
                 .unwrap();
         }
     });
-    let (name, pools) = (unique_name(), [pool_of_one(), pool_of_one()]);
-    let (mut endpoint, _child) = (Endpoint::bind(&name).unwrap(), middle.start(&name));
-    let (child, _) = endpoint.recv().unwrap();
-    for tag in 0..200 {
-        let (lent, handover, fd) =
-            (frame(&pools[0]), pools[1].alloc(FRAME).unwrap().into_handover(), null());
-        endpoint
-            .send(child, (tag, Parcel::new(&lent, &[(&handover).into(), fd.as_fd().into()])))
-            .unwrap();
-        let (_, mut message) = endpoint.recv_timeout(PATIENCE).unwrap();
-        assert!(message.is_lent() && message == pattern(1, FRAME) && message.take_fds().len() == 1);
-        assert!(message.take_bufs().remove(0).try_into_mut().unwrap() == [tag; FRAME]);
-    }
+    alone(|| {
+        let (name, pools) = (unique_name(), [pool_of_one(), pool_of_one()]);
+        let (mut endpoint, _child) = (Endpoint::bind(&name).unwrap(), middle.start(&name));
+        let (child, _) = endpoint.recv().unwrap();
+        for tag in 0..200 {
+            let (lent, handover, fd) =
+                (frame(&pools[0]), pools[1].alloc(FRAME).unwrap().into_handover(), null());
+            endpoint
+                .send(child, (tag, Parcel::new(&lent, &[(&handover).into(), fd.as_fd().into()])))
+                .unwrap();
+            let (_, mut message) = endpoint.recv_timeout(PATIENCE).unwrap();
+            assert!(
+                message.is_lent() && message == pattern(1, FRAME) && message.take_fds().len() == 1
+            );
+            assert!(message.take_bufs().remove(0).try_into_mut().unwrap() == [tag; FRAME]);
+        }
+    });
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastbox::{Config, ErrorKind, Handover, Link, Parcel, Pool};
 
-use crate::common::{fails, frozen, kind, pattern, role};
+use crate::common::{alone, fails, frozen, kind, pattern, role};
 use crate::{FRAME, frame, pool_of_one};
 
 fn handover(pool: &Pool, len: usize) -> Handover {
@@ -137,16 +137,18 @@ fn a_handover_outlives_the_stage_that_passed_it_on() {
         output.send(&buffer.into_handover()).unwrap();
         crate::common::park();
     });
-    let ((mut to, mut back, middle), pool) = (crate::start_between(&middle), pool_of_one());
-    to.send(&handover(&pool, FRAME)).unwrap();
-    back.peek().unwrap();
-    middle.kill();
-    assert_eq!(kind(pool.try_alloc(1)), ErrorKind::WouldBlock);
-    let mut buffer = back.recv().unwrap().into_buf().unwrap().try_into_mut().unwrap();
-    assert!(buffer == pattern(1, FRAME));
-    buffer.fill(0);
-    assert_eq!(kind(back.recv()), ErrorKind::PeerDied);
-    assert_eq!(kind(pool.try_alloc(1)), ErrorKind::WouldBlock);
-    drop(buffer);
-    pool.try_alloc(FRAME).unwrap();
+    alone(|| {
+        let ((mut to, mut back, middle), pool) = (crate::start_between(&middle), pool_of_one());
+        to.send(&handover(&pool, FRAME)).unwrap();
+        back.peek().unwrap();
+        middle.kill();
+        assert_eq!(kind(pool.try_alloc(1)), ErrorKind::WouldBlock);
+        let mut buffer = back.recv().unwrap().into_buf().unwrap().try_into_mut().unwrap();
+        assert!(buffer == pattern(1, FRAME));
+        buffer.fill(0);
+        assert_eq!(kind(back.recv()), ErrorKind::PeerDied);
+        assert_eq!(kind(pool.try_alloc(1)), ErrorKind::WouldBlock);
+        drop(buffer);
+        pool.try_alloc(FRAME).unwrap();
+    });
 }

@@ -40,7 +40,8 @@ fn obey(name: &str) {
             // This is where a real stage waits for its next frame.
             let input = input.as_mut().unwrap();
             if select(&mut [&mut parent, input]).unwrap() == 1 {
-                assert_eq!(kind(input.recv()), ErrorKind::PeerDied);
+                // The stage before it has been killed, or the source has been dropped.
+                assert!(matches!(kind(input.recv()), ErrorKind::PeerDied | ErrorKind::Closed));
             }
         }
     }
@@ -225,19 +226,25 @@ fn slices_go_onward_to_several_peers_with_their_alignment() {
         input.send(&frame.slice(1..)).unwrap();
         input.send(&frame).unwrap();
     });
-    let ((mut to, mut back, middle), pool) = (start_between(&middle), Pool::new().unwrap());
-    let bytes = pattern(1, 40 << 20);
-    let mut frame = pool.alloc_aligned(bytes.len(), 4096).unwrap();
-    frame.copy_from_slice(&bytes);
-    to.send(&frame.freeze()).unwrap();
-    let (slice, unaligned, whole) = (back.recv().unwrap(), to.recv().unwrap(), to.recv().unwrap());
-    middle.succeeds();
-    pool.trim();
-    assert_eq!((slice.tag(), slice.header(), slice.as_ptr().addr() % 4096), (3, &b"header"[..], 0));
-    assert!(slice.is_lent() && whole.is_lent() && !unaligned.is_lent());
-    assert!(slice == bytes[4096..] && unaligned == bytes[1..] && whole == bytes);
-    drop((slice, whole, to, back));
-    assert_eq!(pool.stats().buffers(), 0);
+    alone(|| {
+        let ((mut to, mut back, middle), pool) = (start_between(&middle), Pool::new().unwrap());
+        let bytes = pattern(1, 40 << 20);
+        let mut frame = pool.alloc_aligned(bytes.len(), 4096).unwrap();
+        frame.copy_from_slice(&bytes);
+        to.send(&frame.freeze()).unwrap();
+        let (slice, unaligned, whole) =
+            (back.recv().unwrap(), to.recv().unwrap(), to.recv().unwrap());
+        middle.succeeds();
+        pool.trim();
+        assert_eq!(
+            (slice.tag(), slice.header(), slice.as_ptr().addr() % 4096),
+            (3, &b"header"[..], 0)
+        );
+        assert!(slice.is_lent() && whole.is_lent() && !unaligned.is_lent());
+        assert!(slice == bytes[4096..] && unaligned == bytes[1..] && whole == bytes);
+        drop((slice, whole, to, back));
+        assert_eq!(pool.stats().buffers(), 0);
+    });
 }
 
 #[test]

@@ -46,6 +46,10 @@ pub fn role(name: &'static str, body: impl FnOnce(&str)) -> Role {
 }
 
 /// Runs `body` in a process of its own, for a test that changes or measures its whole process.
+///
+/// A test also needs this if it expects a close or the return of a buffer to take effect at once.
+/// Until its `exec`, a child that another test starts holds all descriptors and inheritable buffers.
+/// That delays hang-ups, unbinding and `try_into_mut`.
 pub fn alone(body: impl FnOnce()) {
     role("alone", |_| body()).start("").succeeds();
 }

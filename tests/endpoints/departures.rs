@@ -123,27 +123,30 @@ fn peers_killed_at_any_instant_lose_nothing_and_harm_no_other() {
 #[test]
 fn a_send_that_waits_or_was_started_ends_when_its_peer_is_killed() {
     let deaf = role("deaf", deaf);
-    let (mut endpoint, pool) = (endpoint(), Pool::new().unwrap());
-    for is_behind_started in [false, true] {
-        let (peer, child) = admit_deaf(&mut endpoint, &deaf);
-        endpoint.send(peer, &frozen(&pool, &[0; 100])).unwrap();
-        fill(&mut endpoint, peer, b"x");
-        let started = is_behind_started.then(|| endpoint.start_send(peer, vec![7; 99]).unwrap());
-        let error = once_asleep(|| child.kill(), || endpoint.send(peer, "x")).unwrap_err();
-        assert_eq!((error.kind(), error.peer()), (ErrorKind::PeerDied, Some(peer)));
-        assert_eq!(pool.stats().buffers(), 0);
-        let mut completed = None;
-        progress_until(&mut endpoint, |_, event| match event {
-            Event::Done(done) => {
-                assert_eq!(kind(done.result()), ErrorKind::PeerDied);
-                completed = Some(done.id());
-                assert_eq!(done.into_buffer(), Some(vec![7; 99]));
-                false
-            }
-            event => matches!(event, Event::Left(..)),
-        });
-        assert_eq!(completed, started);
-    }
+    alone(|| {
+        let (mut endpoint, pool) = (endpoint(), Pool::new().unwrap());
+        for is_behind_started in [false, true] {
+            let (peer, child) = admit_deaf(&mut endpoint, &deaf);
+            endpoint.send(peer, &frozen(&pool, &[0; 100])).unwrap();
+            fill(&mut endpoint, peer, b"x");
+            let started =
+                is_behind_started.then(|| endpoint.start_send(peer, vec![7; 99]).unwrap());
+            let error = once_asleep(|| child.kill(), || endpoint.send(peer, "x")).unwrap_err();
+            assert_eq!((error.kind(), error.peer()), (ErrorKind::PeerDied, Some(peer)));
+            assert_eq!(pool.stats().buffers(), 0);
+            let mut completed = None;
+            progress_until(&mut endpoint, |_, event| match event {
+                Event::Done(done) => {
+                    assert_eq!(kind(done.result()), ErrorKind::PeerDied);
+                    completed = Some(done.id());
+                    assert_eq!(done.into_buffer(), Some(vec![7; 99]));
+                    false
+                }
+                event => matches!(event, Event::Left(..)),
+            });
+            assert_eq!(completed, started);
+        }
+    });
 }
 
 #[test]

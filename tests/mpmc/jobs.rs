@@ -6,43 +6,47 @@ use fastbox::ErrorKind;
 use fastbox::mpmc::{self, Receiver, Sender};
 
 use crate::common::system::{Counter, once_asleep};
-use crate::common::{PATIENCE, eventually, kind, park, pattern, role, unique_name};
+use crate::common::{PATIENCE, alone, eventually, kind, park, pattern, role, unique_name};
 use crate::{identify, next, numbered};
 
 #[test]
 fn a_dropped_job_comes_back_ahead_of_new_messages_and_counts_its_attempts() {
-    for len in [3, 5000, 50_000] {
-        let (sender, receiver) = mpmc::channel().unwrap();
-        sender.send(&pattern(1, len)).unwrap();
-        sender.send("later").unwrap();
-        drop(sender);
-        for attempt in 1..=3 {
+    alone(|| {
+        for len in [3, 5000, 50_000] {
+            let (sender, receiver) = mpmc::channel().unwrap();
+            sender.send(&pattern(1, len)).unwrap();
+            sender.send("later").unwrap();
+            drop(sender);
+            for attempt in 1..=3 {
+                let job = receiver.try_take().unwrap();
+                assert!(job.attempt() == attempt && *job == pattern(1, len));
+            }
             let job = receiver.try_take().unwrap();
-            assert!(job.attempt() == attempt && *job == pattern(1, len));
+            assert_eq!(next(&receiver), "later");
+            assert_eq!(kind(receiver.try_recv()), ErrorKind::WouldBlock);
+            job.done();
+            assert_eq!(kind(receiver.try_take()), ErrorKind::Closed);
         }
-        let job = receiver.try_take().unwrap();
-        assert_eq!(next(&receiver), "later");
-        assert_eq!(kind(receiver.try_recv()), ErrorKind::WouldBlock);
-        job.done();
-        assert_eq!(kind(receiver.try_take()), ErrorKind::Closed);
-    }
+    });
 }
 
 #[test]
 fn a_long_message_that_outlives_its_claim_never_changes() {
-    let (sender, receiver) = mpmc::channel().unwrap();
-    sender.send(&pattern(1, 50_000)).unwrap();
-    let (message, claim) = receiver.take().unwrap().into_parts();
-    drop(claim);
-    assert_eq!(kind(receiver.try_take()), ErrorKind::WouldBlock);
-    drop(message);
-    let (message, claim) = receiver.try_take().unwrap().into_parts();
-    assert_eq!(claim.attempt(), 2);
-    claim.done();
-    sender.send(&pattern(2, 50_000)).unwrap();
-    drop(sender);
-    assert!(next(&receiver) == pattern(2, 50_000) && message == pattern(1, 50_000));
-    assert_eq!(kind(receiver.try_recv()), ErrorKind::Closed);
+    alone(|| {
+        let (sender, receiver) = mpmc::channel().unwrap();
+        sender.send(&pattern(1, 50_000)).unwrap();
+        let (message, claim) = receiver.take().unwrap().into_parts();
+        drop(claim);
+        assert_eq!(kind(receiver.try_take()), ErrorKind::WouldBlock);
+        drop(message);
+        let (message, claim) = receiver.try_take().unwrap().into_parts();
+        assert_eq!(claim.attempt(), 2);
+        claim.done();
+        sender.send(&pattern(2, 50_000)).unwrap();
+        drop(sender);
+        assert!(next(&receiver) == pattern(2, 50_000) && message == pattern(1, 50_000));
+        assert_eq!(kind(receiver.try_recv()), ErrorKind::Closed);
+    });
 }
 
 #[test]

@@ -122,17 +122,19 @@ fn without_proc_the_error_says_so_and_existing_halves_work() {
 fn a_message_that_outlives_its_channel_keeps_only_its_own_memory() {
     use std::os::unix::fs::MetadataExt;
     const LEN: usize = 4 << 20;
-    let (sender, receiver) = mpmc::channel().unwrap();
-    let [file, ..] = sender.to_fds().unwrap();
-    let file = std::fs::File::from(file);
-    let memory = || file.metadata().unwrap().blocks() as usize * 512;
-    let bytes = vec![7; LEN];
-    (0..12).for_each(|_| sender.send(&bytes).unwrap());
-    let mut kept: Vec<_> = (0..12).map(|_| next(&receiver).into_buf().unwrap()).collect();
-    kept.truncate(6);
-    drop((sender, receiver));
-    assert!(memory() < 7 * LEN, "{} bytes", memory());
-    kept.truncate(1);
-    assert!(memory() < 2 * LEN, "{} bytes", memory());
-    assert!(*kept[0] == *bytes);
+    alone(|| {
+        let (sender, receiver) = mpmc::channel().unwrap();
+        let [file, ..] = sender.to_fds().unwrap();
+        let file = std::fs::File::from(file);
+        let memory = || file.metadata().unwrap().blocks() as usize * 512;
+        let bytes = vec![7; LEN];
+        (0..12).for_each(|_| sender.send(&bytes).unwrap());
+        let mut kept: Vec<_> = (0..12).map(|_| next(&receiver).into_buf().unwrap()).collect();
+        kept.truncate(6);
+        drop((sender, receiver));
+        assert!(memory() < 7 * LEN, "{} bytes", memory());
+        kept.truncate(1);
+        assert!(memory() < 2 * LEN, "{} bytes", memory());
+        assert!(*kept[0] == *bytes);
+    });
 }

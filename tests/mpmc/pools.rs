@@ -32,21 +32,23 @@ fn memory_falls_below(bytes: usize, sender: &Sender, receiver: &Receiver) {
 
 #[test]
 fn a_buffer_is_lent_once_and_stays_whole_for_its_sender() {
-    let (sender, receiver) = mpmc::channel().unwrap();
-    let frame = aligned_frame(&sender.pool(), LEN, 1024);
-    (0..2).for_each(|_| sender.send((7, &frame)).unwrap());
-    assert!(memory_of(&sender) < 5 * LEN / 2);
-    for is_lent in [true, false] {
-        let message = next(&receiver);
-        assert_eq!((message.is_lent(), message.tag()), (is_lent, 7));
-        assert_aligned_frame(&message, LEN, 1024);
-        assert_eq!(message.into_buf().unwrap().try_into_mut().is_err(), is_lent);
-    }
-    reuse_free_cells(&sender, &receiver);
-    memory_falls_below(3 * LEN / 2, &sender, &receiver);
-    assert_aligned_frame(&frame, LEN, 1024);
-    drop(frame.try_into_mut().expect_err("it has been lent"));
-    memory_falls_below(LEN / 2, &sender, &receiver);
+    alone(|| {
+        let (sender, receiver) = mpmc::channel().unwrap();
+        let frame = aligned_frame(&sender.pool(), LEN, 1024);
+        (0..2).for_each(|_| sender.send((7, &frame)).unwrap());
+        assert!(memory_of(&sender) < 5 * LEN / 2);
+        for is_lent in [true, false] {
+            let message = next(&receiver);
+            assert_eq!((message.is_lent(), message.tag()), (is_lent, 7));
+            assert_aligned_frame(&message, LEN, 1024);
+            assert_eq!(message.into_buf().unwrap().try_into_mut().is_err(), is_lent);
+        }
+        reuse_free_cells(&sender, &receiver);
+        memory_falls_below(3 * LEN / 2, &sender, &receiver);
+        assert_aligned_frame(&frame, LEN, 1024);
+        drop(frame.try_into_mut().expect_err("it has been lent"));
+        memory_falls_below(LEN / 2, &sender, &receiver);
+    });
 }
 
 #[test]
@@ -74,24 +76,26 @@ fn what_cannot_be_lent_is_copied() {
 
 #[test]
 fn a_handover_goes_round_for_ever_in_one_cell() {
-    let (sender, receiver) = mpmc::channel().unwrap();
-    let mut frame = sender.pool().alloc(100).unwrap();
-    frame.fill(0);
-    frame.resize(LEN).unwrap();
-    for _ in 0..1000 {
-        frame[0] = frame[0].wrapping_add(1);
-        let handover = frame.into_handover();
-        sender.send(&handover).unwrap();
-        frame = next_buf(&receiver).try_into_mut().unwrap();
-        fails(sender.send(&handover), ErrorKind::InvalidInput, &["has been sent"]);
-    }
-    assert_eq!(frame[..2], [(1000 % 256) as u8, 0]);
-    assert!(memory_of(&sender) < LEN / 2, "a copy has touched every page");
+    alone(|| {
+        let (sender, receiver) = mpmc::channel().unwrap();
+        let mut frame = sender.pool().alloc(100).unwrap();
+        frame.fill(0);
+        frame.resize(LEN).unwrap();
+        for _ in 0..1000 {
+            frame[0] = frame[0].wrapping_add(1);
+            let handover = frame.into_handover();
+            sender.send(&handover).unwrap();
+            frame = next_buf(&receiver).try_into_mut().unwrap();
+            fails(sender.send(&handover), ErrorKind::InvalidInput, &["has been sent"]);
+        }
+        assert_eq!(frame[..2], [(1000 % 256) as u8, 0]);
+        assert!(memory_of(&sender) < LEN / 2, "a copy has touched every page");
 
-    drop(receiver);
-    let handover = frame.into_handover();
-    fails(sender.send(&handover), ErrorKind::Closed, &[]);
-    assert_eq!(handover.take_back().unwrap()[0], (1000 % 256) as u8);
+        drop(receiver);
+        let handover = frame.into_handover();
+        fails(sender.send(&handover), ErrorKind::Closed, &[]);
+        assert_eq!(handover.take_back().unwrap()[0], (1000 % 256) as u8);
+    });
 }
 
 #[test]
@@ -115,13 +119,15 @@ fn a_lent_buffer_outlives_its_sender_and_a_dead_one_pins_nothing() {
         sender.send(&frames[0]).unwrap();
         park();
     });
-    let name = unique_name();
-    let (receiver, child) = (Receiver::bind(&name).unwrap(), sending.start(&name));
-    let (sender, frame) = (Sender::connect(&name).unwrap(), next_buf(&receiver));
-    child.kill();
-    memory_falls_below(3 * LEN / 2, &sender, &receiver);
-    assert!(frame.try_into_mut().unwrap()[..] == pattern(1, LEN));
-    memory_falls_below(LEN / 2, &sender, &receiver);
+    alone(|| {
+        let name = unique_name();
+        let (receiver, child) = (Receiver::bind(&name).unwrap(), sending.start(&name));
+        let (sender, frame) = (Sender::connect(&name).unwrap(), next_buf(&receiver));
+        child.kill();
+        memory_falls_below(3 * LEN / 2, &sender, &receiver);
+        assert!(frame.try_into_mut().unwrap()[..] == pattern(1, LEN));
+        memory_falls_below(LEN / 2, &sender, &receiver);
+    });
 }
 
 #[test]

@@ -179,21 +179,23 @@ fn a_clients_death_cancels_its_calls_and_harms_no_other() {
         parent.send("sent").unwrap();
         park();
     });
-    let name = unique_name();
-    let mut server = Server::bind(&name).unwrap();
-    let (mut link, child) = caller.link(&name);
-    let first = server.recv().unwrap();
-    link.recv().unwrap();
-    assert!(!first.is_cancelled());
-    child.kill();
-    assert!(first.is_cancelled());
-    let second = server.recv().unwrap();
-    assert!(*second == "second" && second.is_cancelled());
-    let other = accept(&mut server, &name, &Config::new());
-    assert_eq!(kind(first.reply("too late")), ErrorKind::PeerDied);
-    let pending = other.start("hello").unwrap();
-    server.recv().unwrap().reply("hello").unwrap();
-    assert_eq!(pending.wait().unwrap(), "hello");
+    alone(|| {
+        let name = unique_name();
+        let mut server = Server::bind(&name).unwrap();
+        let (mut link, child) = caller.link(&name);
+        let first = server.recv().unwrap();
+        link.recv().unwrap();
+        assert!(!first.is_cancelled());
+        child.kill();
+        assert!(first.is_cancelled());
+        let second = server.recv().unwrap();
+        assert!(*second == "second" && second.is_cancelled());
+        let other = accept(&mut server, &name, &Config::new());
+        assert_eq!(kind(first.reply("too late")), ErrorKind::PeerDied);
+        let pending = other.start("hello").unwrap();
+        server.recv().unwrap().reply("hello").unwrap();
+        assert_eq!(pending.wait().unwrap(), "hello");
+    });
 }
 
 #[test]
