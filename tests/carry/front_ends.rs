@@ -165,21 +165,28 @@ fn calls_carry_all_three() {
             responder.reply(Parcel::new(&message.into_buf().unwrap(), &attachments)).unwrap();
         }
     });
-    let (name, pools) = (unique_name(), [pool_of_one(), pool_of_one()]);
-    let _server = server.start(&name);
-    let client = fastbox::rpc::Client::connect_timeout(&name, PATIENCE).unwrap();
-    for tag in [0, 1, 2, 254, 255].repeat(10) {
-        let (lent, fd) = (frame(&pools[0]), null());
-        let handover = pools[1].alloc(FRAME).unwrap().into_handover();
-        let attachments = [(&handover).into(), fd.as_fd().into()];
-        let mut reply = client.call((tag, Parcel::new(&lent, &attachments))).unwrap();
-        assert!(reply.is_lent() && reply == pattern(1, FRAME) && reply.take_fds().len() == 1);
-        assert!(reply.take_bufs().remove(0).try_into_mut().unwrap() == [tag; FRAME]);
-    }
+    alone(|| {
+        let (name, pools) = (unique_name(), [pool_of_one(), pool_of_one()]);
+        let _server = server.start(&name);
+        let client = fastbox::rpc::Client::connect_timeout(&name, PATIENCE).unwrap();
+        for tag in [0, 1, 2, 254, 255].repeat(10) {
+            let (lent, fd) = (frame(&pools[0]), null());
+            let handover = pools[1].alloc(FRAME).unwrap().into_handover();
+            let attachments = [(&handover).into(), fd.as_fd().into()];
+            let mut reply = client.call((tag, Parcel::new(&lent, &attachments))).unwrap();
+            assert!(reply.is_lent() && reply == pattern(1, FRAME) && reply.take_fds().len() == 1);
+            assert!(reply.take_bufs().remove(0).try_into_mut().unwrap() == [tag; FRAME]);
+        }
+    });
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn tasks_send_parcels_and_sinks_own_them() {
+#[test]
+fn tasks_send_parcels_and_sinks_own_them() {
+    alone(send_parcels_from_a_task);
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn send_parcels_from_a_task() {
     let (one, other) = Link::pair().unwrap();
     let mut sender = fastbox::tokio::Sender::try_from(one.split().0).unwrap();
     let mut receiver = fastbox::tokio::Receiver::try_from(other.split().1).unwrap();

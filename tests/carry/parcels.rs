@@ -85,17 +85,20 @@ fn parcels_of_all_shapes_arrive_whole_and_in_order() {
 
 #[test]
 fn attached_buffers_are_lent_and_handed_over() {
-    let ((mut sender, mut receiver), pool) = (Link::pair().unwrap(), Pool::new().unwrap());
-    let (lent, handover) = (frame(&pool), pool.alloc_aligned(FRAME, 4096).unwrap().into_handover());
-    let inner = [(&lent).into()];
-    sender.send(Parcel::new(Parcel::new("both", &inner), &[(&handover).into()])).unwrap();
-    assert!(handover.take_back().is_none());
-    drop(lent);
-    let [lent, handed] = receiver.recv().unwrap().take_bufs().try_into().unwrap();
-    assert_eq!((sender.stats().loans_sent(), receiver.stats().loans_received()), (2, 2));
-    assert_eq!((pool.stats().buffers(), handed.as_ptr().addr() % 4096), (2, 0));
-    assert!(lent.try_into_mut().is_err() && handed.try_into_mut().is_ok());
-    assert_eq!(pool.stats().buffers(), 0);
+    alone(|| {
+        let ((mut sender, mut receiver), pool) = (Link::pair().unwrap(), Pool::new().unwrap());
+        let (lent, handover) =
+            (frame(&pool), pool.alloc_aligned(FRAME, 4096).unwrap().into_handover());
+        let inner = [(&lent).into()];
+        sender.send(Parcel::new(Parcel::new("both", &inner), &[(&handover).into()])).unwrap();
+        assert!(handover.take_back().is_none());
+        drop(lent);
+        let [lent, handed] = receiver.recv().unwrap().take_bufs().try_into().unwrap();
+        assert_eq!((sender.stats().loans_sent(), receiver.stats().loans_received()), (2, 2));
+        assert_eq!((pool.stats().buffers(), handed.as_ptr().addr() % 4096), (2, 0));
+        assert!(lent.try_into_mut().is_err() && handed.try_into_mut().is_ok());
+        assert_eq!(pool.stats().buffers(), 0);
+    });
 }
 
 #[test]

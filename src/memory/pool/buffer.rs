@@ -205,7 +205,8 @@ impl Buf {
     ///
     /// # Errors
     /// The buffer itself, if it has a clone, is or was on loan, or a forked child that inherited it
-    /// may still read it. Also if there is no address space left to map it for writing.
+    /// may still read it. That includes a child that any thread has forked, until it calls `exec`.
+    /// Also if there is no address space left to map it for writing.
     pub fn try_into_mut(mut self) -> Result<BufMut, Self> {
         let is_writable = sync::Arc::get_mut(&mut self.block).is_some_and(|block| {
             !block.is_shared()
