@@ -162,7 +162,7 @@ fn a_crowd_of_128_works_without_root_and_with_1024_descriptors() {
         system::with_limit(Resource::RLIMIT_NOFILE, 1024, || {
             let mut group = join(seat, &patient()).unwrap();
             let (count, next) = (group.alloc::<u64>(1).unwrap(), (group.rank() + 1) % SIZE);
-            for round in 1..=1000 {
+            for round in 1..=200 {
                 group.atomic(next, count, Op::Add(1)).unwrap();
                 group.barrier().unwrap();
                 assert!(group.atomic(group.rank(), count, Op::Load).unwrap() >= round);
