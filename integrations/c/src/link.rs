@@ -10,7 +10,7 @@ use crate::arguments::{
     answer, create, duplicate_fd, duration, free, given, handle, null, slice, slice_mut, slices,
     text, total_len,
 };
-use crate::cancel::{SHORT_MESSAGE, wait, wait_to_send};
+use crate::cancel::{SHORT_MESSAGE, wait, wait_to_send, without_cancellation};
 use crate::config::{FASTBOX_FOREVER, fastbox_config, or_default};
 use crate::message::fastbox_message;
 use crate::payload::{fastbox_payload, send_payload};
@@ -118,8 +118,10 @@ pub unsafe extern "C" fn fastbox_link_from_socket(
     config: Option<&fastbox_config>,
     link: Option<&mut *mut fastbox_link>,
 ) -> fastbox_status {
-    create(given!(link), || {
-        Ok(Link::from_socket_with(duplicate_fd(socket)?.into(), &or_default(config))?.into())
+    without_cancellation(|| {
+        create(given!(link), || {
+            Ok(Link::from_socket_with(duplicate_fd(socket)?.into(), &or_default(config))?.into())
+        })
     })
 }
 
