@@ -1,7 +1,8 @@
 /* Open MPI's atomic operations in terms of fastbox's.
  *
- * What fastbox cannot do is refused with OPAL_ERR_NOT_SUPPORTED. osc/rdma then does the work with a
- * get and a put under its own lock. After any other error it would repeat the call for ever. */
+ * What fastbox cannot do is refused with OPAL_ERR_NOT_SUPPORTED. osc/rdma then does the work by
+ * other means, such as a get and a put under its own lock. After any other error it would repeat
+ * the call for ever. */
 
 #include "btl_fastbox.h"
 
