@@ -102,6 +102,16 @@ def test_teams_and_messages():
     everywhere(body)
 
 
+def test_objects_are_refused_also_in_a_field_that_a_view_hides():
+    def body(group, rank):
+        records = numpy.zeros(4, [("x", "i8"), ("name", "O"), ("y", "i8")])
+        for data in [records, records[["x"]]]:
+            with pytest.raises(fastbox.InvalidInput, match="Python objects"):
+                group.broadcast(0, data)
+
+    everywhere(body)
+
+
 def test_one_ranks_bad_argument_is_an_error_on_all_and_the_group_goes_on():
     good = numpy.zeros(4)
     bad = [numpy.zeros(5), numpy.zeros(4, "f4"), numpy.zeros(8)[::2], bytes(32), "text", None]

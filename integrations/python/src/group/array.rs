@@ -64,13 +64,21 @@ fn not_contiguous() -> Failure {
     Failure::invalid("an array is not contiguous in C order; pass a copy that is")
 }
 
+fn holds_objects(array: &Bound<'_, PyAny>, format: &[u8]) -> bool {
+    // The names of a struct's fields stand between colons.
+    let mut codes = format.split(|&byte| byte == b':').step_by(2);
+    // NumPy's view of some fields also covers the others, which its format leaves out.
+    let flag = || array.getattr("dtype")?.getattr("hasobject")?.is_truthy();
+    codes.any(|codes| codes.contains(&b'O')) || flag().unwrap_or(false)
+}
+
 impl<'py> Array<'py> {
     pub fn of(object: &Bound<'py, PyAny>) -> Result<Self> {
         if let Ok(capsule) = object.cast::<PyCapsule>() {
             return Self::of_capsule(capsule.clone());
         }
         match View::with_format(object) {
-            Ok(view) => Self::of_view(view),
+            Ok(view) => Self::of_view(object, view),
             Err(error) => {
                 let export = object.getattr("__dlpack__").map_err(|_| error)?;
                 let capsule = import::call(&export, &PyTuple::empty(object.py()), None)?;
@@ -81,7 +89,7 @@ impl<'py> Array<'py> {
         }
     }
 
-    fn of_view(view: View<'py>) -> Result<Self> {
+    fn of_view(object: &Bound<'py, PyAny>, view: View<'py>) -> Result<Self> {
         let format = match view.format() {
             [b'@' | b'=', rest @ ..] => rest,
             [b'<', rest @ ..] if cfg!(target_endian = "little") => rest,
@@ -93,12 +101,7 @@ impl<'py> Array<'py> {
             [b'e' | b'f' | b'd'] => Kind::Float,
             b"Zf" | b"Zd" => Kind::Complex,
             b"?" => Kind::Bool,
-            // The names of a struct's fields stand between colons.
-            _ if format
-                .split(|&byte| byte == b':')
-                .step_by(2)
-                .any(|codes| codes.contains(&b'O')) =>
-            {
+            _ if holds_objects(object, format) => {
                 return Err(Failure::invalid(
                     "an array holds Python objects; use `send` for those",
                 ));
