@@ -34,6 +34,7 @@ def collectives(rank, size):
     yield after(dist.reduce, mine(5), 1) * is_root
     yield after(dist.all_gather, blanks(), mine(5))
     yield after(dist.all_gather_into_tensor, torch.zeros(size * 5), mine(5))
+    yield after(dist.all_gather_into_tensor, torch.zeros(size), (mine(1) * 1j).conj().imag)
     dist.gather(mine(5), gathered := blanks() if is_root else None, 1)
     yield gathered
     yield after(dist.scatter, mine(5), [mine(5) * it for it in range(size)] if is_root else None, 1)

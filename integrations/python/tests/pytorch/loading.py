@@ -6,6 +6,7 @@ import sys
 import numpy
 import torch
 from torch.utils.data import default_collate
+from torch.utils.data._utils import collate
 
 
 class Images:
@@ -44,6 +45,10 @@ def main(module, method):
                 )
                 assert batch["mask"][-1][-1] == 4 * number + 3
                 batch["image"].zero_()
+    if method == "fork":
+        collate.default_collate_fn_map[torch.Tensor] = lambda batch, **_: torch.cat(batch)
+        (batch,) = module.DataLoader([torch.ones(2), torch.ones(3)], 2, num_workers=1)
+        assert batch.shape == (5,)
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ class _Context(context.BaseContext):
 
 
 def _work(loop: Callable[..., None], *args: Any) -> None:
-    collate.default_collate_fn_map[torch.Tensor] = _stack
+    # A user may have registered a function of their own, as for padding.
+    if collate.default_collate_fn_map.get(torch.Tensor) is collate.collate_tensor_fn:
+        collate.default_collate_fn_map[torch.Tensor] = _stack
     # Of a worker's two queues, the second is for its batches. A wrong guess only costs a copy.
     _arrays.note_used([it for it in args if isinstance(it, queues.Queue)][-1]._writer)
     loop(*args)

@@ -95,15 +95,14 @@ class ProcessGroup(distributed.ProcessGroup):
         root: int = 0,
         counts: list[list[int]] | None = None,
     ) -> None:
-        if target is not None and not target.is_contiguous():
-            dense = target.detach().contiguous()
+        if target is not None and (dense := _dense(target)) is not target:
             self._run(name, source, dense, op, root, counts)
             target.detach().copy_(dense)
             return
         kind = op and op.op
         if op is not None and kind not in _OPS:
             raise InvalidInput(f"the backend has no {kind}; scale the tensor, and use SUM")
-        given = None if source is None else to_dlpack(source.contiguous())
+        given = None if source is None else to_dlpack(_dense(source))
         result = None if target is None else to_dlpack(target)
         self._group.collective(name, given, result, _OPS.get(kind), root, counts)
         if kind == _Op.AVG and (name != "reduce" or root == self._group.rank):
@@ -253,6 +252,16 @@ class ProcessGroup(distributed.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+
+def _dense(tensor: Any) -> Any:
+    """The tensor, or a copy if its memory does not hold its values in order.
+
+    DLPack leaves out a conjugation or a negation that PyTorch has only noted.
+    """
+    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+        return tensor
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
 def _rounding(tensor: Any) -> str | None:
