@@ -6,6 +6,7 @@ import gc
 import os
 import random
 import signal
+import sys
 import threading
 
 import numpy
@@ -134,3 +135,15 @@ def test_executors_leave_no_descriptor_behind():
         ProcessPoolExecutor(2, FORK)
     del executor
     assert count_descriptors() <= before
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="NOT TRIED: it needs Python 3.14")
+def test_no_replacement_escapes_kill_workers():
+    executor = ProcessPoolExecutor(2, max_tasks_per_child=1)
+    futures = [executor.submit(abs, -number) for number in range(100)]
+    assert futures[3].result(PATIENCE) == 3
+    thread = executor._executor_manager_thread
+    executor.kill_workers()
+    thread.join(PATIENCE)
+    assert not thread.is_alive() and not mp.active_children()
+    assert all(future.done() for future in futures)

@@ -182,6 +182,16 @@ def test_a_pool_reads_an_endless_iterable_only_a_little_ahead_and_terminates():
     assert len(made) < 20
 
 
+def test_terminating_a_pool_fails_no_task_that_waits_for_room():
+    errors = []
+    with mp.Pool(1) as pool:
+        for _ in range(5):
+            pool.apply_async(stall, (bytes(1 << 20),), error_callback=errors.append)
+        # One task runs, one is queued, and the send of the third waits.
+        eventually(lambda: pool._taskqueue.qsize() == 2)
+    assert errors == []
+
+
 def stall(_):
     time.sleep(PATIENCE)
 

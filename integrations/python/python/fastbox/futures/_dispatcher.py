@@ -57,6 +57,7 @@ class Dispatcher:
         self.thread: threading.Thread | None = None
         self.processes: dict[int, Any] = {}
         self.is_broken = False
+        self.is_ending_workers = False
         self._is_closing = False
         # It guards all that follows, and each future's slot. No callback runs under it. The
         # garbage collector may cancel a `map`'s futures anywhere, so it can be taken again.
@@ -241,6 +242,9 @@ class Dispatcher:
         if kind == _worker.ENDED:
             raise ChildProcessError(f"worker {pid} has ended with the code {worker.exitcode}")
         with self.lock:
+            # A new worker would escape the signal.
+            if self.is_ending_workers:
+                raise ChildProcessError("the workers have been terminated")
             del self.processes[pid]
             self._start_workers()
 

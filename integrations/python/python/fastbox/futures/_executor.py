@@ -27,6 +27,12 @@ class ProcessPoolExecutor(futures.ProcessPoolExecutor):
     _processes: Any = property(attrgetter("_dispatcher.processes"))
     _shutdown_lock: Any = property(attrgetter("_dispatcher.lock"))
 
+    # Python 3.14's `terminate_workers` and `kill_workers` set this.
+    _force_shutting_down: Any = property(
+        attrgetter("_dispatcher.is_ending_workers"),
+        lambda self, value: setattr(self._dispatcher, "is_ending_workers", value),
+    )
+
     def __init__(
         self,
         max_workers: int | None = None,

@@ -1,5 +1,6 @@
 """The standard pool, with its tasks and results over shared memory."""
 
+import functools
 import sys
 from multiprocessing import pool
 from multiprocessing.pool import ThreadPool
@@ -21,7 +22,7 @@ class Pool(pool.Pool):
     def _setup_queues(self) -> None:
         self._inqueue = SimpleQueue(_max_bytes=MAX_QUEUED_BYTES)
         self._outqueue = SimpleQueue(_max_bytes=sys.maxsize)
-        self._quick_put = self._inqueue._writer.send
+        self._quick_put = functools.partial(_send_unless_terminated, self._inqueue._writer)
         self._quick_get = self._outqueue._reader.recv
 
     def _get_sentinels(self) -> list[Any]:
@@ -32,3 +33,12 @@ class Pool(pool.Pool):
     def _help_stuff_finish(inqueue: SimpleQueue, task_handler: object, size: int) -> None:
         # This ends a send that waits for room, without unpickling the tasks that are left.
         inqueue._writer.close()
+
+
+def _send_unless_terminated(writer: Any, task: object) -> None:
+    try:
+        writer.send(task)
+    except OSError:
+        # The pool would report this as the task's failure, and the standard one reports nothing.
+        if not writer.closed:
+            raise
