@@ -196,19 +196,24 @@ impl Outbox {
             copies.push((offset, view.source()));
             offset + view.len()
         });
-        let fill = |target: &mut [u8]| {
-            copies.iter().for_each(|(offset, source)| source.copy_to(&mut target[*offset..]));
-            target[frame.pickle.end..len].copy_from_slice(&description);
+        // `target` is the frame from the offset `start` on.
+        let fill = |target: &mut [u8], start: usize| {
+            copies
+                .iter()
+                .for_each(|(offset, source)| source.copy_to(&mut target[offset - start..]));
+            target[frame.pickle.end - start..len - start].copy_from_slice(&description);
         };
 
         let Some((index, draft, mut buffer)) = host else {
             return Ok(Outgoing {
                 tag: frame::TAG,
                 len,
-                storage: Storage::Own(self.write(py, len, fill)?),
+                storage: Storage::Own(self.write(py, len, |target| fill(target, 0))?),
             });
         };
-        detach_if_long(py, len - draft.len, || fill(&mut buffer));
+        // Another buffer may be a view of the draft, so no reference covers that while it is read.
+        let rest = &mut buffer[draft.len..];
+        detach_if_long(py, len - draft.len, || fill(rest, draft.len));
         let shortened = buffer.resize(len);
         // A handover would free a channel's cell for other messages while the array still points at it.
         let body = match self.route {
