@@ -1,4 +1,7 @@
 //! A mutex and an event in shared memory, neither of which a killed process can leave stuck.
+//!
+//! The C library keeps pointers in such a mutex, so all who map it must trust each other. The holders
+//! of a pipe do, since they unpickle each other's messages.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
