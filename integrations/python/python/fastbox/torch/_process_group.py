@@ -95,7 +95,8 @@ class ProcessGroup(distributed.ProcessGroup):
         root: int = 0,
         counts: list[list[int]] | None = None,
     ) -> None:
-        if target is not None and (dense := _dense(target)) is not target:
+        if target is not None and not _is_dense(target):
+            dense = _dense(target)
             self._run(name, source, dense, op, root, counts)
             target.detach().copy_(dense)
             return
@@ -254,12 +255,16 @@ class ProcessGroup(distributed.ProcessGroup):
         self._description = description
 
 
-def _dense(tensor: Any) -> Any:
-    """The tensor, or a copy if its memory does not hold its values in order.
+def _is_dense(tensor: Any) -> bool:
+    """Whether the tensor's memory holds its values in order.
 
     DLPack leaves out a conjugation or a negation that PyTorch has only noted.
     """
-    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _dense(tensor: Any) -> Any:
+    if _is_dense(tensor):
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
