@@ -34,6 +34,21 @@ impl Failure {
     pub fn is_timeout(&self) -> bool {
         matches!(self.kind(), Some(ErrorKind::WouldBlock | ErrorKind::TimedOut))
     }
+
+    /// For a call whose request is out. Only the core can know that the server has not seen it, and
+    /// timeouts are this module's own.
+    pub fn after_sending(self, py: Python<'_>) -> Self {
+        const FLAG: &str = "may_have_reached_server";
+        if matches!(self, Self::Core(_)) && !self.is_timeout() {
+            return self;
+        }
+        let error = PyErr::from(self);
+        let value = error.value(py);
+        let marked = value
+            .hasattr(FLAG)
+            .and_then(|has| if has { value.setattr(FLAG, true) } else { Ok(()) });
+        marked.err().unwrap_or(error).into()
+    }
 }
 
 /// Turns a wait that has timed out into `None`.

@@ -229,10 +229,11 @@ impl Pending {
         } else {
             self.deadline.min(Deadline::after(timeout)?)
         };
-        let message = self.call.block(py, deadline, |call, slice| {
+        let answer = self.call.block(py, deadline, |call, slice| {
             call.early.take().unwrap_or_else(|| receive(&mut call.pending, slice))
-        })?;
-        message.map(|it| pickle::load_from_peer(py, it, self.trust, self.writer)).transpose()
+        });
+        let load = |message| pickle::load_from_peer(py, message, self.trust, self.writer);
+        answer.and_then(|it| it.map(load).transpose()).map_err(|it| it.after_sending(py))
     }
 
     fn has(&self, receive: Receive) -> bool {

@@ -1,5 +1,7 @@
 """Links, topics and calls."""
 
+import asyncio
+import itertools
 import os
 import socket
 import threading
@@ -193,6 +195,24 @@ def test_calls_that_end_without_a_reply(service):
         thread.start()
         assert client.call("anyone?") == "back"
         thread.join()
+
+
+def test_a_call_that_times_out_says_whether_it_was_sent(service):
+    *_, client = service
+
+    def was_sent(call, *arguments):
+        with pytest.raises(fastbox.TimedOut) as raised:
+            asyncio.run(call(*arguments)) if "async" in call.__name__ else call(*arguments)
+        return raised.value.may_have_reached_server
+
+    for call in [client.call, client.call_async]:
+        assert not was_sent(call, "keep", 0)
+    assert client.call("report") == []
+    for call in [client.call, client.call_async]:
+        assert was_sent(call, "keep", 0.05)
+    with client.start("keep") as pending:
+        for wait, timeout in itertools.product([pending.wait, pending.wait_async], [0, 0.01]):
+            assert was_sent(wait, timeout)
 
 
 def test_a_request_that_a_child_inherits_is_an_error_there():

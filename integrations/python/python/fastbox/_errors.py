@@ -17,7 +17,7 @@ class Error(Exception):
 
 
 class TimedOut(Error, TimeoutError):
-    """The timeout has passed. Nothing was sent or taken."""
+    """The timeout has passed. A send or a receive had no effect, but a call may have had one."""
 
     _errno = errno.ETIMEDOUT
 

@@ -1,5 +1,6 @@
 """Calls: a server answers the requests of any number of clients. Payloads are as for a `fastbox.Link`."""
 
+import errno
 import functools
 import os
 import time
@@ -8,6 +9,7 @@ from typing import Any, Self, Unpack
 
 from . import _arrays, _native
 from ._common import Credentials, Name, Options, Resource, Source, in_thread
+from ._errors import TimedOut
 
 __all__ = ["Client", "Pending", "Request", "Server"]
 
@@ -103,7 +105,11 @@ class Pending(Resource[_native.Pending]):
 
     async def wait_async(self, timeout: float | None = None) -> Any:
         """`wait`, for a task."""
-        return await self._answers.retry(lambda: self.wait(0), timeout, self._native.has_reply)
+        try:
+            return await self._answers.retry(lambda: self.wait(0), timeout, self._native.has_reply)
+        except TimedOut as error:
+            error.may_have_reached_server = True
+            raise
 
     def __iter__(self) -> Iterator[Any]:
         while part := self._native.next_part(None):
@@ -113,6 +119,12 @@ class Pending(Resource[_native.Pending]):
         attempt = functools.partial(self._native.next_part, 0)
         while part := await self._answers.retry(attempt, None, self._native.has_part):
             yield part[0]
+
+
+def _refuse_no_time(timeout: float | None) -> None:
+    """No reply could come in time, so the request is not sent."""
+    if timeout is not None and timeout <= 0:
+        raise TimedOut(errno.ETIMEDOUT, "a call has no time; allow some, or use `start`")
 
 
 class Client(Resource[_native.Client]):
@@ -135,6 +147,7 @@ class Client(Resource[_native.Client]):
 
     def call(self, payload: object, timeout: float | None = None, *, tag: int = 0) -> Any:
         """Sends a request and waits for its reply. A `timeout` or an interrupt cancels the call."""
+        _refuse_no_time(timeout)
         pending = self._native.start(payload, tag, timeout)
         try:
             return pending.wait(timeout)
@@ -146,6 +159,7 @@ class Client(Resource[_native.Client]):
         self, payload: object, timeout: float | None = None, *, tag: int = 0
     ) -> Any:
         """`call`, for a task. The server learns when it is cancelled, but sees no deadline."""
+        _refuse_no_time(timeout)
         start = time.monotonic()
         with await self.start_async(payload, timeout, tag=tag) as pending:
             left = timeout and max(timeout - (time.monotonic() - start), 1e-9)
