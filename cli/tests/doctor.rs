@@ -81,7 +81,12 @@ fn options_that_cannot_work_are_problems() {
 
 #[test]
 fn a_misspelt_variable_is_named() {
-    let variables = [("FASTBOX_FIFOSIZE", "1M"), ("FASTBOX_SPIN", "1us"), ("FASTBOX_RANK", "0")];
+    let variables = [
+        ("FASTBOX_FIFOSIZE", "1M"),
+        ("FASTBOX_SPIN", "1us"),
+        ("FASTBOX_RANK", "0"),
+        ("FASTBOX_PARENT_KEY", "0"),
+    ];
     let (report, succeeded) = report(doctor().envs(variables));
     assert!(
         succeeded && report["ignored"] == serde_json::json!(["FASTBOX_FIFOSIZE"]),

@@ -37,7 +37,7 @@ pub struct Setting {
 
 fn ignored(options: &BTreeMap<String, Setting>) -> Vec<String> {
     /// The variables that fastbox reads although they are not options.
-    const OTHERS: [&str; 5] = ["JOB", "PARENT", "RANK", "SIZE", "TEST_MPIRUN"];
+    const OTHERS: [&str; 6] = ["JOB", "PARENT", "PARENT_KEY", "RANK", "SIZE", "TEST_MPIRUN"];
     let is_known = |name: &str| {
         options.is_empty()
             || options.contains_key(name)
