@@ -24,6 +24,7 @@ fn assert_marked(bytes: &[u8], len: usize) {
 }
 
 #[test]
+#[ignore = "it fills 6 GiB of memory; run it with `-- --ignored`"]
 fn messages_past_2_and_4_gib_arrive_whole() {
     const PAST_2: usize = (2 << 30) + 4097;
     const PAST_4: usize = (4 << 30) + 4097;
