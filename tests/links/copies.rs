@@ -199,6 +199,10 @@ fn a_long_copy_is_freed_when_its_receiver_drops_it() {
 
 #[test]
 fn copies_of_many_sizes_leave_at_most_the_reserve() {
+    // The sender frees an outgrown reserve by advice, since the receiver may still map it.
+    if Facility::MemoryAdvice.is_missing() {
+        return;
+    }
     let lens = [100 << 10, 3 << 20, 1 << 20, 11 << 20, 5 << 20, 7 << 20, 2 << 20, 4 << 20];
     assert_idle_link_keeps_at_most(RINGS + RESERVE, &lens);
 }
