@@ -112,6 +112,38 @@ def test_objects_are_refused_also_in_a_field_that_a_view_hides():
     everywhere(body)
 
 
+def test_a_view_of_some_fields_is_refused_since_it_would_overwrite_the_others():
+    def body(group, rank):
+        records = numpy.full(4, rank, [("x", "i8"), ("kept", "i8"), ("y", "i8")])
+        with pytest.raises(fastbox.InvalidInput, match="some fields"):
+            group.broadcast(0, records[["x", "y"]])
+        group.broadcast(1, copy := records[["x", "y"]].copy())
+        assert copy.tolist() == [(1, 1)] * 4
+        group.broadcast(2, records[1:])
+        assert records["kept"].tolist() == [rank, 2, 2, 2]
+
+    everywhere(body)
+
+
+def test_an_array_that_only_pretends_to_take_items_is_not_written():
+    class Immutable:
+        """As JAX's arrays of bfloat16 are."""
+
+        def __dlpack__(self):
+            return numpy.ones(1).__dlpack__()
+
+        def __setitem__(self, index, value):
+            raise TypeError
+
+    def body(group, rank):
+        with pytest.raises(fastbox.InvalidInput, match="read-only"):
+            group.all_reduce(Immutable())
+        group.all_gather(Immutable(), all_ := numpy.zeros(SIZE))
+        assert all_.tolist() == [1] * SIZE
+
+    everywhere(body)
+
+
 def test_one_ranks_bad_argument_is_an_error_on_all_and_the_group_goes_on():
     good = numpy.zeros(4)
     bad = [numpy.zeros(5), numpy.zeros(4, "f4"), numpy.zeros(8)[::2], bytes(32), "text", None]

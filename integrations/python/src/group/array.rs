@@ -72,6 +72,15 @@ fn holds_objects(array: &Bound<'_, PyAny>, format: &[u8]) -> bool {
     codes.any(|codes| codes.contains(&b'O')) || flag().unwrap_or(false)
 }
 
+/// Whether this is NumPy's view of some fields. Its items also cover the others, as padding.
+fn hides_fields(array: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let names = |array: &Bound<'_, PyAny>| -> PyResult<Vec<String>> {
+        array.getattr("dtype")?.getattr("names")?.extract()
+    };
+    let (shown, all) = (names(array)?, names(&array.getattr("base")?)?);
+    Ok(shown.len() < all.len() && shown.iter().all(|name| all.contains(name)))
+}
+
 impl<'py> Array<'py> {
     pub fn of(object: &Bound<'py, PyAny>) -> Result<Self> {
         if let Ok(capsule) = object.cast::<PyCapsule>() {
@@ -83,8 +92,9 @@ impl<'py> Array<'py> {
                 let export = object.getattr("__dlpack__").map_err(|_| error)?;
                 let capsule = import::call(&export, &PyTuple::empty(object.py()), None)?;
                 let array = Self::of_capsule(capsule.cast_into().map_err(PyErr::from)?)?;
-                // This form of DLPack has no flag for it, and an immutable array may lie in read-only pages.
-                Ok(Self { is_writable: object.hasattr("__setitem__")?, ..array })
+                // This form of DLPack does not say whether the array is mutable, but an operator that
+                // works in place does. JAX's arrays have a `__setitem__`, which only raises.
+                Ok(Self { is_writable: object.hasattr("__iadd__")?, ..array })
             }
         }
     }
@@ -104,6 +114,11 @@ impl<'py> Array<'py> {
             _ if holds_objects(object, format) => {
                 return Err(Failure::invalid(
                     "an array holds Python objects; use `send` for those",
+                ));
+            }
+            _ if hides_fields(object).unwrap_or(false) => {
+                return Err(Failure::invalid(
+                    "an array is a view of only some fields; pass a copy of it, or all the fields",
                 ));
             }
             _ => Kind::Other,
